@@ -1,0 +1,21 @@
+"""The Router's ASGI app."""
+
+from importlib.metadata import version
+
+from fastapi import FastAPI
+
+from bicameral.api.decide import decide_routes
+from bicameral.api.error_shapes import handle_errors
+from bicameral.api.graph import Graph
+from bicameral.api.openai import openai_routes
+from bicameral.api.status import EngineDocuments, status_routes
+from bicameral.config import Config
+
+
+def create_app(config: Config, graph: Graph) -> FastAPI:
+    app = FastAPI(title="Bicameral", version=version("bicameral"), openapi_url=None)
+    handle_errors(app)
+    app.include_router(decide_routes(config, graph))
+    app.include_router(openai_routes(config, graph))
+    app.include_router(status_routes(config, graph, EngineDocuments(graph)))
+    return app

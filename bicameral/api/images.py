@@ -1,0 +1,99 @@
+"""From an image's URL to checked bytes."""
+
+import asyncio
+import base64
+import binascii
+from io import BytesIO
+from urllib.parse import unquote_to_bytes
+
+import httpx
+import PIL.Image
+
+from bicameral.config import MediaConfig
+from bicameral.decision.types import Image
+from bicameral.errors import BadRequest
+
+_FORMATS = ("PNG", "JPEG", "WEBP", "GIF", "BMP", "TIFF")
+_MOST_REDIRECTS = 3
+_FETCH_SECONDS = 10
+
+
+class ImageLoader:
+    """Serves one request, and loads each of its URLs once."""
+
+    def __init__(self, config: MediaConfig) -> None:
+        self._config = config
+        self._loaded: dict[str, Image] = {}
+
+    async def load(self, url: object, field: str) -> Image:
+        if not isinstance(url, str):
+            raise BadRequest("an image's URL must be a string", field)
+        if url not in self._loaded:
+            is_data = url[:5].lower() == "data:"
+            data = _decode(url, field) if is_data else await self._fetch(url, field)
+            self._loaded[url] = await self.check(data, field)
+        return self._loaded[url]
+
+    async def check(self, data: bytes, field: str) -> Image:
+        self._check_size(len(data), field)
+        await asyncio.to_thread(self._open, data, field)
+        return Image(data)
+
+    def _check_size(self, size: int, field: str) -> None:
+        if size > (limit := self._config.max_image_bytes):
+            raise BadRequest(f"the image is over the limit of {limit} bytes", field)
+
+    def _open(self, data: bytes, field: str) -> None:
+        too_many = f"the image is over the limit of {self._config.max_image_pixels} pixels"
+        try:
+            with PIL.Image.open(BytesIO(data), formats=_FORMATS) as image:
+                if image.width * image.height > self._config.max_image_pixels:
+                    raise BadRequest(too_many, field)
+                image.load()
+        except PIL.Image.DecompressionBombError:
+            raise BadRequest(too_many, field) from None
+        except (OSError, ValueError, SyntaxError, EOFError):
+            formats = ", ".join(_FORMATS)
+            raise BadRequest(f"the image is broken, or not one of {formats}", field) from None
+
+    async def _fetch(self, url: str, field: str) -> bytes:
+        async def check_host(request: httpx.Request) -> None:
+            self._check_host(request.url, field)
+
+        try:
+            self._check_host(httpx.URL(url), field)
+            # The hook runs before every request, those of redirects too.
+            client = httpx.AsyncClient(
+                event_hooks={"request": [check_host]},
+                follow_redirects=True,
+                max_redirects=_MOST_REDIRECTS,
+            )
+            async with asyncio.timeout(_FETCH_SECONDS), client, client.stream("GET", url) as reply:
+                if not reply.is_success:
+                    raise BadRequest(f"the image's host answered {reply.status_code}", field)
+                data = bytearray()
+                async for chunk in reply.aiter_bytes():
+                    data += chunk
+                    self._check_size(len(data), field)
+                return bytes(data)
+        except (httpx.HTTPError, httpx.InvalidURL, TimeoutError) as error:
+            raise BadRequest(f"cannot fetch the image: {type(error).__name__}", field) from None
+
+    def _check_host(self, url: httpx.URL, field: str) -> None:
+        if url.scheme not in ("http", "https") or url.host not in self._config.allowed_hosts:
+            raise BadRequest(
+                "an image must be a data: URL, or come from a host in media.allowed_hosts", field
+            )
+
+
+def _decode(url: str, field: str) -> bytes:
+    header, _, payload = url.partition(",")
+    data = unquote_to_bytes(payload)
+    if not header.lower().endswith(";base64"):
+        return data
+    # Tools wrap base64 into lines, drop its padding, or use the URL-safe alphabet.
+    letters = b"".join(data.split()).rstrip(b"=")
+    try:
+        return base64.b64decode(letters + b"=" * (-len(letters) % 4), b"-_", validate=True)
+    except binascii.Error:
+        raise BadRequest("the image's data: URL is not valid base64", field) from None

@@ -1,0 +1,57 @@
+"""The routes that describe the server: its health and its models."""
+
+import json
+import time
+from typing import Any
+
+from fastapi import APIRouter
+from starlette.responses import Response
+
+from bicameral.api.graph import Graph
+from bicameral.api.openai import respond
+from bicameral.config import Config, ModelConfig
+from bicameral.errors import Unavailable
+from bicameral.wire import HttpRequest
+
+
+class EngineDocuments:
+    """What each Engine answers to a GET. That never changes, so it is asked once."""
+
+    def __init__(self, graph: Graph) -> None:
+        self._graph = graph
+        self._known: dict[tuple[str, str], dict[str, Any]] = {}
+
+    async def get(self, model: str, path: str) -> dict[str, Any]:
+        """Empty while the model is down and has never answered."""
+        if (model, path) not in self._known and model in await self._graph.models_up():
+            reply = await respond(path, self._graph.relay(model, HttpRequest("GET", path)))
+            if reply.status_code == 200:
+                self._known[model, path] = json.loads(bytes(reply.body))
+        return self._known.get((model, path), {})
+
+
+def status_routes(config: Config, graph: Graph, documents: EngineDocuments) -> APIRouter:
+    routes = APIRouter(tags=["status"])
+    started = int(time.time())
+
+    @routes.get("/health")
+    async def health() -> Response:
+        """200 while every model can serve, else 503."""
+        up = await graph.models_up()
+        if down := [model.name for model in config.models if model.name not in up]:
+            raise Unavailable(f"not serving: {', '.join(down)}")
+        return Response()
+
+    async def entries(model: ModelConfig) -> list[dict[str, Any]]:
+        listed = (await documents.get(model.name, "/v1/models")).get("data", [])
+        by_name = {entry["id"]: entry for entry in listed}
+        ours = {"object": "model", "created": started, "owned_by": "bicameral"}
+        return [{"id": name, **by_name.get(name, {}), **ours} for name in model.served_names]
+
+    @routes.get("/v1/models")
+    async def models() -> dict[str, Any]:
+        """Models, their aliases and their adapters."""
+        data = [entry for model in config.models for entry in await entries(model)]
+        return {"object": "list", "data": data}
+
+    return routes

@@ -1,0 +1,80 @@
+"""Calls an ASGI app in process, and yields its reply as it comes."""
+
+import asyncio
+import logging
+from collections.abc import AsyncGenerator
+
+from starlette.types import ASGIApp, Message
+
+from bicameral.errors import EngineFault
+from bicameral.wire import HttpHead, HttpRequest, ReplyPart
+
+logger = logging.getLogger(__name__)
+_unwinding: set[asyncio.Task[None]] = set()
+
+
+async def call_app(app: ASGIApp, request: HttpRequest) -> AsyncGenerator[ReplyPart, None]:
+    """Yields the head, then the body. Body chunks are joined only while the consumer is behind."""
+    sent: list[Message] = []
+    progress, consumer_left = asyncio.Event(), asyncio.Event()
+    unread: list[Message] = [{"type": "http.request", "body": request.body}]
+
+    async def receive() -> Message:
+        if unread:
+            return unread.pop()
+        await consumer_left.wait()
+        return {"type": "http.disconnect"}
+
+    async def send(message: Message) -> None:
+        sent.append(message)
+        progress.set()
+
+    async def run() -> None:
+        try:
+            await app(_scope(request), receive, send)
+        except Exception:
+            # Starlette raises again after it has answered; an unfinished reply is caught below.
+            logger.exception("vLLM's app failed on %s", request.path)
+        finally:
+            progress.set()
+
+    task = asyncio.create_task(run())
+    _unwinding.add(task)
+    task.add_done_callback(_unwinding.discard)
+    try:
+        while True:
+            if not sent and task.done():
+                raise EngineFault("the engine's reply broke off")
+            await progress.wait()
+            progress.clear()
+            messages, sent[:] = sent[:], []
+            if messages and messages[0]["type"] == "http.response.start":
+                start = messages.pop(0)
+                yield HttpHead(start["status"], _decoded(start["headers"]))
+            if body := b"".join(message.get("body", b"") for message in messages):
+                yield body
+            if messages and not messages[-1].get("more_body"):
+                return
+    finally:
+        # Cancelling the task would leave a non-streamed generation running. A disconnect ends it.
+        consumer_left.set()
+
+
+def _scope(request: HttpRequest) -> dict[str, object]:
+    return {
+        "type": "http",
+        # Below 2.4, Starlette listens for a disconnect while it streams.
+        "asgi": {"version": "3.0", "spec_version": "2.3"},
+        "http_version": "1.1",
+        "method": request.method,
+        "scheme": "http",
+        "path": request.path,
+        "query_string": b"",
+        "headers": [(k.encode("latin-1"), v.encode("latin-1")) for k, v in request.headers.items()],
+        "server": ("engine", 80),
+    }
+
+
+def _decoded(headers: list[tuple[bytes, bytes]]) -> dict[str, str]:
+    pairs = ((name.decode("latin-1"), value.decode("latin-1")) for name, value in headers)
+    return {name: value for name, value in pairs if name != "content-length"}

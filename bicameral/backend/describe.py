@@ -1,0 +1,63 @@
+"""Fills in the model's card from vLLM's view of it, before any weights load."""
+
+from argparse import Namespace
+
+from vllm.config import ModelConfig as VllmModelConfig
+from vllm.model_executor.model_loader import get_model_cls
+from vllm.renderers.chat_utils import load_chat_template
+from vllm.renderers.hf import resolve_chat_template
+from vllm.tokenizers import cached_tokenizer_from_config
+
+from bicameral.config import ModelConfig
+from bicameral.decision.card import ModelCard
+from bicameral.decision.head import load_head, load_temperatures
+from bicameral.errors import ConfigError
+from bicameral.profile import resolve_profile
+
+
+def describe(model: ModelConfig, arguments: Namespace, loaded: VllmModelConfig) -> ModelCard | None:
+    """None for a model that does not continue text, or has no Hugging Face tokenizer."""
+    if loaded.runner_type != "generate" or loaded.is_encoder_decoder:
+        if model.decide.model_fields_set - {"enabled"}:
+            raise ConfigError("this model does not continue text, so it cannot decide", "decide")
+        return None
+    tokenizer = cached_tokenizer_from_config(loaded)
+    if not hasattr(tokenizer, "backend_tokenizer"):
+        if model.decide.enabled:
+            raise ConfigError(
+                "decisions need a Hugging Face tokenizer: set engine.tokenizer_mode to hf, "
+                "or turn them off",
+                "decide.enabled",
+            )
+        return None
+
+    given_template = load_chat_template(arguments.chat_template)
+    template = resolve_chat_template(tokenizer, given_template, None, model_config=loaded)
+    head = load_head(model.decide.head)
+    overrides = model.profile
+    if head and head.prefix_token is not None and overrides.prefix is None:
+        overrides = overrides.model_copy(update={"prefix": head.prefix_token})
+    model_type = loaded.hf_config.model_type
+    added = tokenizer.get_added_vocab()
+    return ModelCard(
+        model_type=model_type,
+        context=loaded.max_model_len,
+        profile=resolve_profile(overrides, model_type, template, added, _image_placeholder(loaded)),
+        tokenizer_json=tokenizer.backend_tokenizer.to_str(),
+        end_of_text=tokenizer.eos_token_id,
+        chat_template=template,
+        special_tokens=dict(tokenizer.special_tokens_map),
+        template_defaults=arguments.default_chat_template_kwargs or {},
+        head=head,
+        temperatures=load_temperatures(model.decide),
+    )
+
+
+def _image_placeholder(loaded: VllmModelConfig) -> str | None:
+    if not loaded.is_multimodal_model or not loaded.multimodal_config.get_limit_per_prompt("image"):
+        return None
+    try:
+        placeholder: str | None = get_model_cls(loaded).get_placeholder_str("image", 1)
+    except ValueError:
+        return None  # It takes other media only.
+    return placeholder

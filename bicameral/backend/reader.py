@@ -1,0 +1,123 @@
+"""The decision logic's Reader, on vLLM."""
+
+import asyncio
+import math
+import time
+import uuid
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any
+
+from vllm import RequestOutput, SamplingParams
+from vllm.exceptions import VLLMClientError
+from vllm.lora.request import LoRARequest
+from vllm.multimodal.media.image import ImageMediaIO
+from vllm.sampling_params import RequestOutputKind
+from vllm.v1.engine.async_llm import AsyncLLM
+from vllm.v1.engine.exceptions import EngineDeadError
+
+from bicameral.decision.reader import Generated, Generation, Logprobs, Read, Tokens
+from bicameral.decision.types import Usage
+from bicameral.errors import BadRequest, EngineFault, PromptTooLong, Unavailable
+
+
+class EngineReader:
+    def __init__(
+        self, llm: AsyncLLM, adapters: Mapping[str, LoRARequest], sampling: Mapping[str, Any]
+    ) -> None:
+        self._llm = llm
+        self._adapters = adapters
+        self._sampling = {key: value for key, value in sampling.items() if key != "max_tokens"}
+        self._context: int = llm.model_config.max_model_len
+
+    async def read(self, read: Read) -> Logprobs:
+        prompt = await self._prepare(read.prompt, room=1)
+        # Built from nothing, so that none of the model's sampling defaults can touch a read.
+        params = SamplingParams(
+            max_tokens=1, temperature=0.0, logprob_token_ids=read.labels, detokenize=False
+        )
+        output = await self._run(
+            prompt, params, self._adapters[read.adapter] if read.adapter else None
+        )
+        returned = (output.outputs[0].logprobs or [{}])[0]
+        values = [
+            returned[label].logprob if label in returned else math.nan for label in read.labels
+        ]
+        if any(map(math.isnan, values)):
+            raise EngineFault("the engine returned no log-probability for one of the labels")
+        return Logprobs(values, _usage(output))
+
+    async def generate(self, generation: Generation) -> Generated:
+        prompt = await self._prepare(generation.prompt, room=generation.reserve)
+        limit = self._context - len(prompt["prompt_token_ids"]) - generation.reserve
+        if generation.max_tokens is not None:
+            limit = min(limit, generation.max_tokens)
+        if limit == 0:
+            return Generated([], ended_text=False, usage=Usage())
+        params = SamplingParams.from_optional(
+            **self._sampling,
+            max_tokens=limit,
+            seed=generation.seed,
+            stop=generation.stop,
+            skip_special_tokens=False,
+            spaces_between_special_tokens=False,
+        )
+        output = await self._run(prompt, params, None)
+        choice = output.outputs[0]
+        ended_text = choice.finish_reason == "stop" and choice.stop_reason != generation.stop
+        ids = list(choice.token_ids)
+        return Generated(ids[:-1] if ended_text else ids, ended_text, _usage(output))
+
+    async def _prepare(self, tokens: Tokens, room: int) -> dict[str, Any]:
+        self._check_fit(len(tokens.ids), room)
+        prompt: dict[str, Any] = {"prompt_token_ids": tokens.ids}
+        try:
+            if tokens.images:
+                load = ImageMediaIO().load_bytes
+                images = [await asyncio.to_thread(load, image.data) for image in tokens.images]
+                prompt["multi_modal_data"] = {"image": images}
+            prepared: dict[str, Any] = await self._llm.renderer.process_for_engine_async(
+                prompt, time.time()
+            )
+        except (ValueError, VLLMClientError) as error:
+            raise BadRequest(f"the model cannot take these images: {error}", "state") from None
+        self._check_fit(len(prepared["prompt_token_ids"]), room)
+        return prepared
+
+    def _check_fit(self, length: int, room: int) -> None:
+        if length + room > self._context:
+            raise PromptTooLong(
+                f"the prompt has {length} tokens and its answer needs {room}, "
+                f"but the model's context holds {self._context}"
+            )
+
+    async def _run(
+        self, prompt: dict[str, Any], params: SamplingParams, adapter: LoRARequest | None
+    ) -> RequestOutput:
+        params.output_kind = RequestOutputKind.FINAL_ONLY
+        params.skip_clone = True
+        with _engine_errors():
+            outputs = self._llm.generate(prompt, params, uuid.uuid4().hex, lora_request=adapter)
+            (output,) = [output async for output in outputs]
+        if output.outputs[0].finish_reason not in ("stop", "length"):
+            raise EngineFault(f"the engine ended a pass with {output.outputs[0].finish_reason!r}")
+        return output
+
+
+@contextmanager
+def _engine_errors() -> Iterator[None]:
+    try:
+        yield
+    except EngineDeadError:
+        raise Unavailable("the engine has stopped and is being replaced") from None
+    except VLLMClientError as error:
+        raise BadRequest(str(error)) from None
+
+
+def _usage(output: RequestOutput) -> Usage:
+    return Usage(
+        prompt_tokens=len(output.prompt_token_ids),
+        completion_tokens=len(output.outputs[0].token_ids),
+        cached_tokens=output.num_cached_tokens or 0,
+        passes=1,
+    )

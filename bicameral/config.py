@@ -1,0 +1,223 @@
+"""The `args` of serve_config.yaml, as one frozen tree that refuses unknown keys."""
+
+import math
+from collections import Counter
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    ValidationError,
+    field_validator,
+    model_validator,
+)
+
+from bicameral.errors import ConfigError, NotFound, field_path
+
+DEFAULT_MODEL_ALIAS = "jev-latest"
+MEBIBYTE = 1 << 20
+
+Strategy = Literal["single", "tournament", "permute"]
+Readout = Literal["letters", "names"]
+Layout = Literal["auto", "question_first", "state_first"]
+TournamentMerge = Literal["odds", "jev"]
+Family = Literal["qwen", "gemma"]
+ThinkingMode = Literal["off", "auto", "on"]
+
+Name = Annotated[str, Field(min_length=1)]
+Share = Annotated[float, Field(ge=0, le=1)]
+LocalPath = Annotated[Path, AfterValidator(lambda path: path.expanduser().absolute())]
+
+_HTTP_FLAGS = """host port uds grpc_port root_path ssl_keyfile ssl_certfile ssl_ca_certs
+    ssl_cert_reqs ssl_ciphers enable_ssl_refresh uvicorn_log_level disable_uvicorn_access_log
+    allow_credentials disable_access_log_for_endpoints allowed_origins allowed_methods allowed_headers
+    headless api_server_count h11_max_incomplete_event_size h11_max_header_count enable_offline_docs
+    disable_fastapi_docs enable_request_id_headers enable_scale_out api_key"""
+_OWNED_FLAGS = {
+    **dict.fromkeys(_HTTP_FLAGS.split(), "Ray Serve and the Router own the HTTP server"),
+    "model": "set source",
+    "served_model_name": "set name and aliases",
+    "allowed_media_domains": "set media.allowed_hosts",
+    "worker_cls": "Bicameral's own worker is needed for correct reads",
+    "config": "put the flags under engine",
+}
+_SIZE_FLAGS = ("tensor_parallel_size", "pipeline_parallel_size", "data_parallel_size")
+_COUNT_FLAGS = {*_SIZE_FLAGS, "max_num_seqs", "max_loras"}
+"""The flags that Bicameral reads too."""
+
+
+def _spell_switch(value: object) -> object:
+    """YAML reads a bare `on` or `off` as a boolean."""
+    return {True: "on", False: "off"}[value] if isinstance(value, bool) else value
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+
+
+class HeadConfig(Section):
+    adapter: LocalPath | None = None
+    merged_head: LocalPath | None = None
+    name: Name = "jev-decision"
+    no_moe_lora: bool = False
+
+    @model_validator(mode="after")
+    def _one_source(self) -> Self:
+        if (self.adapter is None) == (self.merged_head is None):
+            raise ValueError("set exactly one of adapter and merged_head")
+        if self.merged_head and (self.no_moe_lora or "name" in self.model_fields_set):
+            raise ValueError("name and no_moe_lora apply to an adapter, not to merged_head")
+        return self
+
+
+class DecideConfig(Section):
+    enabled: bool = True
+    head: HeadConfig | None = None
+    calibration: LocalPath | None = None
+    prompt: Literal["chat", "plain"] = "chat"
+    readout: Readout = "letters"
+    layout: Layout = "auto"
+    prune_below: Annotated[float, Field(ge=0, lt=1)] = 1e-4
+    strategy: Strategy | None = None
+    tournament_merge: TournamentMerge | None = None
+    system2: bool | None = None
+    thinking: Annotated[ThinkingMode, BeforeValidator(_spell_switch)] = "off"
+    threshold: Share = 0.8
+    mix: Share = 0.5
+    think_budget: Annotated[int, Field(ge=0)] | None = None
+    instruction: Name = (
+        "Think it through carefully. Then end with one last line of the form Answer: (X), "
+        "where X is the label of your choice."
+    )
+
+    @model_validator(mode="after")
+    def _nothing_ignored(self) -> Self:
+        given = self.model_fields_set
+        if not self.enabled and (unused := given - {"enabled"}):
+            raise ValueError(f"{min(unused)} has no effect with enabled: false")
+        if self.head and (unused := given & {"prompt", "readout", "layout", "prune_below"}):
+            raise ValueError(f"{min(unused)} applies to a stock model, not to a trained head")
+        if self.system2 is False and self.thinking != "off":
+            raise ValueError("thinking needs system2")
+        return self
+
+
+class ProfileConfig(Section):
+    """Overrides of what the model's family implies."""
+
+    family: Family | None = None
+    prefix: str | None = None
+    image: Name | None = None
+    thinks: bool | None = None
+    think_start: Name | None = None
+    think_end: Name | None = None
+    after_thought: str | None = None
+
+
+class ModelConfig(Section):
+    source: Name
+    name: Name = Field(default_factory=lambda fields: fields.get("source", ""))
+    aliases: tuple[Name, ...] = ()
+    gpus_per_replica: Annotated[float, Field(ge=0)] | Literal["auto"] = "auto"
+    cpu_threads: Annotated[int, Field(ge=1)] | None = None
+    engine: dict[str, Any] = {}
+    profile: ProfileConfig = ProfileConfig()
+    decide: DecideConfig = DecideConfig()
+
+    @field_validator("engine")
+    @classmethod
+    def _spell_flags(cls, flags: dict[str, Any]) -> dict[str, Any]:
+        spelled = {key.lstrip("-").replace("-", "_"): value for key, value in flags.items()}
+        if len(spelled) < len(flags):
+            raise ValueError("a flag is given twice, in two spellings")
+        for key in spelled.keys() & _OWNED_FLAGS.keys():
+            raise ValueError(f"{key} is not passed to vLLM: {_OWNED_FLAGS[key]}")
+        for key in spelled.keys() & _COUNT_FLAGS:
+            if type(spelled[key]) is not int or spelled[key] < 1:
+                raise ValueError(f"{key} must be a whole number, at least 1")
+        if (loras := spelled.get("lora_modules")) is not None:
+            spelled["lora_modules"] = [
+                _lora_module(lora) for lora in (loras if isinstance(loras, list) else [loras])
+            ]
+        return spelled
+
+    @property
+    def ranks(self) -> int:
+        """How many devices one replica spans."""
+        return math.prod(self.engine.get(size, 1) for size in _SIZE_FLAGS)
+
+    @property
+    def lora_modules(self) -> list[dict[str, Any]]:
+        """Every adapter that the engine serves, the decision head's last."""
+        modules = list(self.engine.get("lora_modules") or [])
+        if (head := self.decide.head) and head.adapter:
+            modules.append({"name": head.name, "path": str(head.adapter)})
+        return modules
+
+    @property
+    def adapter_names(self) -> list[str]:
+        return [module["name"] for module in self.lora_modules]
+
+    @property
+    def served_names(self) -> list[str]:
+        return [self.name, *self.aliases, *self.adapter_names]
+
+
+def _lora_module(entry: object) -> dict[str, Any]:
+    if isinstance(entry, str) and "=" in entry:
+        name, _, path = entry.partition("=")
+        return {"name": name, "path": path}
+    if isinstance(entry, dict) and {"name", "path"} <= entry.keys():
+        return entry
+    raise ValueError("lora_modules takes entries of the form NAME=PATH or {name, path}")
+
+
+class MediaConfig(Section):
+    allowed_hosts: tuple[Annotated[Name, AfterValidator(str.lower)], ...] = ()
+    max_image_bytes: Annotated[int, Field(ge=1)] = 20 * MEBIBYTE
+    max_image_pixels: Annotated[int, Field(ge=1)] = 50_000_000
+
+
+class Config(Section):
+    version: Literal[1] = 1
+    models: Annotated[tuple[ModelConfig, ...], Field(min_length=1)]
+    media: MediaConfig = MediaConfig()
+    max_body_bytes: Annotated[int, Field(ge=1)] = 64 * MEBIBYTE
+
+    @field_validator("models")
+    @classmethod
+    def _distinct_names(cls, models: tuple[ModelConfig, ...]) -> tuple[ModelConfig, ...]:
+        names = Counter(name for model in models for name in model.served_names)
+        if repeated := [name for name, count in names.items() if count > 1]:
+            raise ValueError(f"the name {repeated[0]!r} is used twice")
+        if any(DEFAULT_MODEL_ALIAS in model.served_names for model in models[1:]):
+            raise ValueError(f"{DEFAULT_MODEL_ALIAS!r} always means the first model")
+        return models
+
+    def find_model(self, name: str | None) -> ModelConfig:
+        if name is None or name == DEFAULT_MODEL_ALIAS:
+            return self.models[0]
+        for model in self.models:
+            if name in model.served_names:
+                return model
+        served = ", ".join(model.name for model in self.models)
+        raise NotFound(f"no model is named {name[:200]!r}; this server has {served}", "model")
+
+
+def parse_config(args: Mapping[str, Any]) -> Config:
+    try:
+        return Config.model_validate(args)
+    except ValidationError as error:
+        faults = [
+            f"{field_path(fault['loc'])}: {fault['msg'].removeprefix('Value error, ')}"
+            for fault in error.errors()
+            # Both only echo a fault that is listed on its own.
+            if fault["type"] != "default_factory_not_called"
+            and not (fault["type"] == "too_short" and error.error_count() > 1)
+        ]
+        raise ConfigError("; ".join(faults)) from None

@@ -1,0 +1,25 @@
+"""What the Engine tells the other deployments about its model.
+
+They take the tokenizer from here and not from the hub, so that it cannot differ from the engine's.
+"""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from bicameral.decision.head import Head
+from bicameral.decision.types import Kind
+from bicameral.profile import Profile
+
+
+@dataclass(frozen=True)
+class ModelCard:
+    model_type: str
+    context: int
+    profile: Profile
+    tokenizer_json: str = field(repr=False)
+    end_of_text: int
+    chat_template: str | None = field(repr=False)
+    special_tokens: dict[str, Any]
+    template_defaults: dict[str, Any]
+    head: Head | None
+    temperatures: dict[Kind, float]

@@ -1,0 +1,73 @@
+"""The text that a stock model is shown. docs/accuracy.md has the figures behind these forms."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from bicameral.config import Layout
+from bicameral.decision.prompt import LABEL_LINE, indent_lookalikes
+from bicameral.decision.types import Image, Question, State, state_size
+
+CUE = "Answer:"
+_OWN_LINE = rf"{LABEL_LINE}|- |Text:|{CUE}"
+_NOUL_WORDS = ("No", "Yes")
+_LONG_STATE = 1000
+"""Characters from which a state is worth sharing between questions."""
+
+
+@dataclass(frozen=True)
+class Offer:
+    """The options of one pass. Both maps are keyed by option index, in the order shown."""
+
+    texts: dict[int, str]
+    answers: dict[int, str]
+    """What the model writes to choose each: its label or its name."""
+    lettered: bool
+
+    @property
+    def listing(self) -> str:
+        marks = {i: f"{answer})" if self.lettered else "-" for i, answer in self.answers.items()}
+        return "Options:\n" + "".join(f"{marks[i]} {text}\n" for i, text in self.texts.items())
+
+
+def make_offer(question: Question, shown: Sequence[int], labels: Sequence[str] | None) -> Offer:
+    words = _NOUL_WORDS if question.kind == "noul" else question.options
+    names = {index: indent_lookalikes(words[index], _OWN_LINE) for index in shown}
+    answers = dict(zip(shown, labels, strict=True)) if labels else names
+    return Offer(names, answers, lettered=bool(labels))
+
+
+def lay_out(question: Question, offer: Offer, layout: Layout, *, plain: bool) -> list[str | Image]:
+    """The prompt up to the cue. An example is shown only if its answer is on offer."""
+    asked = f"Question: {question.text}\n"
+    solved = [
+        (example.state, offer.answers[example.answer])
+        for example in question.examples
+        if example.answer in offer.answers
+    ]
+    # Without a template a model follows a pattern, not a list: it would pick the first name.
+    by_pattern = plain and not offer.lettered
+    if layout == "state_first" or (layout == "auto" and _worth_sharing(question, offer)):
+        state = _case(question.state) if state_size(question.state) else []
+        ending = ["\n", offer.listing, "\n", asked] if by_pattern else [asked, offer.listing]
+        return [*_solved_cases(solved, asked), *state, *ending]
+    if by_pattern:
+        own: list[tuple[State, str]] = [((offer.texts[i],), offer.answers[i]) for i in offer.texts]
+        return [asked, "\n", *_solved_cases(own + solved), *_case(question.state)]
+    return [asked, offer.listing, "\n", *_solved_cases(solved), *_case(question.state)]
+
+
+def _worth_sharing(question: Question, offer: Offer) -> bool:
+    """Whether the state, not the question, is the part to keep in the prefix cache."""
+    size = state_size(question.state)
+    longer = size > max(len(question.text) + len(offer.listing), _LONG_STATE)
+    return (longer or size == 0) and not question.examples
+
+
+def _case(state: State) -> list[str | Image]:
+    return ["Text: ", *state, "\n"]
+
+
+def _solved_cases(solved: list[tuple[State, str]], asked: str = "") -> list[str | Image]:
+    return [
+        part for state, answer in solved for part in (*_case(state), asked, f"{CUE} {answer}\n\n")
+    ]

@@ -1,0 +1,99 @@
+"""One decision from end to end: System 1, then System 2 if it is wanted, then their mix."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from typing import Protocol
+
+from bicameral.config import ModelConfig, ThinkingMode
+from bicameral.decision.types import (
+    Distribution,
+    Intuition,
+    ModelInfo,
+    Question,
+    Reflection,
+    Thinking,
+    Usage,
+)
+from bicameral.errors import BadRequest, PromptTooLong
+
+REASONING_EFFORTS = ("xhigh", "medium", "low")
+
+
+class Systems(Protocol):
+    """The two minds, wherever they run. `model` is a configured model's name."""
+
+    async def info(self, model: str) -> ModelInfo: ...
+
+    async def intuit(self, model: str, question: Question) -> Intuition: ...
+
+    async def reflect(self, model: str, question: Question, thinking: Thinking) -> Reflection: ...
+
+
+@dataclass(frozen=True)
+class Decision:
+    info: ModelInfo
+    probabilities: Distribution
+    mode: ThinkingMode
+    threshold: float
+    budget: int | None
+    system1: Intuition | None
+    system2: Reflection | None
+
+    @property
+    def usage(self) -> Usage:
+        return sum((system.usage for system in (self.system1, self.system2) if system), Usage())
+
+    @property
+    def calibrated(self) -> bool:
+        """Temperatures are fitted to System 1 alone."""
+        return self.system2 is None and self.system1 is not None and self.system1.calibrated
+
+
+async def decide(
+    systems: Systems, model: ModelConfig, question: Question, thinking: Thinking
+) -> Decision:
+    config = model.decide
+    info = await systems.info(model.name)
+    mode = thinking.mode or ("off" if question.kind == "score" else config.thinking)
+    mode = "on" if thinking.system2_only else mode
+    threshold = config.threshold if thinking.threshold is None else thinking.threshold
+    budget = config.think_budget if thinking.budget is None else thinking.budget
+    _refuse_unmet(info, question, thinking, mode)
+
+    first = second = None
+    with _blaming(question):
+        if not thinking.system2_only:
+            first = await systems.intuit(model.name, question)
+        unsure = first is None or max(first.probabilities) < threshold
+        if mode == "on" or (mode == "auto" and unsure):
+            second = await systems.reflect(model.name, question, replace(thinking, budget=budget))
+
+    answers = [system.probabilities for system in (first, second) if system]
+    mixed = [(1 - config.mix) * p[0] + config.mix * p[-1] for p in zip(*answers, strict=True)]
+    probabilities = mixed if len(answers) > 1 else answers[0]
+    return Decision(info, probabilities, mode, threshold, budget, first, second)
+
+
+def _refuse_unmet(
+    info: ModelInfo, question: Question, thinking: Thinking, mode: ThinkingMode
+) -> None:
+    """Checked up front, so that a request's fate never hangs on how sure System 1 is."""
+    if mode != "off" and not info.system2_available:
+        field = "system2_only" if thinking.system2_only else "thinking"
+        raise BadRequest("this model has no System 2", field)
+    for name in thinking.variables.keys() - info.template_variables - {"enable_thinking"}:
+        field = name if name == "reasoning_effort" else "chat_template_kwargs"
+        raise BadRequest(f"the model's chat template has no variable {name[:100]!r}", field)
+    for field in ("examples", "readout", "layout"):
+        if getattr(question, field) and (info.trained or thinking.system2_only):
+            reader = "system2_only" if thinking.system2_only else "a trained head"
+            raise BadRequest(f"applies to System 1 with a stock model, not to {reader}", field)
+
+
+@contextmanager
+def _blaming(question: Question) -> Iterator[None]:
+    try:
+        yield
+    except PromptTooLong as error:
+        raise PromptTooLong(error.message, question.longest_field) from None

@@ -1,0 +1,28 @@
+"""Arithmetic on distributions."""
+
+import math
+from collections.abc import Iterable, Sequence
+
+from bicameral.decision.types import Distribution
+from bicameral.errors import EngineFault
+
+
+def normalise(weights: Iterable[float]) -> Distribution:
+    weights = list(weights)
+    total = math.fsum(weights)
+    if not 0 < total < math.inf:
+        raise EngineFault("the model gave the options no usable probabilities")
+    return [weight / total for weight in weights]
+
+
+def softmax(scores: Sequence[float], temperature: float = 1.0) -> Distribution:
+    top = max(scores)
+    return normalise(math.exp((score - top) / temperature) for score in scores)
+
+
+def temper(probabilities: Distribution, temperature: float) -> Distribution:
+    return softmax([math.log(p) if p > 0 else -math.inf for p in probabilities], temperature)
+
+
+def first_maximum(values: Sequence[float]) -> int:
+    return max(range(len(values)), key=values.__getitem__)

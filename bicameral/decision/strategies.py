@@ -1,0 +1,65 @@
+"""How one choice is split into passes, and how their answers are merged."""
+
+import math
+import zlib
+from collections.abc import Awaitable, Callable, Sequence
+from itertools import accumulate, pairwise
+from random import Random
+
+from bicameral.config import TournamentMerge
+from bicameral.decision.probability import normalise
+from bicameral.decision.reader import in_parallel
+from bicameral.decision.types import Distribution
+
+Pass = Callable[[Sequence[int]], Awaitable[Distribution]]
+"""Shows the options with these indices, in this order, and gives a probability for each."""
+
+GROUP_SIZE = 16
+_SHUFFLES = 3
+
+
+async def permute(ask: Pass, count: int, question: str) -> Distribution:
+    random = Random(zlib.crc32(question.encode()))
+    orders = [list(range(count))] + [random.sample(range(count), count) for _ in range(_SHUFFLES)]
+    totals = [0.0] * count
+    for order, answer in zip(orders, await in_parallel(map(ask, orders)), strict=True):
+        for option, probability in zip(order, answer, strict=True):
+            totals[option] += probability
+    return normalise(totals)
+
+
+async def tournament(ask: Pass, count: int, merge: TournamentMerge) -> Distribution:
+    groups = split_evenly(count)
+    in_group = [p for answer in await in_parallel(map(ask, groups)) for p in answer]
+    if len(groups) == 1:
+        return in_group  # The final would repeat the same pass.
+
+    finalists = _finalists(groups, in_group)
+    in_final = dict(zip(finalists, await ask(finalists), strict=True))
+    # For each group: what its finalists hold of the final, and of their own group.
+    shares = [sum(in_final.get(option, 0.0) for option in group) for group in groups]
+    covers = [sum(in_group[option] for option in group if option in in_final) for group in groups]
+    if merge == "odds":
+        finalist_scale = 1.0
+        scales = [share / cover for share, cover in zip(shares, covers, strict=True)]
+    else:
+        finalist_scale = sum(share * cover for share, cover in zip(shares, covers, strict=True))
+        scales = shares
+    return normalise(
+        in_final[option] * finalist_scale if option in in_final else in_group[option] * scale
+        for group, scale in zip(groups, scales, strict=True)
+        for option in group
+    )
+
+
+def split_evenly(count: int) -> list[range]:
+    groups = math.ceil(count / GROUP_SIZE)
+    size, larger = divmod(count, groups)
+    edges = accumulate((size + (group < larger) for group in range(groups)), initial=0)
+    return [range(start, end) for start, end in pairwise(edges)]
+
+
+def _finalists(groups: list[range], in_group: Distribution) -> list[int]:
+    winners = {max(group, key=in_group.__getitem__) for group in groups}
+    rest = sorted(set(range(len(in_group))) - winners, key=lambda i: (-in_group[i], i))
+    return sorted([*winners, *rest[: GROUP_SIZE - len(winners)]])

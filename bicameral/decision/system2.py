@@ -1,0 +1,98 @@
+"""System 2: think, close the thought, then read the answer."""
+
+import json
+import time
+import zlib
+from dataclasses import dataclass
+
+from bicameral.config import ModelConfig
+from bicameral.decision.card import ModelCard
+from bicameral.decision.labels import labels_between
+from bicameral.decision.probability import softmax
+from bicameral.decision.prompt import Encoder, option_lines
+from bicameral.decision.reader import Generated, Generation, MeteredReader, Read, Reader
+from bicameral.decision.template import ChatTemplate, opens_thought
+from bicameral.decision.types import Question, Reflection, Thinking
+from bicameral.errors import BadRequest
+
+_CUE = "Answer: ("
+_NOUL_LINES = ("Yes (true)", "No (false)")
+_SEED_BITS = 0x7FFFFFFF
+_SPARE_TOKENS = 4
+"""Room for the read's own token, and for text that shared a token with the stop string."""
+
+
+@dataclass(frozen=True)
+class _Thought:
+    ids: list[int]
+    leftover: str
+    """Text ahead of the stop string that shared a token with it."""
+    text: str
+    stopped: bool
+
+
+class Thinker:
+    def __init__(self, model: ModelConfig, card: ModelCard) -> None:
+        if card.chat_template is None:
+            raise BadRequest("this model has no System 2", "thinking")
+        self._instruction = model.decide.instruction
+        self._encoder = Encoder(card)
+        self._template = ChatTemplate(card.chat_template, card)
+        self._labels = labels_between(self._encoder, _CUE, after=")")
+        self._markers = markers = card.profile.markers
+        # With no channel to close, the thought ends where the model starts to answer.
+        self._stop = markers.end if markers else _CUE
+        self._closing = (markers.end + markers.after if markers else "\n\n") + _CUE
+
+    async def think(self, reader: Reader, question: Question, thinking: Thinking) -> Reflection:
+        if self._encoder.spells_control(json.dumps(thinking.variables, ensure_ascii=False)):
+            raise BadRequest("a value spells a control token", "chat_template_kwargs")
+        options = _NOUL_LINES if question.kind == "noul" else question.options
+        labels = self._labels.first(len(options))
+        lines = option_lines((f"({label}) " for label in labels.texts), options)
+        asked = f"\n\nQuestion: {question.text}\n\nOptions:\n{lines}\n\n{self._instruction}"
+        variables = {**thinking.variables, "enable_thinking": True}
+        turn = self._template.user_turn([*question.state, asked], variables)
+        prompt = self._encoder.encode(turn)
+
+        metered = MeteredReader(reader)
+        started = time.perf_counter()
+        generated = await metered.generate(
+            Generation(
+                prompt,
+                max_tokens=thinking.budget,
+                reserve=len(self._encoder.markup_ids(self._closing)) + _SPARE_TOKENS,
+                stop=self._stop,
+                seed=zlib.crc32((question.text + lines).encode()) & _SEED_BITS,
+            )
+        )
+        seconds = time.perf_counter() - started
+
+        thought = self._cut(generated)
+        closing = thought.leftover + self._closing
+        if self._markers is None and thought.stopped:
+            closing = thought.leftover + _CUE
+        elif self._markers and not thought.text and not opens_thought(turn, self._markers):
+            closing = self._markers.start + closing
+        closed = prompt.then([*thought.ids, *self._encoder.markup_ids(closing)])
+        probabilities = softmax((await metered.read(Read(closed, labels.ids))).values)
+        return Reflection(
+            probabilities=probabilities[::-1] if question.kind == "noul" else probabilities,
+            reasoning=thought.text.replace(
+                self._markers.start if self._markers else "", ""
+            ).strip(),
+            tokens=len(generated.ids),
+            seconds=seconds,
+            finished=thought.stopped or (self._markers is None and generated.ended_text),
+            usage=metered.usage,
+        )
+
+    def _cut(self, generated: Generated) -> _Thought:
+        """Take the stop string off the end, keeping the model's own tokens before it."""
+        ids = generated.ids
+        text, stop, _ = self._encoder.decode(ids).partition(self._stop)
+        kept = self._encoder.decode(ids)
+        while not text.startswith(kept):
+            ids = ids[:-1]
+            kept = self._encoder.decode(ids)
+        return _Thought(ids, text[len(kept) :], text, bool(stop))

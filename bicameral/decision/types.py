@@ -1,0 +1,129 @@
+"""What a decision is made of. These values cross process borders."""
+
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+from bicameral.config import Layout, Readout, Strategy, ThinkingMode
+
+Kind = Literal["noul", "score", "choice"]
+Distribution = list[float]
+
+KINDS: tuple[Kind, ...] = ("noul", "score", "choice")
+MAX_OPTIONS = 256
+FIXED_OPTIONS: dict[Kind, tuple[str, ...]] = {
+    "noul": ("false", "true"),
+    "score": ("0", "1", "2", "3", "4", "5"),
+}
+
+
+@dataclass(frozen=True)
+class Image:
+    """An encoded image that is known to open."""
+
+    data: bytes = field(repr=False)
+
+
+State = tuple[str | Image, ...]
+
+
+@dataclass(frozen=True)
+class Example:
+    state: State
+    answer: int
+    """An index into the question's options."""
+
+
+@dataclass(frozen=True)
+class Question:
+    kind: Kind
+    text: str
+    options: tuple[str, ...]
+    state: State = ()
+    examples: tuple[Example, ...] = ()
+    strategy: Strategy | None = None
+    readout: Readout | None = None
+    layout: Layout | None = None
+
+    @property
+    def longest_field(self) -> str:
+        """The request field to blame for a prompt that does not fit."""
+        sizes = {
+            "state": state_size(self.state),
+            "question": len(self.text),
+            "options": sum(map(len, self.options)),
+            "examples": sum(state_size(example.state) for example in self.examples),
+        }
+        return max(sizes, key=sizes.__getitem__)
+
+
+_CHARACTERS_PER_IMAGE = 4000
+
+
+def state_size(state: State) -> int:
+    """A rough length in characters, for choices that need no tokenizer."""
+    return sum(len(part) if isinstance(part, str) else _CHARACTERS_PER_IMAGE for part in state)
+
+
+@dataclass(frozen=True)
+class Thinking:
+    """A caller's wishes for System 2. None stands for the model's default."""
+
+    mode: ThinkingMode | None = None
+    threshold: float | None = None
+    budget: int | None = None
+    variables: dict[str, Any] = field(default_factory=dict)
+    system2_only: bool = False
+
+
+@dataclass(frozen=True)
+class Usage:
+    prompt_tokens: int = 0
+    completion_tokens: int = 0
+    cached_tokens: int = 0
+    passes: int = 0
+
+    def __add__(self, other: "Usage") -> "Usage":
+        return Usage(
+            self.prompt_tokens + other.prompt_tokens,
+            self.completion_tokens + other.completion_tokens,
+            self.cached_tokens + other.cached_tokens,
+            self.passes + other.passes,
+        )
+
+
+@dataclass(frozen=True)
+class Intuition:
+    """System 1's answer."""
+
+    probabilities: Distribution
+    adaptation: str
+    calibrated: bool
+    usage: Usage
+
+
+@dataclass(frozen=True)
+class Reflection:
+    """System 2's answer."""
+
+    probabilities: Distribution
+    reasoning: str
+    tokens: int
+    seconds: float
+    finished: bool
+    usage: Usage
+
+
+@dataclass(frozen=True)
+class ModelInfo:
+    """How a model decides, with every default filled in."""
+
+    name: str
+    model_type: str
+    protocol: str
+    trained: bool
+    max_options: int
+    native_choice_options: int
+    temperatures: dict[Kind, float]
+    strategy: Strategy
+    system2_available: bool
+    template_variables: frozenset[str]

@@ -1,0 +1,49 @@
+"""Engine: one vLLM engine for each replica."""
+
+from collections.abc import AsyncGenerator
+from contextlib import aclosing
+
+from bicameral.config import MediaConfig, ModelConfig
+from bicameral.decision.card import ModelCard
+from bicameral.decision.reader import Generated, Generation, Logprobs, Read
+from bicameral.errors import BadRequest, BicameralError
+from bicameral.wire import HttpRequest, ReplyPart
+from deployments.calls import carries_errors
+
+
+class Engine:
+    async def __init__(self, model: ModelConfig, media: MediaConfig) -> None:  # type: ignore[misc]
+        # Imported here, because the builder and the other deployments import this module.
+        from bicameral.backend.engine import VllmEngine
+
+        self._engine = VllmEngine(model, media)
+        await self._engine.start()
+
+    async def __del__(self) -> None:
+        if hasattr(self, "_engine"):
+            await self._engine.stop()
+
+    async def check_health(self) -> None:
+        await self._engine.llm.check_health()
+
+    @carries_errors
+    async def card(self) -> ModelCard:
+        if self._engine.card is None:
+            raise BadRequest("this model does not continue text, so it cannot decide", "model")
+        return self._engine.card
+
+    @carries_errors
+    async def read(self, read: Read) -> Logprobs:
+        return await self._engine.reader.read(read)
+
+    @carries_errors
+    async def generate(self, generation: Generation) -> Generated:
+        return await self._engine.reader.generate(generation)
+
+    async def http(self, request: HttpRequest) -> AsyncGenerator[ReplyPart | BicameralError, None]:
+        try:
+            async with aclosing(self._engine.serve_http(request)) as reply:
+                async for part in reply:
+                    yield part
+        except BicameralError as error:
+            yield error

@@ -1,0 +1,57 @@
+"""`serve run` with a watcher: says when the graph is ready, and stops if it cannot start.
+
+Run by `bicameral serve`, which first sets the variables that Ray reads at import.
+"""
+
+import signal
+import sys
+import time
+
+import ray
+from ray import serve
+from ray.serve.schema import ApplicationStatus
+from ray.serve.scripts import run
+
+_POLL_SECONDS = 0.5
+
+
+def main(config_path: str, url: str) -> int:
+    # A shell that starts this with & makes it ignore SIGINT.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+    try:
+        run([config_path, "--non-blocking"], standalone_mode=False)
+        for stop in (signal.SIGTERM, signal.SIGHUP):
+            signal.signal(stop, signal.default_int_handler)
+        if failure := _await_start():
+            print(f"Bicameral could not start.\n{failure}", file=sys.stderr)
+            return 1
+        dashboard = ray._private.worker.get_dashboard_url()
+        print(f"Bicameral is ready on {url} (dashboard: http://{dashboard})", flush=True)
+        while True:
+            signal.pause()
+    except KeyboardInterrupt:
+        return 0
+    finally:
+        # Ctrl-C under make arrives twice, and the second must not cut the shutdown short.
+        for stop in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+            signal.signal(stop, signal.SIG_IGN)
+        if ray.is_initialized():
+            serve.shutdown()
+            ray.shutdown()
+
+
+def _await_start() -> str | None:
+    """Why the graph failed, or None once it runs."""
+    while True:
+        applications = serve.status().applications.values()
+        for application in applications:
+            if application.status == ApplicationStatus.DEPLOY_FAILED:
+                causes = [deployment.message for deployment in application.deployments.values()]
+                return "\n".join(filter(None, [application.message, *causes]))
+        if applications and all(app.status == ApplicationStatus.RUNNING for app in applications):
+            return None
+        time.sleep(_POLL_SECONDS)
+
+
+if __name__ == "__main__":
+    sys.exit(main(*sys.argv[1:]))

@@ -1,0 +1,85 @@
+"""Three faults of vLLM's that give wrong numbers without a word."""
+
+import asyncio
+
+import pytest
+
+from bicameral.decision.reader import Read, Tokens
+from tests.support.engine import post, running_engine
+from tests.support.reference import Reference
+
+PROMPT = list(range(300, 340))
+LABELS = list(range(400, 656))
+
+
+@pytest.fixture(scope="module")
+async def engine(workshop):
+    base = workshop.untrained("llama")
+    async with running_engine(
+        base, decide={"head": {"adapter": workshop.adapter(base)}}
+    ) as running:
+        yield running
+
+
+async def chat_logprobs(engine):
+    reply = await post(
+        engine,
+        "/v1/chat/completions",
+        messages=[{"role": "user", "content": "hello"}],
+        max_tokens=24,
+        ignore_eos=True,
+        temperature=0,
+        logprobs=True,
+        top_logprobs=5,
+        return_tokens_as_token_ids=True,
+    )
+    positions = reply["choices"][0]["logprobs"]["content"]
+    return {
+        (position, top["token"]): top["logprob"]
+        for position, entry in enumerate(positions)
+        for top in entry["top_logprobs"]
+    }
+
+
+async def beside_reads(engine, work, read):
+    """Keeps reads in the batch for as long as `work` runs. Returns its result, and theirs."""
+    task = asyncio.create_task(work)
+
+    async def keep_reading():
+        results = []
+        while not task.done():
+            results.append((await engine.reader.read(read)).values)
+        return results
+
+    results = await asyncio.gather(*(keep_reading() for _ in range(4)))
+    return task.result(), [values for some in results for values in some]
+
+
+async def test_every_label_is_read_however_unlikely(engine, workshop):
+    expected = Reference(workshop.untrained("llama")).logprobs(PROMPT)
+    least_likely = expected.argsort()[:256].tolist()
+    result = await engine.reader.read(Read(Tokens(PROMPT), least_likely))
+    assert result.values == pytest.approx(expected[least_likely], abs=1e-3)
+
+
+@pytest.mark.parametrize("adapter", [None, "jev-decision"])
+@pytest.mark.parametrize("labels", [LABELS[:2], LABELS], ids=["narrow", "wide"])
+async def test_chat_and_reads_are_the_same_together_as_alone(engine, labels, adapter):
+    read = Read(Tokens(PROMPT), labels, adapter)
+    chat_alone, read_alone = await chat_logprobs(engine), await engine.reader.read(read)
+    chat_together, reads_together = await beside_reads(engine, chat_logprobs(engine), read)
+    assert len(chat_alone) == 24 * 5
+    assert chat_together == pytest.approx(chat_alone, abs=1e-4)
+    assert len(reads_together) > 8
+    for values in reads_together:
+        assert values == pytest.approx(read_alone.values, abs=1e-4)
+
+
+async def test_base_reads_are_the_same_beside_adapter_reads(engine):
+    base = Read(Tokens(PROMPT[:20]), LABELS)
+    adapted = Read(Tokens(PROMPT[:20]), LABELS, "jev-decision")
+    alone = await engine.reader.read(base)
+    together = await asyncio.gather(*map(engine.reader.read, [adapted, base] * 8))
+    assert together[0].values != pytest.approx(alone.values, abs=0.01)
+    for result in together[1::2]:
+        assert result.values == pytest.approx(alone.values, abs=1e-4)

@@ -1,0 +1,48 @@
+"""One graph with four text-generating models, shared by the tests in this folder."""
+
+import pytest
+
+from tests.support.models import SMOLLM, SMOLVLM, TINY_ENGINE
+from tests.support.server import running_graph
+
+
+@pytest.fixture(scope="package")
+def server(workshop, tmp_path_factory):
+    qwen, gemma = workshop.qwen, workshop.gemma
+    models = [
+        {
+            "name": "smol",
+            "source": SMOLLM,
+            "aliases": ["little"],
+            "engine": {
+                "max_model_len": 4096,
+                "kv_cache_memory_bytes": 1 << 30,
+                "enable_log_requests": True,
+            },
+            "decide": {"prompt": "plain", "readout": "names"},
+        },
+        {
+            "name": "qwen",
+            "source": str(qwen),
+            "engine": TINY_ENGINE,
+            "decide": {"head": {"adapter": str(workshop.adapter(qwen))}, "mix": 0.25},
+        },
+        {
+            "name": "gemma",
+            "source": str(gemma),
+            "engine": TINY_ENGINE,
+            "decide": {"head": {"merged_head": str(gemma / "decision_head.json")}},
+        },
+        {
+            "name": "vision",
+            "source": SMOLVLM,
+            "engine": {
+                "max_model_len": 1024,
+                "kv_cache_memory_bytes": 1 << 28,
+                "mm_processor_kwargs": {"size": {"longest_edge": 512}},
+            },
+            "decide": {"readout": "names"},
+        },
+    ]
+    with running_graph(tmp_path_factory.mktemp("text"), {"models": models}) as graph:
+        yield graph

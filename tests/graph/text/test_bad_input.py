@@ -1,0 +1,56 @@
+import pytest
+
+from tests.support.pictures import data_url, png
+
+GOOD = {"kind": "choice", "question": "Which?", "options": ["a", "b"]}
+PICTURE = [{"image": data_url(png("red"))}]
+
+
+@pytest.mark.parametrize(
+    ("change", "field"),
+    [
+        ({"options": ["a"]}, "options"),
+        ({"options": ["a"] * 257}, "options"),
+        ({"options": None}, "options"),
+        ({"options": ["a", 2]}, "options[1]"),
+        ({"kind": "maybe"}, "kind"),
+        ({"question": None}, "question"),
+        ({"threshold": 7}, "threshold"),
+        ({"think_budget": -1}, "think_budget"),
+        ({"strategy": "best"}, "strategy"),
+        ({"state": "word " * 5000}, "state"),
+        ({"state": "word " * 5000, "system2_only": True}, "state"),
+        ({"question": "word " * 5000}, "question"),
+        ({"state": ["a", {"image": data_url(b"broken")}], "model": "vision"}, "state[1]"),
+        ({"state": PICTURE}, "state"),
+        ({"state": PICTURE * 20, "model": "vision"}, "state"),
+        ({"examples": [{"state": "x", "answer": "c"}]}, "examples[0].answer"),
+        ({"readout": "names", "model": "qwen"}, "readout"),
+        ({"reasoning_effort": "low"}, "reasoning_effort"),
+        ({"chat_template_kwargs": {"chat_template": "x"}, "model": "qwen"}, "chat_template_kwargs"),
+    ],
+)
+def test_bad_input_names_its_field_and_the_server_goes_on(server, change, field):
+    error = server.refusal("/v1/decide", 400, **{**GOOD, **change})
+    assert error["param"] == field
+    assert field in error["message"]
+    assert server.decide(model="qwen", **GOOD)["choice"] in ("a", "b")
+
+
+@pytest.mark.parametrize(
+    "body", [b'{"kind":', b"[]", b"\xff\x00\xfe", b'{"question": "\\ud800"}', b"[" * 9999]
+)
+@pytest.mark.parametrize("path", ["/v1/decide", "/v1/chat/completions"])
+def test_broken_json_is_400(server, path, body):
+    reply = server.post(path, content=body)
+    assert (reply.status_code, reply.json()["error"]["param"]) == (400, "body")
+
+
+@pytest.mark.parametrize("path", ["/v1/decide", "/v1/completions"])
+def test_an_unknown_model_is_404(server, path):
+    assert server.refusal(path, 404, model="absent", **GOOD)["param"] == "model"
+
+
+@pytest.mark.parametrize("name", ["little", "jev-latest", None])
+def test_aliases_and_unknown_fields_are_accepted(server, name):
+    assert server.decide(model=name, client_version=3, **GOOD)["model"] == "smol"

@@ -1,0 +1,114 @@
+import json
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import yaml
+
+from bicameral.config import parse_config
+from bicameral.decision.head import load_temperatures
+from bicameral.errors import ConfigError
+from bicameral.preflight import checked_config
+from deployments.app import gpus_per_replica
+from tests.support.pure import model_config
+from tests.support.server import free_port, serve_command, write_config
+
+ROOT = Path(__file__).parents[2]
+HEAD = {
+    "verbalizer_ids": list(range(10)),
+    "bias": [0] * 10,
+    "slots": {
+        "verbalizers": list("ft012345AB"),
+        "ranges": {"noul": [0, 2], "score": [2, 8], "choice": [8, 10]},
+    },
+}
+
+
+def one_model(**settings):
+    return {"models": [{"source": "m", **settings}]}
+
+
+@pytest.mark.parametrize(
+    ("args", "named"),
+    [
+        ({}, "models: Field required"),
+        ({**one_model(), "version": 2}, "version"),
+        ({"models": [{"name": "m"}]}, "models[0].source"),
+        (one_model(decide={"treshold": 0.5}), "models[0].decide.treshold"),
+        (one_model(decide={"threshold": 7}), "models[0].decide.threshold"),
+        (one_model(decide={"mix": float("nan")}), "models[0].decide.mix"),
+        (one_model(decide={"head": {}}), "exactly one of adapter and merged_head"),
+        (one_model(decide={"head": {"adapter": "a"}, "readout": "names"}), "readout applies"),
+        (one_model(decide={"system2": False, "thinking": "auto"}), "thinking needs system2"),
+        (one_model(decide={"head": {"adapter": "/absent"}}), "models[0].decide.head.adapter"),
+        (one_model(decide={"calibration": "/absent.json"}), "models[0].decide.calibration"),
+        (one_model(engine={"port": 1}), "models[0].engine: port"),
+        (one_model(engine={"tensor-parallel-size": "two"}), "tensor_parallel_size"),
+        (one_model(aliases=["m"]), "'m' is used twice"),
+    ],
+)
+def test_a_bad_config_names_its_key(args, named):
+    with pytest.raises(ConfigError, match=re.escape(named)):
+        checked_config(args)
+
+
+@pytest.mark.parametrize("mode", ["off", "on", "auto"])
+def test_thinking_may_be_written_bare_in_yaml(mode):
+    assert model_config(decide=yaml.safe_load(f"thinking: {mode}")).decide.thinking == mode
+
+
+def head_files(tmp_path, head=HEAD, calibration=None, encoding="utf-8"):
+    (tmp_path / "model").mkdir()
+    (tmp_path / "model/head.json").write_text(json.dumps(head), encoding)
+    if calibration:
+        (tmp_path / "calibration.json").write_text(json.dumps(calibration), encoding)
+    return one_model(decide={"head": {"merged_head": str(tmp_path / "model/head.json")}})
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+def test_head_files_open_as_editors_save_them(tmp_path, encoding):
+    args = head_files(tmp_path, calibration={"per_kind": {"noul": 2}}, encoding=encoding)
+    assert load_temperatures(checked_config(args).models[0].decide) == {"noul": 2.0}
+
+
+@pytest.mark.parametrize(
+    ("files", "cause"),
+    [
+        (
+            {"calibration": {"per_kind": {"noul": 0}}},
+            "per_kind.noul Input should be greater than 0",
+        ),
+        ({"head": {**HEAD, "bias": [0]}}, "differ in length"),
+        ({"head": {**HEAD, "merged": False}}, "set adapter instead"),
+    ],
+)
+def test_a_bad_head_file_names_its_cause(tmp_path, files, cause):
+    with pytest.raises(ConfigError, match=cause):
+        checked_config(head_files(tmp_path, **files))
+
+
+def test_the_starter_config_places_itself_with_and_without_gpus():
+    document = yaml.safe_load((ROOT / "serve_config.yaml").read_text())
+    config = checked_config(document["applications"][0]["args"])
+    assert document["http_options"]["host"] == "127.0.0.1"
+    assert (gpus_per_replica(config, 0), gpus_per_replica(config, 4)) == ([0], [1])
+
+
+def test_models_that_would_wait_for_a_gpu_forever_are_refused():
+    config = parse_config({"models": [{"source": "a"}, {"source": "b"}]})
+    with pytest.raises(ConfigError, match=r"models\[0\].gpus_per_replica"):
+        gpus_per_replica(config, 1)
+
+
+def test_the_command_refuses_a_bad_config_before_it_starts_anything(tmp_path):
+    config = write_config(tmp_path, one_model(decide={"mix": 2}), free_port())
+    result = subprocess.run(serve_command(config), capture_output=True, text=True, timeout=60)
+    assert result.returncode == 1
+    assert result.stderr.startswith("bicameral: models[0].decide.mix:")
+
+
+def test_only_the_engine_imports_vllm_or_torch():
+    script = "import sys, deployments.app; print(*{'vllm', 'torch'} & set(sys.modules))"
+    assert subprocess.check_output([sys.executable, "-c", script], text=True).strip() == ""

@@ -1,0 +1,86 @@
+import base64
+import threading
+from http.server import BaseHTTPRequestHandler, HTTPServer
+
+import pytest
+
+from bicameral.api.additions import read_state
+from bicameral.api.images import ImageLoader
+from bicameral.config import MediaConfig
+from bicameral.decision.types import Image
+from bicameral.errors import BadRequest
+from tests.support.pictures import data_url, png
+
+RED = png("red")
+
+
+@pytest.fixture
+def host():
+    """A server of our own, as 127.0.0.1 (which is allowed) and as localhost (which is not)."""
+    asked = []
+
+    class Handler(BaseHTTPRequestHandler):
+        def do_GET(self):
+            asked.append(self.path)
+            elsewhere = f"http://localhost:{server.server_port}/red"
+            target = {"/near": "/red", "/far": elsewhere}.get(self.path)
+            self.send_response(302 if target else 200)
+            self.send_header("location", target)
+            self.end_headers()
+            self.wfile.write(RED)
+
+    with HTTPServer(("127.0.0.1", 0), Handler) as server:
+        threading.Thread(target=server.serve_forever, args=(0.01,)).start()
+        yield f"http://127.0.0.1:{server.server_port}", asked
+        server.shutdown()
+
+
+def loader(**settings):
+    return ImageLoader(MediaConfig(**settings))
+
+
+async def test_a_state_keeps_its_parts_in_order():
+    url = data_url(RED)
+    parts = ["a", {"image": url}, {"type": "text", "text": "b"}, {"é": [1]}, 2.5]
+    parts.append({"type": "image_url", "image_url": {"url": url}})
+    expected = ("a", Image(RED), "b", '{"é": [1]}', "2.5", Image(RED))
+    assert await read_state(parts, loader(), "state") == expected
+
+
+@pytest.mark.parametrize("encode", [base64.encodebytes, base64.urlsafe_b64encode])
+async def test_base64_opens_as_tools_write_it(encode):
+    url = "data:image/png;base64," + encode(RED).decode().rstrip("=")
+    assert await loader().load(url, "f") == Image(RED)
+
+
+@pytest.mark.parametrize(
+    ("url", "settings", "cause"),
+    [
+        (data_url(RED[:-40]), {}, "broken"),
+        ("data:image/png;base64,*", {}, "not valid base64"),
+        (data_url(RED), {"max_image_pixels": 100}, "100 pixels"),
+        (data_url(RED), {"max_image_bytes": 10}, "10 bytes"),
+        ("file:///picture.png", {}, "allowed_hosts"),
+    ],
+)
+async def test_a_bad_image_names_its_cause(url, settings, cause):
+    with pytest.raises(BadRequest, match=cause):
+        await loader(**settings).load(url, "f")
+
+
+async def test_no_host_is_asked_unless_it_is_listed(host):
+    url, asked = host
+    with pytest.raises(BadRequest, match="allowed_hosts"):
+        await loader().load(f"{url}/red", "f")
+    assert asked == []
+
+
+async def test_a_listed_host_is_asked_once_and_its_redirects_are_checked(host):
+    url, asked = host
+    images = loader(allowed_hosts=["127.0.0.1"])
+    assert (
+        await images.load(f"{url}/near", "f") == await images.load(f"{url}/near", "f") == Image(RED)
+    )
+    with pytest.raises(BadRequest, match="allowed_hosts"):
+        await images.load(f"{url}/far", "f")
+    assert asked == ["/near", "/red", "/far"]

@@ -1,0 +1,40 @@
+"""Our engine on real vLLM, in this process and without Ray."""
+
+import json
+import os
+from contextlib import asynccontextmanager
+from unittest.mock import patch
+
+from bicameral.preflight import checked_config
+from bicameral.wire import HttpRequest
+from tests.support.models import TINY_ENGINE
+
+
+def prepare_engine(source, engine=None, **settings):
+    """Runs every check that comes before the weights."""
+    from bicameral.backend.engine import VllmEngine
+
+    flags = {**TINY_ENGINE, **(engine or {})}
+    model = {"name": "tiny", "source": str(source), "engine": flags, "cpu_threads": 1, **settings}
+    config = checked_config({"models": [model]})
+    return VllmEngine(config.models[0], config.media)
+
+
+@asynccontextmanager
+async def running_engine(source, **settings):
+    with patch.dict(os.environ):
+        engine = prepare_engine(source, **settings)
+        await engine.start()
+        try:
+            yield engine
+        finally:
+            await engine.stop()
+
+
+async def post(engine, path, status=200, **body):
+    request = HttpRequest(
+        "POST", path, {"content-type": "application/json"}, json.dumps(body).encode()
+    )
+    head, *chunks = [part async for part in engine.serve_http(request)]
+    assert head.status == status, chunks
+    return json.loads(b"".join(chunks))

@@ -1,0 +1,3 @@
+SMOLLM = "HuggingFaceTB/SmolLM2-135M-Instruct"
+SMOLVLM = "HuggingFaceTB/SmolVLM-256M-Instruct"
+TINY_ENGINE = {"kv_cache_memory_bytes": 1 << 26}

@@ -1,0 +1,57 @@
+"""Stand-ins for the pure tests: a card with no model behind it, and a Reader that records."""
+
+import zlib
+from functools import cache
+
+from bicameral.config import ProfileConfig, parse_config
+from bicameral.decision.card import ModelCard
+from bicameral.decision.reader import Generated, Logprobs
+from bicameral.decision.types import Usage
+from bicameral.profile import resolve_profile
+from tests.support.tokenizer import FAMILIES, build_tokenizer
+
+tokenizer_of = cache(build_tokenizer)
+
+
+def model_config(**settings):
+    return parse_config({"models": [{"source": "m", **settings}]}).models[0]
+
+
+def card_of(family="qwen", image=None, profile=None, **changes):
+    spec, tokenizer = FAMILIES[family], tokenizer_of(family)
+    template = changes.pop("chat_template", spec["template"])
+    fields = {
+        "model_type": family,
+        "context": 4096,
+        "profile": resolve_profile(ProfileConfig(**profile or {}), family, template, (), image),
+        "tokenizer_json": tokenizer.to_str(),
+        "end_of_text": tokenizer.token_to_id(spec["names"]["eos_token"]),
+        "chat_template": template,
+        "special_tokens": spec["names"],
+        "template_defaults": {},
+        "head": None,
+        "temperatures": {},
+    }
+    return ModelCard(**{**fields, **changes})
+
+
+class RecordingReader:
+    def __init__(self, family="qwen", thought="", ended_text=False):
+        self.tokenizer = tokenizer_of(family)
+        self.reads, self.generations = [], []
+        self._thought, self._ended_text = thought, ended_text
+
+    def text(self, request):
+        return self.tokenizer.decode(request.prompt.ids, skip_special_tokens=False)
+
+    async def read(self, read):
+        self.reads.append(read)
+        values = [
+            -(zlib.crc32(f"{read.prompt.ids}{label}".encode()) % 300) / 100 for label in read.labels
+        ]
+        return Logprobs(values, Usage(len(read.prompt.ids), 1, 0, 1))
+
+    async def generate(self, generation):
+        self.generations.append(generation)
+        ids = self.tokenizer.encode(self._thought).ids
+        return Generated(ids, self._ended_text, Usage(len(generation.prompt.ids), len(ids), 0, 1))

@@ -1,0 +1,124 @@
+"""Runs the real graph the way that users do, on a free loopback port."""
+
+import json
+import os
+import signal
+import socket
+import subprocess
+import sys
+import time
+from contextlib import contextmanager
+from pathlib import Path
+
+import httpx
+import psutil
+import yaml
+
+START_SECONDS = 900
+# Taken before any test imports vLLM, which changes the environment. A test never joins a running
+# cluster, and counts log lines that Ray would fold together.
+_ENVIRONMENT = {**os.environ, "RAY_ADDRESS": "local", "RAY_DEDUP_LOGS": "0"}
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        return probe.getsockname()[1]
+
+
+def write_config(folder, args, port):
+    path = folder / "serve_config.yaml"
+    application = {"name": "bicameral", "import_path": "deployments.app:build", "args": args}
+    document = {"http_options": {"host": "127.0.0.1", "port": port}, "applications": [application]}
+    path.write_text(yaml.safe_dump(document))
+    return path
+
+
+def serve_command(config):
+    return [str(Path(sys.executable).with_name("bicameral")), "serve", str(config)]
+
+
+class Server(httpx.Client):
+    def __init__(self, url, process, log):
+        super().__init__(base_url=url, timeout=300, trust_env=False)
+        self.url, self.process, self.log = url, process, log
+
+    def ok(self, path, **body):
+        reply = self.post(path, json=body)
+        assert reply.status_code == 200, reply.text
+        return reply.json()
+
+    def decide(self, **body):
+        return self.ok("/v1/decide", **body)
+
+    def await_log(self, text, count):
+        """Waits until the log has `text` that often."""
+        deadline = time.monotonic() + 60
+        while (found := self.logged(text)) < count:
+            assert time.monotonic() < deadline, f"{text!r} was logged {found} times, not {count}"
+            time.sleep(0.05)
+
+    def logged(self, text):
+        return self.log.read_text().count(text)
+
+    @contextmanager
+    def impatient_client(self, path, **body):
+        """Sends a request, and hangs up on the way out."""
+        payload = json.dumps(body).encode()
+        head = f"POST {path} HTTP/1.1\r\nhost: x\r\ncontent-type: application/json\r\n"
+        with socket.create_connection(("127.0.0.1", self.base_url.port)) as connection:
+            connection.sendall(f"{head}content-length: {len(payload)}\r\n\r\n".encode() + payload)
+            yield
+
+    def refusal(self, path, status, **body):
+        reply = self.post(path, json=body)
+        assert reply.status_code == status, reply.text
+        error = reply.json()["error"]
+        assert error["code"] == status
+        return error
+
+
+@contextmanager
+def running(command, url, log, is_ready, env=None):
+    """On the way out, sends Ctrl-C and checks that it ended every process."""
+    with log.open("w") as output:
+        process = subprocess.Popen(
+            command, stdout=output, stderr=subprocess.STDOUT, env={**_ENVIRONMENT, **(env or {})}
+        )
+    try:
+        deadline = time.monotonic() + START_SECONDS
+        while not is_ready():
+            assert process.poll() is None, log.read_text()[-6000:]
+            assert time.monotonic() < deadline, log.read_text()[-6000:]
+            time.sleep(0.5)
+        with Server(url, process, log) as server:
+            yield server
+    finally:
+        if process.poll() is None:
+            family = [parent := psutil.Process(process.pid), *parent.children(recursive=True)]
+            process.send_signal(signal.SIGINT)
+            assert _end(family) == []
+
+
+def _end(family):
+    """Waits for the processes, then kills and names those that stayed."""
+    deadline = time.monotonic() + 90
+    while (left := list(filter(_lives, family))) and time.monotonic() < deadline:
+        time.sleep(0.2)
+    names = [member.name() for member in left]
+    for member in left:
+        member.kill()
+    return names
+
+
+def _lives(process):
+    try:
+        return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return False
+
+
+def running_graph(folder, args, env=None):
+    port, log = free_port(), folder / "server.log"
+    command = serve_command(write_config(folder, args, port))
+    url = f"http://127.0.0.1:{port}"
+    return running(command, url, log, lambda: "Bicameral is ready" in log.read_text(), env)
