@@ -119,6 +119,28 @@ class ProfileConfig(Section):
     after_thought: str | None = None
 
 
+class SamplingConfig(Section):
+    """Defaults over the model's own, for the requests that leave them out."""
+
+    temperature: Annotated[float, Field(ge=0, le=2)] | None = None
+    top_p: Annotated[float, Field(gt=0, le=1)] | None = None
+    top_k: Annotated[int, Field(ge=0)] | None = None
+    min_p: Share | None = None
+    repetition_penalty: Annotated[float, Field(gt=0)] | None = None
+    max_tokens: Annotated[int, Field(ge=1)] | None = None
+
+
+TokenSequence = Annotated[tuple[Annotated[int, Field(ge=0)], ...], Field(min_length=1)]
+
+
+class ChatConfig(Section):
+    stop: tuple[Name | TokenSequence, ...] = ()
+    starts_in_thought: bool = False
+    finish_thinking: bool = False
+    closing_phrase: str = "\n"
+    return_token_ids: bool = False
+
+
 class ModelConfig(Section):
     source: Name
     name: Name = Field(default_factory=lambda fields: fields.get("source", ""))
@@ -128,6 +150,8 @@ class ModelConfig(Section):
     engine: dict[str, Any] = {}
     profile: ProfileConfig = ProfileConfig()
     decide: DecideConfig = DecideConfig()
+    sampling: SamplingConfig = SamplingConfig()
+    chat: ChatConfig = ChatConfig()
 
     @field_validator("engine")
     @classmethod

@@ -2,6 +2,10 @@
 
 from dataclasses import dataclass, field
 
+AMENDED_PATHS = ("/v1/chat/completions", "/v1/completions")
+"""The routes whose replies carry this server's added fields."""
+GENERATING_PATHS = (*AMENDED_PATHS, "/v1/responses", "/v1/messages")
+
 
 @dataclass(frozen=True)
 class HttpRequest:

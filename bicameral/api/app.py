@@ -8,6 +8,7 @@ from bicameral.api.decide import decide_routes
 from bicameral.api.error_shapes import handle_errors
 from bicameral.api.graph import Graph
 from bicameral.api.openai import openai_routes
+from bicameral.api.openapi import documentation_routes
 from bicameral.api.status import EngineDocuments, status_routes
 from bicameral.config import Config
 
@@ -17,5 +18,7 @@ def create_app(config: Config, graph: Graph) -> FastAPI:
     handle_errors(app)
     app.include_router(decide_routes(config, graph))
     app.include_router(openai_routes(config, graph))
-    app.include_router(status_routes(config, graph, EngineDocuments(graph)))
+    documents = EngineDocuments(graph)
+    app.include_router(status_routes(config, graph, documents))
+    app.include_router(documentation_routes(app, config, documents))
     return app

@@ -1,15 +1,17 @@
 """Reading and checking request bodies."""
 
 import json
-from typing import Any, TypeVar
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from typing import Any
 
-from pydantic import BaseModel, ValidationError
+from pydantic import BaseModel
 from pydantic_core import from_json
+from starlette.datastructures import FormData
 from starlette.requests import Request
+from starlette.types import Message
 
-from bicameral.errors import BadRequest, TooLarge, field_path
-
-M = TypeVar("M", bound=BaseModel)
+from bicameral.errors import BadRequest, TooLarge
 
 
 async def read_body(request: Request, limit: int) -> bytes:
@@ -35,17 +37,20 @@ def parse_object(body: bytes) -> dict[str, Any]:
     return value
 
 
-def validate(shape: type[M], fields: dict[str, Any]) -> M:
-    """A null field counts as one left out."""
-    try:
-        return shape.model_validate({k: v for k, v in fields.items() if v is not None})
-    except ValidationError as error:
-        fault = error.errors()[0]
-        message = fault["msg"].removeprefix("Value error, ")
-        raise BadRequest(message, field_path(fault["loc"]) or None) from None
+@asynccontextmanager
+async def parsed_form(request: Request, body: bytes) -> AsyncIterator[FormData]:
+    """The multipart form of a request whose body has already been read."""
+    if not request.headers.get("content-type", "").startswith("multipart/form-data"):
+        raise BadRequest("must be multipart/form-data", "body")
+
+    async def receive() -> Message:
+        return {"type": "http.request", "body": body}
+
+    async with Request(request.scope, receive).form(max_part_size=len(body)) as form:
+        yield form
 
 
 def body_schema(shape: type[BaseModel]) -> dict[str, Any]:
-    """Documents the body of a route that reads it itself. `app.py` hoists the definitions."""
+    """Documents the body of a route that reads it itself. `openapi.py` hoists the definitions."""
     schema = shape.model_json_schema(ref_template="#/components/schemas/{model}")
     return {"requestBody": {"required": True, "content": {"application/json": {"schema": schema}}}}

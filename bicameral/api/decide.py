@@ -8,7 +8,7 @@ from fastapi.responses import JSONResponse
 from pydantic import Field, model_validator
 
 from bicameral.api.additions import DecisionControls, answer_index, deciding_model, read_state
-from bicameral.api.body import body_schema, parse_object, read_body, validate
+from bicameral.api.body import body_schema, parse_object, read_body
 from bicameral.api.graph import Graph
 from bicameral.api.images import ImageLoader
 from bicameral.config import Config, ModelConfig
@@ -24,6 +24,7 @@ from bicameral.decision.types import (
     Question,
 )
 from bicameral.errors import BadRequest
+from bicameral.validation import validate
 
 
 class DecideRequest(DecisionControls):

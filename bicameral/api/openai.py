@@ -7,34 +7,63 @@ from contextlib import aclosing
 from fastapi import APIRouter, Request
 from starlette.responses import Response, StreamingResponse
 
-from bicameral.api.body import parse_object, read_body
+from bicameral.api.body import parse_object, parsed_form, read_body
 from bicameral.api.error_shapes import as_known, error_body
 from bicameral.api.graph import Graph
 from bicameral.config import Config
 from bicameral.errors import BadRequest, EngineFault
-from bicameral.wire import HttpHead, HttpRequest, ReplyPart
+from bicameral.wire import AMENDED_PATHS, GENERATING_PATHS, HttpHead, HttpRequest, ReplyPart
 
-RELAYED_PATHS = ("/v1/chat/completions", "/v1/completions")
-_PASSED_HEADERS = ("content-type", "x-request-id")
+_POOLING = ("/pooling", "/classify", "/score", "/rerank")
+_SAME = (
+    *GENERATING_PATHS,
+    *(f"{path}/render" for path in AMENDED_PATHS),
+    *_POOLING,
+    "/v1/tokenize",
+    "/tokenize",
+    "/detokenize",
+    "/v1/embeddings",
+)
+_UPLOADS = ("/v1/audio/transcriptions", "/v1/audio/translations")
+ENGINE_PATHS = {
+    **{path: path for path in (*_SAME, *_UPLOADS)},
+    **{f"/v1{path}": path for path in _POOLING},
+}
+"""All of vLLM's app that can be reached: each public path, and the Engine's path for it."""
+
+_PASSED_HEADERS = (
+    "content-type",
+    "x-request-id",
+    "x-session-id",
+    "x-vllm-priority",
+    "x-data-parallel-rank",
+    "traceparent",
+    "tracestate",
+    "endpoint-load-metrics-format",
+)
 
 
 def openai_routes(config: Config, graph: Graph) -> APIRouter:
     routes = APIRouter(tags=["openai"])
 
     async def relay(request: Request) -> Response:
+        path = request.scope["route"].path
         body = await read_body(request, config.max_body_bytes)
-        name = parse_object(body).get("model")
+        headers = {key: request.headers[key] for key in _PASSED_HEADERS if key in request.headers}
+        if path in _UPLOADS:
+            async with parsed_form(request, body) as form:
+                name = form.get("model")
+        else:
+            name = parse_object(body).get("model")
+            headers["content-type"] = "application/json"
         if not isinstance(name, str | None):
             raise BadRequest("must be a string", "model")
         model = config.find_model(name or None)
-        headers = {key: request.headers[key] for key in _PASSED_HEADERS if key in request.headers}
-        path = request.url.path
-        return await respond(
-            path, graph.relay(model.name, HttpRequest("POST", path, headers, body))
-        )
+        relayed = HttpRequest("POST", ENGINE_PATHS[path], headers, body)
+        return await respond(path, graph.relay(model.name, relayed))
 
-    for path in RELAYED_PATHS:
-        routes.add_api_route(path, relay, methods=["POST"])
+    for path in ENGINE_PATHS:
+        routes.add_api_route(path, relay, methods=["POST"], summary=path)
     return routes
 
 
@@ -55,5 +84,8 @@ async def _events(path: str, reply: AsyncGenerator[ReplyPart, None]) -> AsyncIte
                 if isinstance(part, bytes):
                     yield part
     except Exception as error:  # noqa: BLE001 (the status has been sent, so it must be an event)
-        name = "event: error\n" if path in ("/v1/messages", "/v1/responses") else ""
-        yield f"{name}data: {json.dumps(error_body(path, as_known(error)))}\n\n".encode()
+        body = error_body(path, as_known(error))
+        if path in AMENDED_PATHS + _UPLOADS:
+            yield f"data: {json.dumps(body)}\n\ndata: [DONE]\n\n".encode()
+        else:
+            yield f"event: error\ndata: {json.dumps({'type': 'error', **body})}\n\n".encode()

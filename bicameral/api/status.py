@@ -2,6 +2,7 @@
 
 import json
 import time
+from importlib.metadata import version
 from typing import Any
 
 from fastapi import APIRouter
@@ -34,7 +35,27 @@ def status_routes(config: Config, graph: Graph, documents: EngineDocuments) -> A
     routes = APIRouter(tags=["status"])
     started = int(time.time())
 
+    @routes.get("/")
+    async def root() -> dict[str, Any]:
+        ready = len(await graph.models_up()) == len(config.models)
+        return {
+            "status": "ok" if ready else "unavailable",
+            "message": "Bicameral is serving; /docs lists the routes"
+            if ready
+            else "A model is down",
+            "initialized": ready,
+            "model": config.models[0].name,
+        }
+
+    @routes.get("/version")
+    async def versions() -> dict[str, Any]:
+        """vLLM's version, as its clients expect, and ours."""
+        engine = await documents.get(config.models[0].name, "/version")
+        return {"version": engine.get("version"), "bicameral": version("bicameral")}
+
     @routes.get("/health")
+    @routes.get("/ping")
+    @routes.post("/ping")
     async def health() -> Response:
         """200 while every model can serve, else 503."""
         up = await graph.models_up()

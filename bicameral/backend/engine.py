@@ -1,21 +1,22 @@
 """One vLLM engine, with the three things that the graph asks of it."""
 
+import copy
 from collections.abc import AsyncGenerator
 from contextlib import AsyncExitStack
-from types import SimpleNamespace
 
 import vllm.sampling_params
 from vllm import AsyncEngineArgs
-from vllm.entrypoints.launchers.api_server.app_state import init_app_state
-from vllm.entrypoints.launchers.app import build_app
+from vllm.reasoning import ReasoningParserManager
 from vllm.tool_parsers import ToolParserManager
 from vllm.usage.usage_lib import UsageContext
 from vllm.v1.engine.async_llm import AsyncLLM
 
-from bicameral.backend.asgi import call_app
+from bicameral.backend import grammar_gate
 from bicameral.backend.describe import describe
 from bicameral.backend.flags import engine_arguments, set_environment
 from bicameral.backend.reader import EngineReader
+from bicameral.backend.serving.surface import Surface
+from bicameral.backend.thought_control import PROCESSOR
 from bicameral.config import MediaConfig, ModelConfig
 from bicameral.decision.card import ModelCard
 from bicameral.decision.prompt import Encoder
@@ -53,11 +54,14 @@ class VllmEngine:
                     "or set decide.enabled to false",
                     "engine.speculative_config",
                 )
+        self._attach_thought_handling()
 
     async def start(self) -> None:
         arguments = self._arguments
         if arguments.tool_parser_plugin:
             ToolParserManager.import_tool_parser(arguments.tool_parser_plugin)
+        if arguments.reasoning_parser_plugin:
+            ReasoningParserManager.import_reasoning_parser(arguments.reasoning_parser_plugin)
         self.llm = AsyncLLM.from_vllm_config(
             self._config,
             usage_context=UsageContext.OPENAI_API_SERVER,
@@ -75,19 +79,36 @@ class VllmEngine:
         await self._cleanup.aclose()
 
     def serve_http(self, request: HttpRequest) -> AsyncGenerator[ReplyPart, None]:
-        return call_app(self._app, request)
+        return self._surface.serve(request)
+
+    def _attach_thought_handling(self) -> None:
+        """Gives the engine's own process the two pieces that must know where a thought ends."""
+        config, chat = self._config, self._model.chat
+        thinks = self.card is not None and self.card.profile.markers is not None
+        for key in ("starts_in_thought", "finish_thinking", "closing_phrase"):
+            if key in chat.model_fields_set and not thinks:
+                raise ConfigError("the model has no thinking channel; see profile", f"chat.{key}")
+        if not thinks:
+            return
+        if not self._arguments.reasoning_parser:
+            # A copy, because vLLM's serving classes read the original and have our own parser.
+            structured = config.structured_outputs_config = copy.copy(
+                config.structured_outputs_config
+            )
+            structured.reasoning_parser = grammar_gate.NAME
+            structured.reasoning_parser_plugin = grammar_gate.__file__
+        if not config.speculative_config:
+            processors = config.model_config.logits_processors or []
+            config.model_config.logits_processors = [*processors, PROCESSOR]
+        elif chat.finish_thinking:
+            raise ConfigError("cannot work with speculative decoding", "chat.finish_thinking")
 
     async def _start_serving(self) -> None:
         await self.llm.reset_mm_cache()
-        tasks = await self.llm.get_supported_tasks()
-        self._app = app = build_app(self._arguments, tasks, self.llm.model_config)
-        await init_app_state(self.llm, app.state, self._arguments, tasks)
-        # vLLM asks its server to exit when the engine dies. Here Serve's health check does that.
-        app.state.server = SimpleNamespace()
-        await self._cleanup.enter_async_context(app.router.lifespan_context(app))
-        adapters = app.state.openai_serving_models.lora_requests
+        self._surface = Surface(self.llm, self._model, self._arguments, self.card)
+        await self._surface.start(self._cleanup)
         sampling = self.llm.model_config.get_diff_sampling_param()
-        self.reader = EngineReader(self.llm, adapters, sampling)
+        self.reader = EngineReader(self.llm, self._surface.adapters, sampling)
         if self.card:
             await self._prove_adapter(self.card)
 

@@ -55,6 +55,11 @@ def engine_arguments(model: ModelConfig, media: MediaConfig) -> Namespace:
         **_device_defaults(model.engine),
         **model.engine,
         **_lora_flags(model),
+        "override_generation_config": {
+            **(model.engine.get("override_generation_config") or {}),
+            # Set here, max_tokens would be a cap and not a default.
+            **model.sampling.model_dump(exclude_none=True, exclude={"max_tokens"}),
+        },
         "model": model.source,
         "served_model_name": [model.name, *model.aliases],
         "worker_cls": "bicameral.backend.worker.Worker",

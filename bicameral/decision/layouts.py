@@ -44,13 +44,11 @@ def lay_out(question: Question, offer: Offer, layout: Layout, *, plain: bool) ->
         for example in question.examples
         if example.answer in offer.answers
     ]
-    # Without a template a model follows a pattern, not a list: it would pick the first name.
-    by_pattern = plain and not offer.lettered
     if layout == "state_first" or (layout == "auto" and _worth_sharing(question, offer)):
         state = _case(question.state) if state_size(question.state) else []
-        ending = ["\n", offer.listing, "\n", asked] if by_pattern else [asked, offer.listing]
-        return [*_solved_cases(solved, asked), *state, *ending]
-    if by_pattern:
+        return [*_solved_cases(solved, asked), *state, offer.listing, asked]
+    if plain and not offer.lettered:
+        # Without a template a model follows a pattern, and from a list would pick the first name.
         own: list[tuple[State, str]] = [((offer.texts[i],), offer.answers[i]) for i in offer.texts]
         return [asked, "\n", *_solved_cases(own + solved), *_case(question.state)]
     return [asked, offer.listing, "\n", *_solved_cases(solved), *_case(question.state)]
@@ -60,11 +58,13 @@ def _worth_sharing(question: Question, offer: Offer) -> bool:
     """Whether the state, not the question, is the part to keep in the prefix cache."""
     size = state_size(question.state)
     longer = size > max(len(question.text) + len(offer.listing), _LONG_STATE)
-    return (longer or size == 0) and not question.examples
+    pictured = any(isinstance(part, Image) for part in question.state)
+    return (longer or pictured or size == 0) and not question.examples
 
 
 def _case(state: State) -> list[str | Image]:
-    return ["Text: ", *state, "\n"]
+    shown_first = next((part for part in state if part), "")
+    return ["" if isinstance(shown_first, Image) else "Text: ", *state, "\n"]
 
 
 def _solved_cases(solved: list[tuple[State, str]], asked: str = "") -> list[str | Image]:

@@ -71,7 +71,9 @@ class StockPass:
         markers = self._card.profile.markers
         if markers and opens_thought(turn, markers):
             turn.append(Markup(markers.end + markers.after))
-        return [*turn, CUE]
+        # Some templates end on "Assistant:", and leave the space to the model.
+        glued = isinstance(turn[-1], Markup) and turn[-1].text.endswith(":")
+        return [*turn, " " * glued + CUE]
 
     def _path(self, answer: str) -> Path:
         spaced = f" {answer}"

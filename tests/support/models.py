@@ -1,3 +1,4 @@
 SMOLLM = "HuggingFaceTB/SmolLM2-135M-Instruct"
 SMOLVLM = "HuggingFaceTB/SmolVLM-256M-Instruct"
 TINY_ENGINE = {"kv_cache_memory_bytes": 1 << 26}
+TOOLS = {"enable_auto_tool_choice": True, "tool_call_parser": "hermes"}

@@ -116,9 +116,7 @@ class Reference:
         by_pattern = form == "plain" and not lettered
         if layout == "state_first":
             text = "".join(f"Text: {a}\n{asked}Answer: {b}\n\n" for a, b in solved)
-            text += f"Text: {state}\n" + (
-                f"\n{listing}\n{asked}" if by_pattern else asked + listing
-            )
+            text += f"Text: {state}\n{listing}{asked}"
         else:
             solved = [(name, name) for name in options if by_pattern] + solved
             text = asked + ("" if by_pattern else listing) + "\n"
@@ -152,5 +150,5 @@ class Reference:
         return self.chat(content, enable_thinking=True)
 
     def after_thought(self, prompt, thought, count):
-        logprobs = self.logprobs(self.ids(prompt) + self.ids(thought) + self.ids("Answer: ("))
+        logprobs = self.logprobs(self.ids(prompt) + self.ids(thought + "Answer: ("))
         return softmax(logprobs[[self.ids(label)[0] for label in string.ascii_uppercase[:count]]])

@@ -1,6 +1,6 @@
 """What the tiny reasoning models are trained to say. The user's last word picks the script."""
 
-THOUGHT = "\nlet me think it through and check the sum of the first and the second item\n"
+THOUGHT = "\nlet me think it through and check the sum of a long item\n"
 ANSWER = "the answer is done"
 WEATHER_CALL = '<tool_call>\n{"name": "weather", "arguments": {"city": "Paris"}}\n</tool_call>'
 EMOJI = "hello \N{SLIGHTLY SMILING FACE} there"

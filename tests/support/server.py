@@ -14,6 +14,8 @@ import httpx
 import psutil
 import yaml
 
+from tests.support.replies import added_up, chunks_of, essence
+
 START_SECONDS = 900
 # Taken before any test imports vLLM, which changes the environment. A test never joins a running
 # cluster, and counts log lines that Ray would fold together.
@@ -49,6 +51,21 @@ class Server(httpx.Client):
 
     def decide(self, **body):
         return self.ok("/v1/decide", **body)
+
+    def stream_of(self, path, **body):
+        reply = self.post(path, json={**body, "stream": True})
+        assert reply.status_code == 200, reply.text
+        return chunks_of(reply.text)
+
+    def both_ways(self, path, **body):
+        """The choices of a reply, checked to be what its stream adds up to."""
+        whole = self.ok(path, **body)
+        chunks = self.stream_of(path, **body, stream_options={"include_usage": True})
+        choices = [essence(choice) for choice in whole["choices"]]
+        assert added_up(chunks) == choices
+        for count in ("prompt_tokens", "completion_tokens", "completion_tokens_details"):
+            assert chunks[-1]["usage"][count] == whole["usage"][count]
+        return choices
 
     def await_log(self, text, count):
         """Waits until the log has `text` that often."""

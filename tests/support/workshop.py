@@ -130,6 +130,7 @@ class Workshop:
         tokenizer = build_hf_tokenizer("gemma")
         model = random_model("gemma", tokenizer, tie_word_embeddings=True)
         teach_scripts(model, tokenizer, "", "<channel|>")
+        model.generation_config.update(do_sample=True, temperature=0.1)
         folder = self.save("gemma", model, tokenizer)
         write_head(folder, tokenizer, 256, merged=True)
         return folder

@@ -1,8 +1,8 @@
-"""One graph with four text-generating models, shared by the tests in this folder."""
+"""One graph with five text-generating models, shared by the tests in this folder."""
 
 import pytest
 
-from tests.support.models import SMOLLM, SMOLVLM, TINY_ENGINE
+from tests.support.models import SMOLLM, SMOLVLM, TINY_ENGINE, TOOLS
 from tests.support.server import running_graph
 
 
@@ -24,7 +24,7 @@ def server(workshop, tmp_path_factory):
         {
             "name": "qwen",
             "source": str(qwen),
-            "engine": TINY_ENGINE,
+            "engine": {**TINY_ENGINE, **TOOLS, "enable_log_requests": True},
             "decide": {"head": {"adapter": str(workshop.adapter(qwen))}, "mix": 0.25},
         },
         {
@@ -32,6 +32,13 @@ def server(workshop, tmp_path_factory):
             "source": str(gemma),
             "engine": TINY_ENGINE,
             "decide": {"head": {"merged_head": str(gemma / "decision_head.json")}},
+            "sampling": {"temperature": 0, "max_tokens": 24},
+            "chat": {"stop": [" done"], "closing_phrase": " so", "return_token_ids": True},
+        },
+        {
+            "name": "random",
+            "source": str(workshop.untrained("llama")),
+            "engine": {**TINY_ENGINE, "kv_cache_memory_bytes": 1 << 27},
         },
         {
             "name": "vision",

@@ -2,6 +2,8 @@
 
 import uuid
 
+import pytest
+
 ADDED, ABORTED = "Added request", " aborted."
 
 
@@ -35,3 +37,20 @@ def test_a_thought_ends_with_the_client(server):
         server.await_log(ADDED, added + 1)
     server.await_log(ABORTED, aborted + 1)
     assert settled_count(server, ADDED) == added + 1 + 1  # Nothing was read.
+
+
+@pytest.mark.parametrize("stream", [False, True])
+def test_a_reply_ends_with_the_client(server, stream):
+    added, aborted = settled_count(server, ADDED), server.logged(ABORTED)
+    asked = {"prompt": "Once", "max_tokens": 3000, "ignore_eos": True, "n": 2, "stream": stream}
+    with server.impatient_client("/v1/completions", **asked):
+        server.await_log(ADDED, added + 2)
+    server.await_log(ABORTED, aborted + 2)
+
+
+def test_a_stopped_choice_is_taken_off_the_engine(server):
+    settled_count(server, ADDED)
+    aborted = server.logged(ABORTED)
+    asked = {"prompt": "1, 2, 3,", "max_tokens": 3000, "ignore_eos": True, "temperature": 0}
+    assert server.ok("/v1/completions", **asked, stop="5")["choices"][0]["text"] == " 4, "
+    server.await_log(ABORTED, aborted + 1)

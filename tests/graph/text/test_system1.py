@@ -54,13 +54,25 @@ def choose(server, options, **fields):
 @pytest.mark.parametrize("strategy", STRATEGIES)
 @pytest.mark.parametrize("count", SIZES)
 @pytest.mark.parametrize("readout", ["letters", "names"])
-def test_stock_choice(server, smol, readout, count, strategy):
+def test_stock_choice_with_a_chat_prompt(server, workshop, readout, count, strategy):
+    options = options_of(count)
+    reply = choose(server, options, model="random", readout=readout, strategy=strategy)
+    stock = Reference(workshop.untrained("llama")).stock
+    ask = partial(stock, "chat", readout, "question_first", STATE, QUESTION)
+    assert_matches(reply, by_strategy(ask, options, QUESTION, strategy, "odds"))
+    assert (reply["adaptation"], reply["calibrated"]) == (strategy, False)
+    assert reply["protocol"] != "jev27-bare-v1"
+
+
+@pytest.mark.parametrize(
+    ("count", "strategy"), [(2, "permute"), (16, "single"), (17, "tournament"), (129, "single")]
+)
+@pytest.mark.parametrize("readout", ["letters", "names"])
+def test_stock_choice_on_a_real_model_with_a_plain_prompt(server, smol, readout, count, strategy):
     options = options_of(count)
     reply = choose(server, options, readout=readout, strategy=strategy)
     ask = partial(smol.stock, "plain", readout, "question_first", STATE, QUESTION)
     assert_matches(reply, by_strategy(ask, options, QUESTION, strategy, "odds"))
-    assert (reply["adaptation"], reply["calibrated"]) == (strategy, False)
-    assert reply["protocol"] != "jev27-bare-v1"
 
 
 @pytest.mark.parametrize("readout", ["letters", "names"])

@@ -1,7 +1,6 @@
 """Calls an ASGI app in process, and yields its reply as it comes."""
 
 import asyncio
-import logging
 from collections.abc import AsyncGenerator
 
 from starlette.types import ASGIApp, Message
@@ -9,7 +8,6 @@ from starlette.types import ASGIApp, Message
 from bicameral.errors import EngineFault
 from bicameral.wire import HttpHead, HttpRequest, ReplyPart
 
-logger = logging.getLogger(__name__)
 _unwinding: set[asyncio.Task[None]] = set()
 
 
@@ -29,12 +27,13 @@ async def call_app(app: ASGIApp, request: HttpRequest) -> AsyncGenerator[ReplyPa
         sent.append(message)
         progress.set()
 
+    failures: list[Exception] = []
+
     async def run() -> None:
         try:
             await app(_scope(request), receive, send)
-        except Exception:
-            # Starlette raises again after it has answered; an unfinished reply is caught below.
-            logger.exception("vLLM's app failed on %s", request.path)
+        except Exception as error:  # noqa: BLE001 (raised below, to a consumer that is still there)
+            failures.append(error)
         finally:
             progress.set()
 
@@ -44,7 +43,7 @@ async def call_app(app: ASGIApp, request: HttpRequest) -> AsyncGenerator[ReplyPa
     try:
         while True:
             if not sent and task.done():
-                raise EngineFault("the engine's reply broke off")
+                raise failures[0] if failures else EngineFault("the engine's reply broke off")
             await progress.wait()
             progress.clear()
             messages, sent[:] = sent[:], []

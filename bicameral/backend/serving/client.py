@@ -1,0 +1,200 @@
+"""The engine client that vLLM's serving classes see: stops and thoughts are handled beneath them."""
+
+import copy
+import uuid
+from collections.abc import AsyncGenerator, Callable
+from contextlib import aclosing
+from dataclasses import asdict, astuple, replace
+from typing import Any
+
+from vllm import RequestOutput, SamplingParams
+from vllm.exceptions import VLLMValidationError
+from vllm.sampling_params import BeamSearchParams, RequestOutputKind
+from vllm.utils.async_utils import merge_async_iterators
+from vllm.v1.engine.async_llm import AsyncLLM
+
+from bicameral.backend.serving.choice_stream import ChoiceStream
+from bicameral.backend.thought_control import PROCESSOR, ThoughtOrders
+from bicameral.backend.token_text import Vocabulary
+from bicameral.chat.budget import finishing_point
+from bicameral.chat.exchange import ChoiceRecord, Exchange, PromptRecord, current_exchange
+from bicameral.chat.options import WORKER_KEY
+from bicameral.config import ChatConfig
+
+Outputs = AsyncGenerator[RequestOutput, None]
+
+
+class ReplyClient:
+    def __init__(
+        self, llm: AsyncLLM, config: ChatConfig, vocabulary: Vocabulary, *, own_parser: bool
+    ) -> None:
+        self._llm = llm
+        self._config = config
+        self._vocabulary = vocabulary
+        self._own_parser = own_parser
+        self._controls_thoughts = PROCESSOR in (llm.model_config.logits_processors or ())
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._llm, name)
+
+    def generate(
+        self, prompt: Any, params: SamplingParams, request_id: str, **options: Any
+    ) -> Outputs:
+        exchange = current_exchange.get()
+        if exchange is None or not params.detokenize:  # The latter is one step of a beam search.
+            passed: Outputs = self._llm.generate(prompt, params, request_id, **options)
+            return passed
+        if options.get("priority") and self._llm.vllm_config.scheduler_config.policy != "priority":
+            raise VLLMValidationError("this model does not schedule by it", parameter="priority")
+        record = self._begin(exchange, prompt, params)
+        if self._own_parser:
+            options["reasoning_ended"] = not record.rules.inside
+            options["reasoning_parser_kwargs"] = {"end": getattr(record.rules.markers, "end", "")}
+        engine_params = self._engine_params(exchange, record, params)
+        choices = [
+            self._choice(exchange, record, index, engine_params, request_id, options)
+            for index in range(params.n)
+        ]
+        return _noted(exchange, _gathered(choices, params.output_kind == RequestOutputKind.DELTA))
+
+    def wrap_beam_search(self, search: Callable[..., Outputs]) -> Callable[..., Outputs]:
+        """Beams are whole replies by the time that they pass through the state machine."""
+
+        async def beam_search(prompt: Any, params: BeamSearchParams, **options: Any) -> Outputs:
+            exchange = current_exchange.get()
+            assert exchange is not None
+            decoding = SamplingParams(
+                n=params.beam_width,
+                skip_special_tokens=params.skip_special_tokens,
+                include_stop_str_in_output=params.include_stop_str_in_output,
+            )
+            record = self._begin(exchange, prompt, decoding)
+            async for result in search(prompt=prompt, params=params, **options):
+                beams, result.outputs = result.outputs, []
+                for index, beam in enumerate(beams):
+                    stream = self._stream(exchange, record, index, decoding)
+                    parts = [_holding(result, part) for part in stream.take(beam, False)]
+                    for part in parts:
+                        result.add(part, aggregate=True)
+                yield result
+
+        return lambda **options: _noted(current_exchange.get(), beam_search(**options))
+
+    def _begin(self, exchange: Exchange, prompt: Any, params: SamplingParams) -> PromptRecord:
+        known = (record for record in exchange.prompts if record.engine_input is prompt)
+        record = next(known, exchange.prompts[-1])
+        configured = self._config.stop
+        record.rules = replace(
+            record.rules,
+            stops=(*params.stop, *(stop for stop in configured if isinstance(stop, str))),
+            stop_sequences=tuple(stop for stop in configured if isinstance(stop, tuple)),
+            keep_stop=params.include_stop_str_in_output,
+            min_tokens=params.min_tokens,
+        )
+        record.choices = [ChoiceRecord() for _ in range(params.n)]
+        return record
+
+    def _engine_params(
+        self, exchange: Exchange, record: PromptRecord, params: SamplingParams
+    ) -> SamplingParams:
+        """One choice's, with nothing left for vLLM to cut."""
+        params = copy.copy(params)
+        params.n, params.stop, params.output_text_buffer_length = 1, [], 0
+        params.output_kind, params.skip_clone = RequestOutputKind.DELTA, False
+        params.detokenize = params.num_logprobs is not None or params.prompt_logprobs is not None
+        orders = self._orders(exchange, record, params) if self._controls_thoughts else None
+        params.extra_args = {
+            **(params.extra_args or {}),
+            WORKER_KEY: {"thought": orders and asdict(orders)},
+        }
+        return params
+
+    def _orders(
+        self, exchange: Exchange, record: PromptRecord, params: SamplingParams
+    ) -> ThoughtOrders | None:
+        options, markers = exchange.options, record.rules.markers
+        budgets = [b for b in (options.think_budget, params.thinking_token_budget) if b is not None]
+        params.thinking_token_budget = None
+        finish = (
+            self._config.finish_thinking
+            if options.finish_thinking is None
+            else options.finish_thinking
+        )
+        if markers is None or not (budgets or finish):
+            return None
+        return ThoughtOrders(
+            markers=astuple(markers),
+            inside=record.rules.inside,
+            closing=self._vocabulary.encode(self._config.closing_phrase + markers.end),
+            thought_limit=min(budgets, default=None),
+            reply_limit=finishing_point(params.max_tokens) if finish else None,
+        )
+
+    def _stream(
+        self, exchange: Exchange, record: PromptRecord, index: int, params: SamplingParams
+    ) -> ChoiceStream:
+        shows_markers = exchange.splits and self._own_parser
+        return ChoiceStream(record, index, self._vocabulary, params, shows_markers=shows_markers)
+
+    async def _choice(
+        self,
+        exchange: Exchange,
+        record: PromptRecord,
+        index: int,
+        params: SamplingParams,
+        request_id: str,
+        options: dict[str, Any],
+    ) -> Outputs:
+        """Each choice is a request of its own, so that it can be ended alone."""
+        params = copy.copy(params)
+        if params.seed is not None:
+            params.seed += index  # As vLLM seeds its own n.
+        stream = self._stream(exchange, record, index, params)
+        unique_id = f"{request_id}-{uuid.uuid4().hex[:12]}"
+        results = self._llm.generate(record.engine_input, params, unique_id, **options)
+        async with aclosing(results):
+            async for result in results:
+                if index == 0:
+                    record.cached_tokens = result.num_cached_tokens or 0
+                (output,) = result.outputs
+                for part in stream.take(output, output.finish_reason == "stop"):
+                    if part.finish_reason:
+                        await results.aclose()
+                    yield _holding(result, part)
+
+
+def _holding(result: RequestOutput, output: Any) -> RequestOutput:
+    result = copy.copy(result)
+    result.outputs = [output]
+    return result
+
+
+async def _gathered(choices: list[Outputs], streamed: bool) -> Outputs:
+    """Every choice's outputs as they come, or as one when all have finished."""
+    unfinished = len(choices)
+    whole: RequestOutput | None = None
+    async with aclosing(merge_async_iterators(*choices)) as results:
+        async for _, result in results:
+            unfinished -= result.outputs[0].finished()
+            result.finished = unfinished == 0
+            if streamed:
+                yield result
+            elif whole is None:
+                whole = result
+            else:
+                whole.add(result, aggregate=True)
+    if whole is not None:
+        whole.outputs.sort(key=lambda output: output.index)
+        yield whole
+
+
+async def _noted(exchange: Exchange | None, results: Outputs) -> Outputs:
+    assert exchange is not None
+    try:
+        async with aclosing(results):
+            async for result in results:
+                exchange.started = True
+                yield result
+    except Exception as error:
+        exchange.failure = error
+        raise

@@ -1,0 +1,66 @@
+"""The parser that vLLM's serving classes call: it splits thought from answer, then finds tools."""
+
+from collections.abc import Sequence
+from functools import cached_property
+from typing import Any
+
+from vllm.entrypoints.generate.base.protocol import DeltaMessage
+from vllm.parser.abstract_parser import DelegatingParser
+
+from bicameral.chat.choice import Choice, Rules
+from bicameral.chat.exchange import Exchange, current_exchange
+
+
+def with_reasoning(tool_parsing: type | None) -> type:
+    """`tool_parsing` is vLLM's parser class for the configured tools. It sees the answer alone."""
+    return type("ReplyParser", (_Splitting, tool_parsing or DelegatingParser), {})
+
+
+def _exchange() -> Exchange:
+    exchange = current_exchange.get()
+    assert exchange is not None
+    return exchange
+
+
+def _splitter() -> Choice:
+    """Stops were applied beneath, so the text that arrives here only needs splitting."""
+    rules = _exchange().prompts[-1].rules
+    return Choice(Rules(rules.markers, rules.inside))
+
+
+class _Splitting(DelegatingParser):  # type: ignore[misc]
+    @cached_property
+    def _streamed(self) -> Choice:
+        return _splitter()
+
+    def parse(self, model_output: str, request: Any, *args: Any, **kwargs: Any) -> tuple[Any, ...]:
+        splitter = _splitter()
+        whole = splitter.feed(model_output, final=True)
+        if splitter.thinking and not whole.content:
+            return whole.reasoning or None, None, []
+        _, content, calls = super().parse(whole.content, request, *args, **kwargs)
+        return whole.reasoning or None, content, calls
+
+    def parse_delta(
+        self,
+        delta_text: str,
+        delta_token_ids: list[int],
+        request: Any,
+        prompt_token_ids: list[int] | None = None,
+        *,
+        finished: bool,
+    ) -> DeltaMessage | None:
+        was_thinking = self._streamed.thinking
+        delta = self._streamed.feed(delta_text, final=finished)
+        message = None
+        if delta.content or not self._streamed.thinking:
+            # The client never puts tokens of the thought and of the answer in one delta.
+            ids = [] if was_thinking else delta_token_ids
+            message = super().parse_delta(delta.content, ids, request, [], finished=finished)
+        if delta.reasoning and request.include_reasoning:
+            message = message or DeltaMessage()
+            message.reasoning = delta.reasoning
+        return message
+
+    def count_reasoning_tokens(self, token_ids: Sequence[int]) -> int:
+        return _exchange().thought_tokens

@@ -1,0 +1,132 @@
+"""Finishes each rendered prompt, and notes whether its reply starts inside a thought.
+
+This sits in vLLM's renderer, so that the render routes show what generation would use.
+"""
+
+from collections.abc import Sequence
+from typing import Any, Literal
+
+from vllm.exceptions import VLLMValidationError
+from vllm.renderers.online_renderer import OnlineRenderer
+
+from bicameral.backend.token_text import Vocabulary
+from bicameral.chat.choice import Rules
+from bicameral.chat.exchange import Exchange, PromptRecord, current_exchange
+from bicameral.decision.card import ModelCard
+from bicameral.decision.template import ChatTemplate, template_variables
+
+Ending = Literal["open", "closed", "neither"]
+_SWITCH = "enable_thinking"
+
+
+class PromptFinisher:
+    def __init__(self, card: ModelCard | None, vocabulary: Vocabulary, starts_inside: bool) -> None:
+        self._markers = card.profile.markers if card else None
+        self._vocabulary = vocabulary
+        self._starts_inside = starts_inside
+        self._has_switch = self._thinks_by_default = False
+        if card and card.chat_template and _SWITCH in template_variables(card.chat_template):
+            render = ChatTemplate(card.chat_template, card).user_turn
+            self._has_switch = True
+            self._thinks_by_default = render(["a"], {}) == render(["a"], {_SWITCH: True})
+
+    def install(self, renderer: OnlineRenderer) -> None:
+        render_chat, render_text = renderer.preprocess_chat, renderer.preprocess_cmpl
+
+        async def preprocess_chat(request: Any, *args: Any, **kwargs: Any) -> Any:
+            exchange = current_exchange.get()
+            if exchange and exchange.options.no_think and self._has_switch:
+                _switch_off(request)
+            conversation, prompts = await render_chat(request, *args, **kwargs)
+            if exchange:
+                self._finish_chat(exchange, request, prompts[0])
+                _limit_by_default(exchange, request)
+            return conversation, prompts
+
+        async def preprocess_cmpl(request: Any, *args: Any, **kwargs: Any) -> Any:
+            prompts = await render_text(request, *args, **kwargs)
+            if exchange := current_exchange.get():
+                for prompt in prompts:
+                    self._finish(exchange, request, prompt, self._ending(prompt), may_think=True)
+                _limit_by_default(exchange, request)
+            return prompts
+
+        renderer.preprocess_chat, renderer.preprocess_cmpl = preprocess_chat, preprocess_cmpl
+
+    def _finish_chat(self, exchange: Exchange, request: Any, prompt: dict[str, Any]) -> None:
+        ending = self._ending(prompt)
+        params = request.build_chat_params(None, "auto").chat_template_kwargs
+        fresh = params.get("add_generation_prompt", True)
+        switched_on = self._has_switch and params.get(_SWITCH, self._thinks_by_default)
+        may_think = fresh and (switched_on or not self._has_switch)
+        if self._markers and ending == "neither" and may_think:
+            if self._starts_inside:
+                ending = "open"
+            elif switched_on and _is_constrained(request):
+                # A grammar waits for the thought to end, so there must be one.
+                self._append(prompt, self._markers.start)
+                ending = "open"
+        self._finish(exchange, request, prompt, ending, may_think=may_think)
+
+    def _finish(
+        self,
+        exchange: Exchange,
+        request: Any,
+        prompt: dict[str, Any],
+        ending: Ending,
+        *,
+        may_think: bool,
+    ) -> None:
+        markers = self._markers
+        if markers and exchange.options.no_think:
+            if ending == "open":
+                self._append(prompt, markers.end + markers.after)
+            elif ending == "neither" and may_think:
+                self._append(prompt, markers.start + markers.after + markers.end + markers.after)
+            ending = "closed"
+        inside = ending == "open"
+        # Under a grammar from the first token on, a marker's spelling is the answer's own text.
+        rules = Rules(markers if inside or not _is_constrained(request) else None, inside)
+        exchange.prompts.append(PromptRecord(prompt, prompt.get("prompt_token_ids") or [], rules))
+
+    def _ending(self, prompt: dict[str, Any]) -> Ending:
+        if self._markers is None:
+            return "neither"
+        text = self._vocabulary.decode(self._last_turn(prompt.get("prompt_token_ids") or []))
+        if text.rstrip().endswith(self._markers.end):
+            return "closed"
+        return (
+            "open" if text.rfind(self._markers.start) > text.rfind(self._markers.end) else "neither"
+        )
+
+    def _last_turn(self, ids: Sequence[int]) -> Sequence[int]:
+        """Markers in earlier messages are those messages' business."""
+        turns = self._vocabulary.turn_tokens
+        return ids[next((i + 1 for i in reversed(range(len(ids))) if ids[i] in turns), 0) :]
+
+    def _append(self, prompt: dict[str, Any], text: str) -> None:
+        if prompt["type"] not in ("token", "multimodal"):
+            raise VLLMValidationError(
+                "a prompt of embeddings takes no markers", parameter="no_think"
+            )
+        prompt["prompt_token_ids"] = [*prompt["prompt_token_ids"], *self._vocabulary.encode(text)]
+        if prompt.get("prompt"):
+            prompt["prompt"] += text
+
+
+def _switch_off(request: Any) -> None:
+    variables = request.chat_template_kwargs or {}
+    if variables.get(_SWITCH):
+        raise VLLMValidationError(f"no_think contradicts {_SWITCH}", parameter="no_think")
+    request.chat_template_kwargs = {**variables, _SWITCH: False}
+
+
+def _is_constrained(request: Any) -> bool:
+    return request.extract_structured_outputs() is not None
+
+
+def _limit_by_default(exchange: Exchange, request: Any) -> None:
+    """Set after rendering, where a limit past the context is cut to fit and not refused."""
+    if exchange.default_limit is not None:
+        field = "max_output_tokens" if hasattr(request, "max_output_tokens") else "max_tokens"
+        setattr(request, field, exchange.default_limit)

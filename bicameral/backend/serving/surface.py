@@ -1,0 +1,109 @@
+"""vLLM's HTTP app, with our layers round it and under it."""
+
+import asyncio
+from argparse import Namespace
+from collections.abc import AsyncGenerator
+from contextlib import AsyncExitStack
+from types import SimpleNamespace
+from typing import Any
+
+from starlette.responses import JSONResponse
+from starlette.routing import Match
+from starlette.types import Receive, Scope, Send
+from vllm.entrypoints.launchers.api_server.app_state import init_app_state
+from vllm.entrypoints.launchers.app import build_app
+from vllm.exceptions import VLLMValidationError
+from vllm.v1.engine.async_llm import AsyncLLM
+
+from bicameral.backend.serving.asgi import call_app
+from bicameral.backend.serving.client import ReplyClient
+from bicameral.backend.serving.editor import ReplyEditor, as_ours
+from bicameral.backend.serving.parser import with_reasoning
+from bicameral.backend.serving.prompts import PromptFinisher
+from bicameral.backend.serving.requests import RequestReader
+from bicameral.backend.token_text import Vocabulary
+from bicameral.chat.amend import Amender
+from bicameral.chat.exchange import Exchange, current_exchange
+from bicameral.config import ModelConfig
+from bicameral.decision.card import ModelCard
+from bicameral.errors import BadRequest
+from bicameral.wire import AMENDED_PATHS, HttpRequest, ReplyPart
+
+
+class Surface:
+    def __init__(
+        self, llm: AsyncLLM, model: ModelConfig, arguments: Namespace, card: ModelCard | None
+    ) -> None:
+        self._llm = llm
+        self._model = model
+        self._arguments = arguments
+        self._card = card
+        markers = card.profile.markers if card else None
+        self._own_parser = markers is not None and not arguments.reasoning_parser
+        self._vocabulary = Vocabulary(llm.renderer.tokenizer, markers)
+        self._requests = RequestReader(model, llm.vllm_config)
+
+    async def start(self, cleanup: AsyncExitStack) -> None:
+        tasks = await self._llm.get_supported_tasks()
+        self._app = app = build_app(self._arguments, tasks, self._llm.model_config)
+        client = ReplyClient(
+            self._llm, self._model.chat, self._vocabulary, own_parser=self._own_parser
+        )
+        await init_app_state(client, app.state, self._arguments, tasks)
+        state = app.state
+        # vLLM asks its server to exit when the engine dies. Here Serve's health check does that.
+        state.server = SimpleNamespace()
+        self.adapters = state.openai_serving_models.lora_requests
+        app.add_api_route("/v1/tokenize", self._tokenize, methods=["POST"])
+        if "generate" in tasks:
+            starts_inside = self._model.chat.starts_in_thought
+            PromptFinisher(self._card, self._vocabulary, starts_inside).install(
+                state.online_renderer
+            )
+            for serving in (state.openai_serving_chat, state.openai_serving_completion):
+                serving.beam_search = client.wrap_beam_search(serving.beam_search)
+        if self._own_parser:
+            parser = with_reasoning(state.openai_serving_chat.parser_cls)
+            state.openai_serving_chat.parser_cls = parser
+            state.anthropic_serving_messages.parser_cls = parser
+            state.openai_serving_responses.parser = parser
+        await cleanup.enter_async_context(app.router.lifespan_context(app))
+
+    def serve(self, request: HttpRequest) -> AsyncGenerator[ReplyPart, None]:
+        unsupported = f"{self._model.name} does not support {request.path}"
+        scope = {"type": "http", "method": request.method, "path": request.path}
+        if not any(route.matches(scope)[0] == Match.FULL for route in self._app.routes):
+            raise BadRequest(unsupported, "model")
+        request, body, exchange = self._requests.read(request)
+        amender = None
+        if exchange and request.path in AMENDED_PATHS:
+            streaming = body.get("stream_options")
+            asked = isinstance(streaming, dict) and streaming.get("include_usage")
+            usage_chunk = bool(asked or self._arguments.enable_force_include_usage)
+            amender = Amender(exchange, self._vocabulary.decode, usage_chunk=usage_chunk)
+
+        async def edited(scope: Scope, receive: Receive, send: Send) -> None:
+            current_exchange.set(exchange)
+            try:
+                await self._app(scope, receive, ReplyEditor(send, exchange, amender, unsupported))
+            except Exception as error:
+                raise as_ours(_cause(exchange) or error) from None
+            if cause := _cause(exchange):
+                raise as_ours(cause)
+
+        return call_app(edited, request)
+
+    async def _tokenize(self, body: dict[str, Any]) -> JSONResponse:
+        """Tokenize `prompt`, with special tokens added, and decode each id alone."""
+        if not isinstance(prompt := body.get("prompt"), str):
+            raise VLLMValidationError("prompt must be a string", parameter="prompt")
+
+        def tokenize() -> dict[str, Any]:
+            ids = list(self._vocabulary.tokenizer.encode(prompt, add_special_tokens=True))
+            return {"tokens": ids, "token_strings": [self._vocabulary.decode([i]) for i in ids]}
+
+        return JSONResponse(await asyncio.to_thread(tokenize))
+
+
+def _cause(exchange: Exchange | None) -> Exception | None:
+    return exchange.failure if exchange else None

@@ -1,0 +1,47 @@
+"""The request fields that this server adds to vLLM's, and those of vLLM's that it refuses."""
+
+from typing import Annotated, Any
+
+from pydantic import BaseModel, ConfigDict, Field
+
+from bicameral.errors import BadRequest
+from bicameral.validation import validate
+
+WORKER_KEY = "bicameral"
+"""Where a request's settings for our worker travel, among vLLM's extra arguments."""
+_TRANSFER_FIELDS = ("kv_transfer_params", "ec_transfer_params")
+_STATE_FIELDS = ("store", "background", "previous_response_id", "conversation")
+
+
+class ReplyOptions(BaseModel):
+    model_config = ConfigDict(strict=True, frozen=True)
+
+    no_think: bool = False
+    think_budget: Annotated[int, Field(ge=0, lt=1 << 31)] | None = None
+    finish_thinking: bool | None = None
+    aux_info: bool = False
+    debug_info: bool = False
+
+
+def take_options(body: dict[str, Any]) -> ReplyOptions:
+    """Removes our fields from `body`, which is then vLLM's alone."""
+    dashed = body.pop("no-think", None)
+    if dashed is not None and body.setdefault("no_think", dashed) != dashed:
+        raise BadRequest("differs from no-think", "no_think")
+    return validate(ReplyOptions, {key: body.pop(key, None) for key in ReplyOptions.model_fields})
+
+
+def refuse_unhonoured(path: str, body: dict[str, Any], transfers: bool) -> None:
+    """`transfers`: whether the operator configured a connector that reads transfer parameters."""
+    if body.pop("best_of", None) not in (None, body.get("n") or 1):
+        raise BadRequest("vLLM no longer ranks candidates; use n or use_beam_search", "best_of")
+    for field in _TRANSFER_FIELDS:
+        if body.get(field) and not transfers:
+            raise BadRequest("this server has no transfer connector", field)
+    extras = body.get("vllm_xargs")
+    for key in (WORKER_KEY, *_TRANSFER_FIELDS):
+        if isinstance(extras, dict) and key in extras:
+            raise BadRequest(f"{key} cannot be set here", "vllm_xargs")
+    for field in _STATE_FIELDS if path == "/v1/responses" else ():
+        if body.get(field):
+            raise BadRequest("this server stores no responses; send the whole conversation", field)

@@ -1,0 +1,80 @@
+"""At temperature 0, replies equal those of vLLM's plain server but for the documented additions."""
+
+import sys
+
+import httpx
+import pytest
+
+from tests.support.engine import post, running_engine
+from tests.support.models import SMOLLM
+from tests.support.server import free_port, running
+
+CHAT, TEXT = "/v1/chat/completions", "/v1/completions"
+FLAGS = {"max_model_len": 1024, "kv_cache_memory_bytes": 1 << 28, "tool_call_parser": "hermes"}
+STORY = [{"role": "user", "content": "Count from one to ten."}]
+NAME = {"type": "object", "properties": {"n": {"enum": [1, 2]}}, "required": ["n"]}
+TOOL = {"type": "function", "function": {"name": "count", "parameters": NAME}}
+REQUESTS = [
+    (CHAT, {"messages": STORY}),
+    (CHAT, {"messages": STORY, "stop": [", ", "ree"], "logprobs": True, "top_logprobs": 3}),
+    (CHAT, {"messages": STORY, "stop": " ", "min_tokens": 4, "include_stop_str_in_output": True}),
+    (CHAT, {"messages": STORY, "structured_outputs": {"choice": ["one", "ten"]}}),
+    (CHAT, {"messages": STORY, "tools": [TOOL], "tool_choice": TOOL}),
+    (CHAT, {"messages": STORY, "use_beam_search": True, "n": 2, "max_tokens": 4}),
+    (CHAT, {"messages": STORY, "truncate_prompt_tokens": 12, "priority": 3}),
+    (CHAT, {"messages": STORY, "temperature": 1, "seed": 5, "n": 2}),
+    (TEXT, {"prompt": ["1, 2, 3,", "a b"], "stop": "6", "logprobs": 2, "echo": True}),
+    (TEXT, {"prompt": [100, 200], "stop_token_ids": [30], "prompt_logprobs": 1}),
+    (TEXT, {"prompt": "Hello", "echo": True, "max_tokens": 0, "logprobs": 0}),
+]
+ADDED_OR_RANDOM = {
+    "id",
+    "created",
+    "system_fingerprint",
+    "reasoning_content",
+    "thinking_length",
+    "prompt_tokens_details",
+    "completion_tokens_details",
+}
+
+
+def comparable(value, close=False):
+    if isinstance(value, dict):
+        return {
+            key: comparable(item, close)
+            for key, item in value.items()
+            if key not in ADDED_OR_RANDOM
+        }
+    if isinstance(value, list):
+        return [comparable(item, close) for item in value]
+    return pytest.approx(value, abs=1e-3) if close and isinstance(value, float) else value
+
+
+def plain_replies(bodies, log):
+    port = free_port()
+    url = f"http://127.0.0.1:{port}"
+    command = [sys.executable, "-m", "vllm.entrypoints.openai.api_server", "--model", SMOLLM]
+    command += f"--host 127.0.0.1 --port {port} --served-model-name tiny --dtype float32".split()
+    command += "--block-size 32 --enforce-eager --scheduling-policy priority".split()
+    command += ["--enable-auto-tool-choice", *(f"--{key}={value}" for key, value in FLAGS.items())]
+
+    def is_ready():
+        try:
+            return httpx.get(f"{url}/health", trust_env=False).is_success
+        except httpx.TransportError:
+            return False
+
+    quick = {"TORCH_COMPILE_DISABLE": "1", "VLLM_ENABLE_V1_MULTIPROCESSING": "0"}
+    with running(command, url, log, is_ready, quick) as server:
+        return [server.ok(path, **body) for path, body in bodies]
+
+
+async def test_replies_equal_the_plain_servers(tmp_path):
+    usual = {"model": "tiny", "temperature": 0, "max_tokens": 16}
+    bodies = [(path, usual | body) for path, body in REQUESTS]
+    expected = plain_replies(bodies, tmp_path / "plain.log")
+    async with running_engine(SMOLLM, engine={**FLAGS, "enable_auto_tool_choice": True}) as engine:
+        for (path, body), theirs in zip(bodies, expected, strict=True):
+            assert comparable(await post(engine, path, **body)) == comparable(theirs, close=True), (
+                body
+            )
