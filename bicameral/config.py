@@ -20,6 +20,8 @@ from pydantic import (
 from bicameral.errors import ConfigError, NotFound, field_path
 
 DEFAULT_MODEL_ALIAS = "jev-latest"
+STRENGTH_SUFFIX = "_intv="
+"""ReflCtrl's clients put a steering strength in the model's name, after this."""
 MEBIBYTE = 1 << 20
 
 Strategy = Literal["single", "tournament", "permute"]
@@ -27,6 +29,7 @@ Readout = Literal["letters", "names"]
 Layout = Literal["auto", "question_first", "state_first"]
 TournamentMerge = Literal["odds", "jev"]
 Family = Literal["qwen", "gemma"]
+Component = Literal["attention", "mlp"]
 ThinkingMode = Literal["off", "auto", "on"]
 
 Name = Annotated[str, Field(min_length=1)]
@@ -35,11 +38,12 @@ LocalPath = Annotated[Path, AfterValidator(lambda path: path.expanduser().absolu
 
 _HTTP_FLAGS = """host port uds grpc_port root_path ssl_keyfile ssl_certfile ssl_ca_certs
     ssl_cert_reqs ssl_ciphers enable_ssl_refresh uvicorn_log_level disable_uvicorn_access_log
-    allow_credentials disable_access_log_for_endpoints allowed_origins allowed_methods allowed_headers
-    headless api_server_count h11_max_incomplete_event_size h11_max_header_count enable_offline_docs
-    disable_fastapi_docs enable_request_id_headers enable_scale_out api_key"""
+    disable_access_log_for_endpoints allow_credentials allowed_origins allowed_methods
+    allowed_headers headless api_server_count h11_max_incomplete_event_size h11_max_header_count
+    enable_offline_docs disable_fastapi_docs enable_request_id_headers enable_scale_out"""
 _OWNED_FLAGS = {
     **dict.fromkeys(_HTTP_FLAGS.split(), "Ray Serve and the Router own the HTTP server"),
+    "api_key": "set BICAMERAL_API_KEYS in the environment",
     "model": "set source",
     "served_model_name": "set name and aliases",
     "allowed_media_domains": "set media.allowed_hosts",
@@ -141,6 +145,41 @@ class ChatConfig(Section):
     return_token_ids: bool = False
 
 
+class SteeringFields(Section):
+    """A request's `steering`, and the operator's defaults for it."""
+
+    model_config = ConfigDict(strict=True)
+
+    direction: Name | None = None
+    # Far past any use, and short of overflowing into cache blocks that others will reuse.
+    strength: Annotated[float, Field(ge=-1000, le=1000)] | None = None
+    type: str | None = None
+    layers: str | None = None
+    component: Literal[Component, "both"] | None = None
+    step_begin_only: bool | None = None
+    normalize: bool | None = None
+
+
+class SteeringConfig(Section):
+    directions: dict[Name, LocalPath] = {}
+    defaults: SteeringFields = SteeringFields()
+    split_delimiters: bool = False
+    probe: LocalPath | None = None
+    heads: LocalPath | None = None
+    head_mode: Literal["disable", "modify"] = "disable"
+    nowait: bool = False
+    nowait_bias: float | None = None
+    nowait_scope: Literal["thought", "reply"] = "thought"
+
+    @model_validator(mode="after")
+    def _nothing_ignored(self) -> Self:
+        needs = {"probe": "directions", "split_delimiters": "directions", "head_mode": "heads"}
+        for key in self.model_fields_set & needs.keys():
+            if not getattr(self, needs[key]):
+                raise ValueError(f"{key} has no effect without {needs[key]}")
+        return self
+
+
 class ModelConfig(Section):
     source: Name
     name: Name = Field(default_factory=lambda fields: fields.get("source", ""))
@@ -152,6 +191,7 @@ class ModelConfig(Section):
     decide: DecideConfig = DecideConfig()
     sampling: SamplingConfig = SamplingConfig()
     chat: ChatConfig = ChatConfig()
+    steering: SteeringConfig = SteeringConfig()
 
     @field_validator("engine")
     @classmethod
@@ -188,6 +228,11 @@ class ModelConfig(Section):
         return [module["name"] for module in self.lora_modules]
 
     @property
+    def own_names(self) -> set[str]:
+        """What a file that was made for this model may call it."""
+        return {self.source, str(Path(self.source).resolve()), self.name, *self.aliases}
+
+    @property
     def served_names(self) -> list[str]:
         return [self.name, *self.aliases, *self.adapter_names]
 
@@ -211,6 +256,7 @@ class Config(Section):
     version: Literal[1] = 1
     models: Annotated[tuple[ModelConfig, ...], Field(min_length=1)]
     media: MediaConfig = MediaConfig()
+    require_api_key: bool = False
     max_body_bytes: Annotated[int, Field(ge=1)] = 64 * MEBIBYTE
 
     @field_validator("models")
@@ -219,11 +265,14 @@ class Config(Section):
         names = Counter(name for model in models for name in model.served_names)
         if repeated := [name for name, count in names.items() if count > 1]:
             raise ValueError(f"the name {repeated[0]!r} is used twice")
+        if any(STRENGTH_SUFFIX in name for name in names):
+            raise ValueError(f"a name cannot contain {STRENGTH_SUFFIX}")
         if any(DEFAULT_MODEL_ALIAS in model.served_names for model in models[1:]):
             raise ValueError(f"{DEFAULT_MODEL_ALIAS!r} always means the first model")
         return models
 
     def find_model(self, name: str | None) -> ModelConfig:
+        name = name and name.partition(STRENGTH_SUFFIX)[0]
         if name is None or name == DEFAULT_MODEL_ALIAS:
             return self.models[0]
         for model in self.models:

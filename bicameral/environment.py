@@ -1,8 +1,12 @@
-"""The settings that keep Ray and vLLM on this machine. They must precede either's import."""
+"""What is read from the environment, and what is set in it before Ray and vLLM are imported."""
 
 import os
 from pathlib import Path
 
+from bicameral.errors import ConfigError
+
+# vLLM's own variable counts too: whoever set it expects the server to be closed.
+_KEY_VARIABLES = ("BICAMERAL_API_KEYS", "VLLM_API_KEY")
 LOCAL_VARIABLES = {
     "RAY_USAGE_STATS_ENABLED": "0",
     "VLLM_NO_USAGE_STATS": "1",
@@ -17,10 +21,21 @@ LOCAL_VARIABLES = {
 
 
 def stay_local() -> None:
-    """Variables that are already set keep their values."""
+    """Keeps Ray and vLLM on this machine. Variables that are already set keep their values."""
     for name, value in LOCAL_VARIABLES.items():
         os.environ.setdefault(name, value)
     # Without this file, Ray's dashboard asks cloud metadata addresses where it runs.
     bootstrap = Path.home() / "ray_bootstrap_config.yaml"
     if not bootstrap.exists():
         bootstrap.write_text("provider: {type: local}\n")
+
+
+def api_keys(required: bool = False) -> list[str]:
+    """Empty for a server that is open to all."""
+    ours, vllms = (os.environ.get(name) for name in _KEY_VARIABLES)
+    keys = [key.strip() for key in [*(ours or "").split(","), vllms or ""] if key.strip()]
+    if not keys and (required or ours is not None):
+        raise ConfigError("holds no key, so the server would be open to all", _KEY_VARIABLES[0])
+    if not all(key.isascii() for key in keys):
+        raise ConfigError("a key must be ASCII, to fit in a header", _KEY_VARIABLES[0])
+    return keys

@@ -1,6 +1,8 @@
 """The one error family. Each dialect turns it into HTTP in `api/error_shapes.py`."""
 
+import re
 from collections.abc import Iterable
+from typing import Self
 
 
 class BicameralError(Exception):
@@ -12,6 +14,16 @@ class BicameralError(Exception):
         super().__init__(message)
         self.message = message
         self.param = param
+        self.location: tuple[str | int, ...] = tuple(
+            int(step) if step.isdecimal() else step for step in re.findall(r"[^.[\]]+", param or "")
+        )
+
+    @classmethod
+    def at(cls, location: Iterable[str | int], message: str) -> Self:
+        """For a field whose path has a caller's own key in it, which may hold any character."""
+        error = cls(message, field_path(location := tuple(location)) or None)
+        error.location = location
+        return error
 
     def __str__(self) -> str:
         return f"{self.param}: {self.message}" if self.param else self.message
@@ -25,6 +37,10 @@ class PromptTooLong(BadRequest):
     """The prompt leaves no room in the model's context."""
 
 
+class Unauthorized(BicameralError):
+    status = 401
+
+
 class NotFound(BicameralError):
     status = 404
 
@@ -33,12 +49,20 @@ class TooLarge(BicameralError):
     status = 413
 
 
+class UnsupportedEncoding(BicameralError):
+    status = 415
+
+
 class EngineFault(BicameralError):
     """The engine did not deliver what a correct answer needs."""
 
 
 class Unavailable(BicameralError):
     status = 503
+
+
+class BadFile(BicameralError):
+    """A user's file that cannot be used. The message names the file, and the row if any."""
 
 
 class ConfigError(BicameralError):

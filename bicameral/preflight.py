@@ -3,17 +3,28 @@
 from collections.abc import Mapping
 from typing import Any
 
-from bicameral.config import Config, parse_config
+from bicameral.config import Config, SteeringConfig, parse_config
 from bicameral.decision.head import load_head, load_temperatures
+from bicameral.environment import api_keys
 from bicameral.errors import ConfigError
 
 
 def checked_config(args: Mapping[str, Any]) -> Config:
     config = parse_config(args)
+    api_keys(config.require_api_key)
     for index, model in enumerate(config.models):
         try:
             load_head(model.decide.head)
             load_temperatures(model.decide)
+            _check_present(model.steering)
         except ConfigError as error:
             raise ConfigError(error.message, f"models[{index}].{error.param}") from None
     return config
+
+
+def _check_present(config: SteeringConfig) -> None:
+    """Their contents are checked by the Engine, which has torch and knows the model's shape."""
+    paths = {f"directions.{name}": path for name, path in config.directions.items()}
+    for key, path in {**paths, "probe": config.probe, "heads": config.heads}.items():
+        if path and not path.exists():
+            raise ConfigError(f"{path} is missing", f"steering.{key}")

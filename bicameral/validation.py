@@ -4,7 +4,7 @@ from typing import Any, TypeVar
 
 from pydantic import BaseModel, ValidationError
 
-from bicameral.errors import BadRequest, field_path
+from bicameral.errors import BadRequest
 
 M = TypeVar("M", bound=BaseModel)
 
@@ -16,4 +16,4 @@ def validate(shape: type[M], fields: dict[str, Any]) -> M:
     except ValidationError as error:
         fault = error.errors()[0]
         message = fault["msg"].removeprefix("Value error, ")
-        raise BadRequest(message, field_path(fault["loc"]) or None) from None
+        raise BadRequest.at(fault["loc"], message) from None

@@ -3,22 +3,29 @@
 from importlib.metadata import version
 
 from fastapi import FastAPI
+from starlette.types import ASGIApp
 
 from bicameral.api.decide import decide_routes
 from bicameral.api.error_shapes import handle_errors
+from bicameral.api.gate import Gate
 from bicameral.api.graph import Graph
 from bicameral.api.openai import openai_routes
+from bicameral.api.openai_decisions import openai_decision_routes
 from bicameral.api.openapi import documentation_routes
 from bicameral.api.status import EngineDocuments, status_routes
+from bicameral.api.typesafe import typesafe_routes
 from bicameral.config import Config
+from bicameral.environment import api_keys
 
 
-def create_app(config: Config, graph: Graph) -> FastAPI:
+def create_app(config: Config, graph: Graph) -> ASGIApp:
     app = FastAPI(title="Bicameral", version=version("bicameral"), openapi_url=None)
     handle_errors(app)
     app.include_router(decide_routes(config, graph))
+    app.include_router(typesafe_routes(config, graph))
+    app.include_router(openai_decision_routes(config, graph))
     app.include_router(openai_routes(config, graph))
     documents = EngineDocuments(graph)
     app.include_router(status_routes(config, graph, documents))
     app.include_router(documentation_routes(app, config, documents))
-    return app
+    return Gate(app, api_keys(config.require_api_key))

@@ -1,17 +1,24 @@
 """Reading and checking request bodies."""
 
+import asyncio
+import gzip
 import json
-from collections.abc import AsyncIterator
+import zlib
+from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
+from io import BytesIO
 from typing import Any
 
+from backports import zstd
 from pydantic import BaseModel
 from pydantic_core import from_json
 from starlette.datastructures import FormData
 from starlette.requests import Request
 from starlette.types import Message
 
-from bicameral.errors import BadRequest, TooLarge
+from bicameral.errors import BadRequest, TooLarge, UnsupportedEncoding
+
+_INFLATERS: dict[str, Callable[[BytesIO], Any]] = {"gzip": gzip.open, "zstd": zstd.open}
 
 
 async def read_body(request: Request, limit: int) -> bytes:
@@ -23,7 +30,27 @@ async def read_body(request: Request, limit: int) -> bytes:
         body += chunk
         if len(body) > limit:
             raise too_large
-    return bytes(body)
+    encoding = request.headers.get("content-encoding", "identity").strip().lower()
+    if encoding == "identity":
+        return bytes(body)
+    if encoding not in _INFLATERS:
+        raise UnsupportedEncoding("must be gzip or zstd", "content-encoding")
+    inflated = await asyncio.to_thread(_inflate, encoding, bytes(body), limit + 1)
+    if len(inflated) > limit:
+        raise TooLarge(f"the request body inflates past the limit of {limit} bytes", "body")
+    return inflated
+
+
+def _inflate(encoding: str, body: bytes, most: int) -> bytes:
+    try:
+        with _INFLATERS[encoding](BytesIO(body)) as file:
+            return bytes(file.read(most))
+    except (OSError, EOFError, zlib.error, zstd.ZstdError):
+        raise BadRequest(f"not valid {encoding}", "body") from None
+
+
+def is_form(request: Request) -> bool:
+    return request.headers.get("content-type", "").lower().startswith("multipart/form-data")
 
 
 def parse_object(body: bytes) -> dict[str, Any]:
@@ -40,7 +67,7 @@ def parse_object(body: bytes) -> dict[str, Any]:
 @asynccontextmanager
 async def parsed_form(request: Request, body: bytes) -> AsyncIterator[FormData]:
     """The multipart form of a request whose body has already been read."""
-    if not request.headers.get("content-type", "").startswith("multipart/form-data"):
+    if not is_form(request):
         raise BadRequest("must be multipart/form-data", "body")
 
     async def receive() -> Message:
@@ -50,7 +77,12 @@ async def parsed_form(request: Request, body: bytes) -> AsyncIterator[FormData]:
         yield form
 
 
+def schema_of(shape: type[BaseModel]) -> dict[str, Any]:
+    """`openapi.py` hoists its definitions to where these references point."""
+    return shape.model_json_schema(ref_template="#/components/schemas/{model}")
+
+
 def body_schema(shape: type[BaseModel]) -> dict[str, Any]:
-    """Documents the body of a route that reads it itself. `openapi.py` hoists the definitions."""
-    schema = shape.model_json_schema(ref_template="#/components/schemas/{model}")
-    return {"requestBody": {"required": True, "content": {"application/json": {"schema": schema}}}}
+    """Documents the body of a route that reads it itself."""
+    content = {"application/json": {"schema": schema_of(shape)}}
+    return {"requestBody": {"required": True, "content": content}}

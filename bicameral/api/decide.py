@@ -24,6 +24,7 @@ from bicameral.decision.types import (
     Question,
 )
 from bicameral.errors import BadRequest
+from bicameral.steering.settings import take_steering
 from bicameral.validation import validate
 
 
@@ -60,13 +61,16 @@ def decide_routes(config: Config, graph: Graph) -> APIRouter:
     async def post_decide(request: Request) -> JSONResponse:
         """Answer one typed question with a probability for each option."""
         started = time.perf_counter()
-        asked = validate(
-            DecideRequest, parse_object(await read_body(request, config.max_body_bytes))
-        )
+        body = parse_object(await read_body(request, config.max_body_bytes))
+        sent_name = body.get("model")
+        steering = take_steering(body)
+        asked = validate(DecideRequest, body)
         model = deciding_model(config, asked.model)
         question = await asked.to_question(ImageLoader(config.media))
-        decision = await decide(graph, model, question, asked.wishes())
+        decision = await decide(graph, model, question, asked.wishes(), steering)
         reply = _reply(asked, question, decision)
+        if sent_name != asked.model:
+            reply["model"] = sent_name  # With its strength.
         return JSONResponse({**reply, "elapsed_seconds": time.perf_counter() - started})
 
     @routes.get("/v1/decide/info")
@@ -101,6 +105,8 @@ def _reply(asked: DecideRequest, question: Question, decision: Decision) -> dict
     }
     if report := asked.thinking_report(decision):
         reply["thinking"] = report
+    if decision.system2:
+        reply |= decision.controls.echo()
     if asked.system2_only:
         reply["system"] = 2
     return reply

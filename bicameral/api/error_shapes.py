@@ -11,6 +11,15 @@ from starlette.responses import JSONResponse
 
 from bicameral.errors import BicameralError
 
+TYPESAFE_PATHS = ("/v1/systemone", "/api/v1/systemone", "/api/alpha/decisions")
+_SNAKE_KINDS = {
+    401: "authentication_error",
+    404: "not_found_error",
+    413: "request_too_large",
+    429: "rate_limit_error",
+    503: "overloaded_error",
+}
+
 logger = logging.getLogger("ray.serve")
 
 
@@ -27,18 +36,37 @@ def as_known(error: Exception) -> BicameralError:
 
 
 def error_body(path: str, error: BicameralError) -> dict[str, Any]:
-    kind = HTTPStatus(error.status).phrase.replace(" ", "").removesuffix("Error") + "Error"
-    body = {
-        "error": {"message": str(error), "type": kind, "param": error.param, "code": error.status}
-    }
-    return {"type": "error", **body} if path.startswith("/v1/messages") else body
+    if path in TYPESAFE_PATHS:
+        if error.status == 400:
+            location = ["body", *(() if error.param == "body" else error.location)]
+            return {"detail": [{"loc": location, "msg": error.message, "type": "value_error"}]}
+        return {"detail": {"error_type": _snake_kind(error), "message": str(error)}}
+    if path == "/v1/messages":
+        kind, outer = _snake_kind(error), {"type": "error"}
+    else:
+        phrase = HTTPStatus(error.status).phrase.replace(" ", "")
+        kind, outer = phrase.removesuffix("Error") + "Error", {}
+    inner = {"message": str(error), "type": kind, "param": error.param, "code": error.status}
+    return {**outer, "error": inner}
+
+
+def error_response(path: str, error: BicameralError) -> JSONResponse:
+    status = 422 if path in TYPESAFE_PATHS and error.status == 400 else error.status
+    headers = {"www-authenticate": "Bearer"} if status == 401 else None
+    return JSONResponse(error_body(path, error), status, headers)
 
 
 def handle_errors(app: FastAPI) -> None:
     async def respond(request: Request, error: Exception) -> JSONResponse:
-        known = as_known(error)
-        headers = error.headers if isinstance(error, HTTPException) else None
-        return JSONResponse(error_body(request.url.path, known), known.status, headers)
+        response = error_response(request.scope["path"], as_known(error))
+        if isinstance(error, HTTPException):
+            response.headers.update(error.headers or {})
+        return response
 
     for family in (BicameralError, HTTPException, Exception):
         app.add_exception_handler(family, respond)
+
+
+def _snake_kind(error: BicameralError) -> str:
+    other = "invalid_request_error" if error.status < 500 else "api_error"
+    return _SNAKE_KINDS.get(error.status, other)

@@ -62,6 +62,12 @@ def openai_routes(config: Config, graph: Graph) -> APIRouter:
         relayed = HttpRequest("POST", ENGINE_PATHS[path], headers, body)
         return await respond(path, graph.relay(model.name, relayed))
 
+    @routes.get("/v1/steering")
+    async def steering(model: str | None = None) -> Response:
+        """A model's directions, and its steering defaults."""
+        request = HttpRequest("GET", "/v1/steering")
+        return await respond(request.path, graph.relay(config.find_model(model).name, request))
+
     for path in ENGINE_PATHS:
         routes.add_api_route(path, relay, methods=["POST"], summary=path)
     return routes

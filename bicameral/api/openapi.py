@@ -7,10 +7,12 @@ from fastapi import APIRouter, FastAPI
 from fastapi.openapi.docs import get_swagger_ui_html
 from starlette.responses import HTMLResponse
 
+from bicameral.api.body import schema_of
 from bicameral.api.openai import ENGINE_PATHS
 from bicameral.api.status import EngineDocuments
 from bicameral.chat.options import ReplyOptions
 from bicameral.config import Config
+from bicameral.steering.settings import SteeringRequest
 
 
 def documentation_routes(app: FastAPI, config: Config, documents: EngineDocuments) -> APIRouter:
@@ -41,6 +43,10 @@ def _merge(document: dict[str, Any], engines: list[dict[str, Any]]) -> dict[str,
     for operations in document["paths"].values():
         content = operations.get("post", {}).get("requestBody", {}).get("content", {})
         schemas.update(content.get("application/json", {}).get("schema", {}).pop("$defs", {}))
+    steering = schema_of(SteeringRequest)
+    schemas.update(steering["$defs"])
     for name in schemas.keys() & {"ChatCompletionRequest", "CompletionRequest"}:
-        schemas[name]["properties"].update(ReplyOptions.model_json_schema()["properties"])
+        schemas[name]["properties"] |= (
+            schema_of(ReplyOptions)["properties"] | steering["properties"]
+        )
     return document

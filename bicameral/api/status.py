@@ -2,6 +2,7 @@
 
 import json
 import time
+from datetime import UTC, datetime
 from importlib.metadata import version
 from typing import Any
 
@@ -10,7 +11,7 @@ from starlette.responses import Response
 
 from bicameral.api.graph import Graph
 from bicameral.api.openai import respond
-from bicameral.config import Config, ModelConfig
+from bicameral.config import DEFAULT_MODEL_ALIAS, Config, ModelConfig
 from bicameral.errors import Unavailable
 from bicameral.wire import HttpRequest
 
@@ -73,6 +74,16 @@ def status_routes(config: Config, graph: Graph, documents: EngineDocuments) -> A
     async def models() -> dict[str, Any]:
         """Models, their aliases and their adapters."""
         data = [entry for model in config.models for entry in await entries(model)]
-        return {"object": "list", "data": data}
+        # TypeSafe's SDK reads `models` from the same body.
+        day = datetime.fromtimestamp(started, UTC).date().isoformat()
+        described = [
+            {
+                "name": name,
+                "description": f"Served from {config.find_model(name).name}",
+                "release_date": day,
+            }
+            for name in dict.fromkeys([*(entry["id"] for entry in data), DEFAULT_MODEL_ALIAS])
+        ]
+        return {"object": "list", "data": data, "models": described}
 
     return routes

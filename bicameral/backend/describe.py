@@ -50,6 +50,7 @@ def describe(model: ModelConfig, arguments: Namespace, loaded: VllmModelConfig) 
         template_defaults=arguments.default_chat_template_kwargs or {},
         head=head,
         temperatures=load_temperatures(model.decide),
+        hybrid=loaded.is_hybrid,
     )
 
 

@@ -3,6 +3,7 @@
 import copy
 from collections.abc import AsyncGenerator
 from contextlib import AsyncExitStack
+from dataclasses import replace
 
 import vllm.sampling_params
 from vllm import AsyncEngineArgs
@@ -14,19 +15,17 @@ from vllm.v1.engine.async_llm import AsyncLLM
 from bicameral.backend import grammar_gate
 from bicameral.backend.describe import describe
 from bicameral.backend.flags import engine_arguments, set_environment
+from bicameral.backend.orders import Dispatcher
+from bicameral.backend.proofs import prove_adapter, prove_steering
 from bicameral.backend.reader import EngineReader
 from bicameral.backend.serving.surface import Surface
+from bicameral.backend.steering_setup import set_up_steering
 from bicameral.backend.thought_control import PROCESSOR
 from bicameral.config import MediaConfig, ModelConfig
-from bicameral.decision.card import ModelCard
-from bicameral.decision.prompt import Encoder
-from bicameral.decision.reader import Read
 from bicameral.decision.system1 import Intuiter
 from bicameral.decision.types import MAX_OPTIONS
 from bicameral.errors import ConfigError
 from bicameral.wire import HttpRequest, ReplyPart
-
-_NO_CHANGE = 1e-6
 
 
 class VllmEngine:
@@ -46,6 +45,12 @@ class VllmEngine:
             UsageContext.OPENAI_API_SERVER
         )
         self.card = describe(model, self._arguments, self._config.model_config)
+        if self.card:
+            self.card = replace(self.card, steering=set_up_steering(model, self._config))
+        elif model.steering.model_fields_set or model.chat.model_fields_set:
+            raise ConfigError(
+                "this model has no text replies of its own to act on", "steering, chat"
+            )
         if self.card and model.decide.enabled:
             Intuiter(model, self.card)
             if self._config.speculative_config:
@@ -88,16 +93,14 @@ class VllmEngine:
         for key in ("starts_in_thought", "finish_thinking", "closing_phrase"):
             if key in chat.model_fields_set and not thinks:
                 raise ConfigError("the model has no thinking channel; see profile", f"chat.{key}")
-        if not thinks:
-            return
-        if not self._arguments.reasoning_parser:
+        if thinks and not self._arguments.reasoning_parser:
             # A copy, because vLLM's serving classes read the original and have our own parser.
             structured = config.structured_outputs_config = copy.copy(
                 config.structured_outputs_config
             )
             structured.reasoning_parser = grammar_gate.NAME
             structured.reasoning_parser_plugin = grammar_gate.__file__
-        if not config.speculative_config:
+        if self.card and not config.speculative_config:
             processors = config.model_config.logits_processors or []
             config.model_config.logits_processors = [*processors, PROCESSOR]
         elif chat.finish_thinking:
@@ -105,25 +108,10 @@ class VllmEngine:
 
     async def _start_serving(self) -> None:
         await self.llm.reset_mm_cache()
-        self._surface = Surface(self.llm, self._model, self._arguments, self.card)
+        dispatcher = Dispatcher(self._model, self.card, self.llm)
+        self._surface = Surface(self.llm, self._model, self._arguments, self.card, dispatcher)
         await self._surface.start(self._cleanup)
-        sampling = self.llm.model_config.get_diff_sampling_param()
-        self.reader = EngineReader(self.llm, self._surface.adapters, sampling)
+        self.reader = EngineReader(self.llm, self._surface.adapters, dispatcher)
         if self.card:
-            await self._prove_adapter(self.card)
-
-    async def _prove_adapter(self, card: ModelCard) -> None:
-        """vLLM serves the base model, without a word, for an adapter that matches no module."""
-        config = self._model.decide.head
-        if card.head is None or config is None or config.adapter is None:
-            return
-        prompt = Encoder(card).encode(["[kind] noul\n[state] A test.\n[decision]:"])
-        labels = card.head.verbalizer_ids[:MAX_OPTIONS]
-        base = await self.reader.read(Read(prompt, labels))
-        adapted = await self.reader.read(Read(prompt, labels, config.name))
-        if max(abs(a - b) for a, b in zip(base.values, adapted.values, strict=True)) < _NO_CHANGE:
-            raise ConfigError(
-                "the adapter changes nothing: its weights are zero or match none of this "
-                "model's modules",
-                "decide.head.adapter",
-            )
+            await prove_adapter(self.reader, self._model, self.card)
+            await prove_steering(self.reader, self.card)

@@ -16,30 +16,50 @@ from vllm.sampling_params import RequestOutputKind
 from vllm.v1.engine.async_llm import AsyncLLM
 from vllm.v1.engine.exceptions import EngineDeadError
 
+from bicameral.backend.orders import Dispatcher, Watch
 from bicameral.decision.reader import Generated, Generation, Logprobs, Read, Tokens
 from bicameral.decision.types import Usage
 from bicameral.errors import BadRequest, EngineFault, PromptTooLong, Unavailable
+from bicameral.steering.settings import Controls
+
+SEND_MEDIA = {"skip_mm_cache": True}
+"""By default vLLM assumes that the engine has every image that was ever prepared. After a request
+that was refused or cancelled in between, the next one with that image fails."""
 
 
 class EngineReader:
     def __init__(
-        self, llm: AsyncLLM, adapters: Mapping[str, LoRARequest], sampling: Mapping[str, Any]
+        self, llm: AsyncLLM, adapters: Mapping[str, LoRARequest], dispatcher: Dispatcher
     ) -> None:
         self._llm = llm
         self._adapters = adapters
+        self._dispatcher = dispatcher
+        sampling = llm.model_config.get_diff_sampling_param()
         self._sampling = {key: value for key, value in sampling.items() if key != "max_tokens"}
         self._context: int = llm.model_config.max_model_len
 
     async def read(self, read: Read) -> Logprobs:
         prompt = await self._prepare(read.prompt, room=1)
+        # An adaptive strength comes from the passes before, so the reply is walked through again.
+        replays = read.generated if read.steering and read.steering.is_adaptive else 0
+        script = read.prompt.ids[len(read.prompt.ids) - replays :]
+        if replays:
+            prompt["prompt_token_ids"] = prompt["prompt_token_ids"][:-replays]
         # Built from nothing, so that none of the model's sampling defaults can touch a read.
         params = SamplingParams(
-            max_tokens=1, temperature=0.0, logprob_token_ids=read.labels, detokenize=False
+            max_tokens=replays + 1,
+            temperature=0.0,
+            ignore_eos=True,
+            logprob_token_ids=read.labels,
+            detokenize=False,
+        )
+        prompt, params = self._dispatcher.address(
+            prompt, params, Controls(read.steering), Watch(script=script)
         )
         output = await self._run(
             prompt, params, self._adapters[read.adapter] if read.adapter else None
         )
-        returned = (output.outputs[0].logprobs or [{}])[0]
+        returned = (output.outputs[0].logprobs or [{}])[-1]
         values = [
             returned[label].logprob if label in returned else math.nan for label in read.labels
         ]
@@ -62,6 +82,9 @@ class EngineReader:
             skip_special_tokens=False,
             spaces_between_special_tokens=False,
         )
+        prompt, params = self._dispatcher.address(
+            prompt, params, generation.controls, Watch(generation.inside)
+        )
         output = await self._run(prompt, params, None)
         choice = output.outputs[0]
         ended_text = choice.finish_reason == "stop" and choice.stop_reason != generation.stop
@@ -70,14 +93,14 @@ class EngineReader:
 
     async def _prepare(self, tokens: Tokens, room: int) -> dict[str, Any]:
         self._check_fit(len(tokens.ids), room)
-        prompt: dict[str, Any] = {"prompt_token_ids": tokens.ids}
+        prompt: dict[str, Any] = {"prompt_token_ids": tokens.ids, "cache_salt": tokens.cache_key}
         try:
             if tokens.images:
                 load = ImageMediaIO().load_bytes
                 images = [await asyncio.to_thread(load, image.data) for image in tokens.images]
                 prompt["multi_modal_data"] = {"image": images}
             prepared: dict[str, Any] = await self._llm.renderer.process_for_engine_async(
-                prompt, time.time()
+                prompt, time.time(), **SEND_MEDIA
             )
         except (ValueError, VLLMClientError) as error:
             raise BadRequest(f"the model cannot take these images: {error}", "state") from None

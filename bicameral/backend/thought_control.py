@@ -4,6 +4,7 @@ vLLM's own thinking budget looks for token ids. It misses a thought that closed 
 closing phrase is set, and takes a marker in a user's message for an open thought.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -18,6 +19,7 @@ from bicameral.chat.budget import Budget
 from bicameral.chat.options import WORKER_KEY
 from bicameral.chat.scanners import MarkerScanner
 from bicameral.profile import Markers
+from bicameral.steering.tokens import base_texts, nowait_ids
 
 PROCESSOR = f"{__name__}:ThoughtControl"
 
@@ -26,19 +28,25 @@ PROCESSOR = f"{__name__}:ThoughtControl"
 class ThoughtOrders:
     """One request's settings. They reach the worker as a dictionary."""
 
-    markers: tuple[str, str, str]
+    markers: tuple[str, str, str] | None
     inside: bool
     closing: list[int]
     thought_limit: int | None
     reply_limit: int | None
+    script: Sequence[int]
+    """Tokens that the reply must begin with."""
+    nowait_bias: float | None
+    nowait_throughout: bool
 
 
 class _Watcher:
     """Its state follows from the output ids alone, so a preempted request rebuilds the same."""
 
-    def __init__(self, orders: ThoughtOrders, text: TextStream) -> None:
+    def __init__(self, orders: ThoughtOrders, text: TextStream, keywords: torch.Tensor) -> None:
+        self._orders = orders
         self._text = text
-        self._scanner = MarkerScanner(Markers(*orders.markers), orders.inside)
+        self._keywords = keywords
+        self._scanner = MarkerScanner(orders.markers and Markers(*orders.markers), orders.inside)
         self._budget = Budget(orders.closing, orders.thought_limit, orders.reply_limit)
         self._seen = 0
 
@@ -47,18 +55,25 @@ class _Watcher:
             self._budget.advance(self._scanner.thinking)
             list(self._scanner.feed(self._text.step(token)))
         self._seen = len(output_ids)
-        forced = self._budget.next_forced(self._scanner.thinking)
+        orders, thinking = self._orders, self._scanner.thinking
+        scripted = self._seen < len(orders.script)
+        forced = orders.script[self._seen] if scripted else self._budget.next_forced(thinking)
         if forced is not None:
             logits.fill_(-torch.inf)
             logits[forced] = 0.0
+        elif orders.nowait_bias is not None and (thinking or orders.nowait_throughout):
+            logits[self._keywords] += orders.nowait_bias
         return logits
 
 
 class ThoughtControl(AdapterLogitsProcessor):  # type: ignore[misc]
-    def __init__(self, vllm_config: VllmConfig, *args: Any) -> None:
-        super().__init__(vllm_config, *args)
-        self._vocabulary = Vocabulary(cached_tokenizer_from_config(vllm_config.model_config), None)
+    def __init__(self, vllm_config: VllmConfig, device: torch.device, *args: Any) -> None:
+        super().__init__(vllm_config, device, *args)
+        tokenizer = cached_tokenizer_from_config(vllm_config.model_config)
+        self._vocabulary = Vocabulary(tokenizer, None)
         self._decoding = SamplingParams(skip_special_tokens=False)
+        keywords = nowait_ids(base_texts(tokenizer))
+        self._keywords = torch.tensor(keywords, dtype=torch.long, device=device)
 
     def is_argmax_invariant(self) -> bool:
         return False
@@ -67,4 +82,5 @@ class ThoughtControl(AdapterLogitsProcessor):  # type: ignore[misc]
         orders = (params.extra_args or {}).get(WORKER_KEY, {}).get("thought")
         if orders is None:
             return None
-        return _Watcher(ThoughtOrders(**orders), TextStream(self._vocabulary, [], self._decoding))
+        text = TextStream(self._vocabulary, [], self._decoding)
+        return _Watcher(ThoughtOrders(**orders), text, self._keywords)

@@ -35,6 +35,8 @@ class Amender:
             self._amend_usage(reply["usage"], records or exchange.choices)
         if self._first and exchange.options.debug_info:
             reply["debug_info"] = self._debug_info()
+        if self._first:
+            reply |= exchange.controls.echo()
         self._first = False
         if exchange.options.aux_info and (not streamed or self._is_last(reply)):
             reply["aux_info"] = self._aux_info()

@@ -2,9 +2,11 @@
 
 from contextvars import ContextVar
 from dataclasses import dataclass, field
+from typing import Any
 
 from bicameral.chat.choice import Rules
 from bicameral.chat.options import ReplyOptions
+from bicameral.steering.settings import Controls
 
 
 @dataclass
@@ -17,7 +19,7 @@ class ChoiceRecord:
 
 @dataclass
 class PromptRecord:
-    engine_input: object
+    engine_input: dict[str, Any]
     token_ids: list[int]
     rules: Rules
     """The markers, and where the reply starts. Stops are added when generation begins."""
@@ -28,6 +30,7 @@ class PromptRecord:
 @dataclass
 class Exchange:
     options: ReplyOptions
+    controls: Controls
     model_name: str
     """As the caller spelled it."""
     splits: bool

@@ -4,11 +4,13 @@ import sys
 
 import typer
 
+from bicameral.cli import directions
 from bicameral.cli.serve import serve
 from bicameral.errors import BicameralError
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 app.command()(serve)
+app.add_typer(directions.app, name="directions")
 
 
 @app.callback()

@@ -9,6 +9,7 @@ from typing import Any
 from bicameral.decision.head import Head
 from bicameral.decision.types import Kind
 from bicameral.profile import Profile
+from bicameral.steering.settings import Catalog
 
 
 @dataclass(frozen=True)
@@ -23,3 +24,6 @@ class ModelCard:
     template_defaults: dict[str, Any]
     head: Head | None
     temperatures: dict[Kind, float]
+    hybrid: bool = False
+    """Whether some layers keep a recurrent state in place of keys and values."""
+    steering: Catalog = field(default_factory=Catalog)

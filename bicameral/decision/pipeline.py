@@ -16,6 +16,7 @@ from bicameral.decision.types import (
     Usage,
 )
 from bicameral.errors import BadRequest, PromptTooLong
+from bicameral.steering.settings import Controls, SteeringRequest, resolve
 
 REASONING_EFFORTS = ("xhigh", "medium", "low")
 
@@ -37,6 +38,7 @@ class Decision:
     mode: ThinkingMode
     threshold: float
     budget: int | None
+    controls: Controls
     system1: Intuition | None
     system2: Reflection | None
 
@@ -51,7 +53,11 @@ class Decision:
 
 
 async def decide(
-    systems: Systems, model: ModelConfig, question: Question, thinking: Thinking
+    systems: Systems,
+    model: ModelConfig,
+    question: Question,
+    thinking: Thinking,
+    steering: SteeringRequest,
 ) -> Decision:
     config = model.decide
     info = await systems.info(model.name)
@@ -60,6 +66,10 @@ async def decide(
     threshold = config.threshold if thinking.threshold is None else thinking.threshold
     budget = config.think_budget if thinking.budget is None else thinking.budget
     _refuse_unmet(info, question, thinking, mode)
+    controls = resolve(steering, model.steering, info.steering)
+    if mode == "off" and steering.asks_for_any:
+        raise BadRequest("steering and nowait act on the thought, so it cannot be off", "thinking")
+    thinking = replace(thinking, budget=budget, controls=controls)
 
     first = second = None
     with _blaming(question):
@@ -67,12 +77,12 @@ async def decide(
             first = await systems.intuit(model.name, question)
         unsure = first is None or max(first.probabilities) < threshold
         if mode == "on" or (mode == "auto" and unsure):
-            second = await systems.reflect(model.name, question, replace(thinking, budget=budget))
+            second = await systems.reflect(model.name, question, thinking)
 
     answers = [system.probabilities for system in (first, second) if system]
     mixed = [(1 - config.mix) * p[0] + config.mix * p[-1] for p in zip(*answers, strict=True)]
     probabilities = mixed if len(answers) > 1 else answers[0]
-    return Decision(info, probabilities, mode, threshold, budget, first, second)
+    return Decision(info, probabilities, mode, threshold, budget, controls, first, second)
 
 
 def _refuse_unmet(

@@ -2,10 +2,11 @@
 
 import asyncio
 from collections.abc import Awaitable, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Protocol, TypeVar
 
 from bicameral.decision.types import Image, Usage
+from bicameral.steering.settings import Controls, Steering
 
 T = TypeVar("T")
 
@@ -16,9 +17,10 @@ class Tokens:
 
     ids: list[int]
     images: tuple[Image, ...] = ()
+    cache_key: str | None = None
 
     def then(self, ids: Sequence[int]) -> "Tokens":
-        return Tokens([*self.ids, *ids], self.images)
+        return replace(self, ids=[*self.ids, *ids])
 
 
 @dataclass(frozen=True)
@@ -26,6 +28,9 @@ class Read:
     prompt: Tokens
     labels: list[int]
     adapter: str | None = None
+    steering: Steering | None = None
+    generated: int = 0
+    """How many tokens at the prompt's end are a reply, which adaptive steering must replay."""
 
 
 @dataclass(frozen=True)
@@ -43,6 +48,9 @@ class Generation:
     """Tokens of the context to leave free."""
     stop: str
     seed: int
+    controls: Controls
+    inside: bool
+    """Whether the prompt has opened a thought."""
 
 
 @dataclass(frozen=True)
@@ -60,21 +68,27 @@ class Reader(Protocol):
 
 
 class MeteredReader:
-    """Adds up the usage of one decision's passes."""
+    """Gives one decision's passes its cache key, and adds up their usage."""
 
-    def __init__(self, reader: Reader) -> None:
+    def __init__(self, reader: Reader, cache_key: str | None) -> None:
+        self._cache_key = cache_key
         self._reader = reader
         self.usage = Usage()
 
     async def read(self, read: Read) -> Logprobs:
-        result = await self._reader.read(read)
+        result = await self._reader.read(replace(read, prompt=self._keyed(read.prompt)))
         self.usage += result.usage
         return result
 
     async def generate(self, generation: Generation) -> Generated:
-        result = await self._reader.generate(generation)
+        result = await self._reader.generate(
+            replace(generation, prompt=self._keyed(generation.prompt))
+        )
         self.usage += result.usage
         return result
+
+    def _keyed(self, prompt: Tokens) -> Tokens:
+        return replace(prompt, cache_key=self._cache_key)
 
 
 async def in_parallel(calls: Iterable[Awaitable[T]]) -> list[T]:

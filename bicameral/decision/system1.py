@@ -42,10 +42,12 @@ class Intuiter:
             strategy=config.strategy or usual,
             system2_available=card.chat_template is not None and config.system2 is not False,
             template_variables=template_variables(card.chat_template),
+            steering=card.steering,
+            hybrid=card.hybrid,
         )
 
     async def decide(self, reader: Reader, question: Question) -> Intuition:
-        metered = MeteredReader(reader)
+        metered = MeteredReader(reader, question.cache_key)
         ask = partial(self._pass.ask, metered, question)
         count = len(question.options)
         adaptation = self._adaptation(question)

@@ -55,7 +55,8 @@ class Thinker:
         turn = self._template.user_turn([*question.state, asked], variables)
         prompt = self._encoder.encode(turn)
 
-        metered = MeteredReader(reader)
+        inside = self._markers is not None and opens_thought(turn, self._markers)
+        metered = MeteredReader(reader, question.cache_key)
         started = time.perf_counter()
         generated = await metered.generate(
             Generation(
@@ -64,6 +65,8 @@ class Thinker:
                 reserve=len(self._encoder.markup_ids(self._closing)) + _SPARE_TOKENS,
                 stop=self._stop,
                 seed=zlib.crc32((question.text + lines).encode()) & _SEED_BITS,
+                controls=thinking.controls,
+                inside=inside,
             )
         )
         seconds = time.perf_counter() - started
@@ -72,10 +75,11 @@ class Thinker:
         closing = thought.leftover + self._closing
         if self._markers is None and thought.stopped:
             closing = thought.leftover + _CUE
-        elif self._markers and not thought.text and not opens_thought(turn, self._markers):
+        elif self._markers and not thought.text and not inside:
             closing = self._markers.start + closing
-        closed = prompt.then([*thought.ids, *self._encoder.markup_ids(closing)])
-        probabilities = softmax((await metered.read(Read(closed, labels.ids))).values)
+        reply = [*thought.ids, *self._encoder.markup_ids(closing)]
+        read = Read(prompt.then(reply), labels.ids, None, thinking.controls.steering, len(reply))
+        probabilities = softmax((await metered.read(read)).values)
         return Reflection(
             probabilities=probabilities[::-1] if question.kind == "noul" else probabilities,
             reasoning=thought.text.replace(

@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from bicameral.config import Layout, Readout, Strategy, ThinkingMode
+from bicameral.steering.settings import Catalog, Controls
 
 Kind = Literal["noul", "score", "choice"]
 Distribution = list[float]
@@ -43,6 +44,8 @@ class Question:
     strategy: Strategy | None = None
     readout: Readout | None = None
     layout: Layout | None = None
+    cache_key: str | None = None
+    """Passes share cached prefixes only with others of the same key."""
 
     @property
     def longest_field(self) -> str:
@@ -73,6 +76,7 @@ class Thinking:
     budget: int | None = None
     variables: dict[str, Any] = field(default_factory=dict)
     system2_only: bool = False
+    controls: Controls = field(default_factory=Controls)
 
 
 @dataclass(frozen=True)
@@ -127,3 +131,5 @@ class ModelInfo:
     strategy: Strategy
     system2_available: bool
     template_variables: frozenset[str]
+    steering: Catalog
+    hybrid: bool

@@ -1,4 +1,4 @@
-"""Three faults of vLLM's that give wrong numbers without a word."""
+"""Faults of vLLM's that give wrong numbers without a word, or kill the engine."""
 
 import asyncio
 
@@ -16,7 +16,9 @@ LABELS = list(range(400, 656))
 async def engine(workshop):
     base = workshop.untrained("llama")
     async with running_engine(
-        base, decide={"head": {"adapter": workshop.adapter(base)}}
+        base,
+        engine={"max_num_batched_tokens": 256, "max_num_seqs": 32},
+        decide={"head": {"adapter": workshop.adapter(base)}},
     ) as running:
         yield running
 
@@ -83,3 +85,10 @@ async def test_base_reads_are_the_same_beside_adapter_reads(engine):
     assert together[0].values != pytest.approx(alone.values, abs=0.01)
     for result in together[1::2]:
         assert result.values == pytest.approx(alone.values, abs=1e-4)
+
+
+async def test_a_seeded_request_samples_the_same_when_its_prefill_is_chunked(engine):
+    asked = {"prompt": list(range(500, 900)), "seed": 1, "max_tokens": 8, "aux_info": True}
+    chunked, cached = [await post(engine, "/v1/completions", **asked) for _ in range(2)]
+    assert (chunked["aux_info"]["reuse_len"], cached["aux_info"]["reuse_len"]) == (0, 384)
+    assert chunked["choices"] == cached["choices"]

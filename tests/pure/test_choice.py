@@ -1,6 +1,7 @@
 """The state machine, against a plain reading of the rules that sees the whole reply at once."""
 
 import re
+from itertools import pairwise
 
 import pytest
 from hypothesis import given, settings
@@ -64,7 +65,7 @@ def whole_reply(rules, text):
 
 def cut(text, data):
     edges = sorted(data.draw(st.sets(st.integers(0, len(text)), max_size=12)) | {0, len(text)})
-    return [text[a:b] for a, b in zip(edges, edges[1:], strict=False)]
+    return [text[a:b] for a, b in pairwise(edges)]
 
 
 @settings(max_examples=1500)

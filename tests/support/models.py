@@ -2,3 +2,7 @@ SMOLLM = "HuggingFaceTB/SmolLM2-135M-Instruct"
 SMOLVLM = "HuggingFaceTB/SmolVLM-256M-Instruct"
 TINY_ENGINE = {"kv_cache_memory_bytes": 1 << 26}
 TOOLS = {"enable_auto_tool_choice": True, "tool_call_parser": "hermes"}
+EMBEDDER = "sentence-transformers/all-MiniLM-L6-v2"
+RANKER = "cross-encoder/ms-marco-MiniLM-L6-v2"
+WHISPER = "openai/whisper-tiny"
+KEYS = ("first-key", "second-key")

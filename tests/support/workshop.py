@@ -136,10 +136,11 @@ class Workshop:
         return folder
 
     @cache  # noqa: B019 (one workshop lives for the whole run)
-    def untrained(self, model_type, **changes):
+    def untrained(self, model_type, head_scale=1.0, **changes):
         tokenizer = build_hf_tokenizer("qwen")
         model = random_model(model_type, tokenizer, initializer_range=0.15, **changes)
-        return self.save(model_type, model, tokenizer)
+        model.lm_head.weight.data *= head_scale
+        return self.save(f"{model_type}-{model.config.hidden_size}", model, tokenizer)
 
     @cache  # noqa: B019
     def adapter(self, base, name="head", scale=0.1, targets=("q_proj", "down_proj", "lm_head")):

@@ -1,10 +1,10 @@
-"""The engine client that vLLM's serving classes see: stops and thoughts are handled beneath them."""
+"""The engine client that vLLM's serving classes see. It handles stops and thoughts for them."""
 
 import copy
 import uuid
 from collections.abc import AsyncGenerator, Callable
 from contextlib import aclosing
-from dataclasses import asdict, astuple, replace
+from dataclasses import replace
 from typing import Any
 
 from vllm import RequestOutput, SamplingParams
@@ -13,12 +13,10 @@ from vllm.sampling_params import BeamSearchParams, RequestOutputKind
 from vllm.utils.async_utils import merge_async_iterators
 from vllm.v1.engine.async_llm import AsyncLLM
 
+from bicameral.backend.orders import Dispatcher, Watch
 from bicameral.backend.serving.choice_stream import ChoiceStream
-from bicameral.backend.thought_control import PROCESSOR, ThoughtOrders
-from bicameral.backend.token_text import Vocabulary
 from bicameral.chat.budget import finishing_point
 from bicameral.chat.exchange import ChoiceRecord, Exchange, PromptRecord, current_exchange
-from bicameral.chat.options import WORKER_KEY
 from bicameral.config import ChatConfig
 
 Outputs = AsyncGenerator[RequestOutput, None]
@@ -26,13 +24,12 @@ Outputs = AsyncGenerator[RequestOutput, None]
 
 class ReplyClient:
     def __init__(
-        self, llm: AsyncLLM, config: ChatConfig, vocabulary: Vocabulary, *, own_parser: bool
+        self, llm: AsyncLLM, config: ChatConfig, dispatcher: Dispatcher, *, own_parser: bool
     ) -> None:
         self._llm = llm
         self._config = config
-        self._vocabulary = vocabulary
+        self._dispatcher = dispatcher
         self._own_parser = own_parser
-        self._controls_thoughts = PROCESSOR in (llm.model_config.logits_processors or ())
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._llm, name)
@@ -41,7 +38,9 @@ class ReplyClient:
         self, prompt: Any, params: SamplingParams, request_id: str, **options: Any
     ) -> Outputs:
         exchange = current_exchange.get()
-        if exchange is None or not params.detokenize:  # The latter is one step of a beam search.
+        if exchange is None or not params.detokenize:
+            if exchange:  # One step of a beam search.
+                prompt, params = self._dispatcher.address(prompt, params, exchange.controls)
             passed: Outputs = self._llm.generate(prompt, params, request_id, **options)
             return passed
         if options.get("priority") and self._llm.vllm_config.scheduler_config.policy != "priority":
@@ -50,7 +49,7 @@ class ReplyClient:
         if self._own_parser:
             options["reasoning_ended"] = not record.rules.inside
             options["reasoning_parser_kwargs"] = {"end": getattr(record.rules.markers, "end", "")}
-        engine_params = self._engine_params(exchange, record, params)
+        engine_params = _uncut(params)
         choices = [
             self._choice(exchange, record, index, engine_params, request_id, options)
             for index in range(params.n)
@@ -94,47 +93,23 @@ class ReplyClient:
         record.choices = [ChoiceRecord() for _ in range(params.n)]
         return record
 
-    def _engine_params(
-        self, exchange: Exchange, record: PromptRecord, params: SamplingParams
-    ) -> SamplingParams:
-        """One choice's, with nothing left for vLLM to cut."""
-        params = copy.copy(params)
-        params.n, params.stop, params.output_text_buffer_length = 1, [], 0
-        params.output_kind, params.skip_clone = RequestOutputKind.DELTA, False
-        params.detokenize = params.num_logprobs is not None or params.prompt_logprobs is not None
-        orders = self._orders(exchange, record, params) if self._controls_thoughts else None
-        params.extra_args = {
-            **(params.extra_args or {}),
-            WORKER_KEY: {"thought": orders and asdict(orders)},
-        }
-        return params
-
-    def _orders(
-        self, exchange: Exchange, record: PromptRecord, params: SamplingParams
-    ) -> ThoughtOrders | None:
-        options, markers = exchange.options, record.rules.markers
+    def _watch(self, exchange: Exchange, record: PromptRecord, params: SamplingParams) -> Watch:
+        options, watch = exchange.options, Watch(record.rules.inside)
+        if not self._dispatcher.has_budgets or record.rules.markers is None:
+            return watch
         budgets = [b for b in (options.think_budget, params.thinking_token_budget) if b is not None]
-        params.thinking_token_budget = None
-        finish = (
-            self._config.finish_thinking
-            if options.finish_thinking is None
-            else options.finish_thinking
-        )
-        if markers is None or not (budgets or finish):
-            return None
-        return ThoughtOrders(
-            markers=astuple(markers),
-            inside=record.rules.inside,
-            closing=self._vocabulary.encode(self._config.closing_phrase + markers.end),
-            thought_limit=min(budgets, default=None),
-            reply_limit=finishing_point(params.max_tokens) if finish else None,
-        )
+        finish = options.finish_thinking
+        finish = self._config.finish_thinking if finish is None else finish
+        reply_limit = finishing_point(params.max_tokens) if finish else None
+        return replace(watch, thought_limit=min(budgets, default=None), reply_limit=reply_limit)
 
     def _stream(
         self, exchange: Exchange, record: PromptRecord, index: int, params: SamplingParams
     ) -> ChoiceStream:
         shows_markers = exchange.splits and self._own_parser
-        return ChoiceStream(record, index, self._vocabulary, params, shows_markers=shows_markers)
+        return ChoiceStream(
+            record, index, self._dispatcher.vocabulary, params, shows_markers=shows_markers
+        )
 
     async def _choice(
         self,
@@ -146,21 +121,33 @@ class ReplyClient:
         options: dict[str, Any],
     ) -> Outputs:
         """Each choice is a request of its own, so that it can be ended alone."""
-        params = copy.copy(params)
+        watch = self._watch(exchange, record, params)
+        prompt, params = self._dispatcher.address(
+            record.engine_input, params, exchange.controls, watch
+        )
         if params.seed is not None:
             params.seed += index  # As vLLM seeds its own n.
         stream = self._stream(exchange, record, index, params)
         unique_id = f"{request_id}-{uuid.uuid4().hex[:12]}"
-        results = self._llm.generate(record.engine_input, params, unique_id, **options)
+        results = self._llm.generate(prompt, params, unique_id, **options)
         async with aclosing(results):
             async for result in results:
                 if index == 0:
                     record.cached_tokens = result.num_cached_tokens or 0
                 (output,) = result.outputs
                 for part in stream.take(output, output.finish_reason == "stop"):
-                    if part.finish_reason:
+                    if part.finish_reason and not result.finished:
                         await results.aclose()
                     yield _holding(result, part)
+
+
+def _uncut(params: SamplingParams) -> SamplingParams:
+    """One choice's parameters, with nothing left for vLLM to cut."""
+    params = copy.copy(params)
+    params.n, params.stop, params.output_text_buffer_length = 1, [], 0
+    params.output_kind, params.skip_clone = RequestOutputKind.DELTA, False
+    params.detokenize = params.num_logprobs is not None or params.prompt_logprobs is not None
+    return params
 
 
 def _holding(result: RequestOutput, output: Any) -> RequestOutput:

@@ -9,6 +9,7 @@ from typing import Any, Literal
 from vllm.exceptions import VLLMValidationError
 from vllm.renderers.online_renderer import OnlineRenderer
 
+from bicameral.backend.reader import SEND_MEDIA
 from bicameral.backend.token_text import Vocabulary
 from bicameral.chat.choice import Rules
 from bicameral.chat.exchange import Exchange, PromptRecord, current_exchange
@@ -37,7 +38,7 @@ class PromptFinisher:
             exchange = current_exchange.get()
             if exchange and exchange.options.no_think and self._has_switch:
                 _switch_off(request)
-            conversation, prompts = await render_chat(request, *args, **kwargs)
+            conversation, prompts = await render_chat(request, *args, **kwargs | SEND_MEDIA)
             if exchange:
                 self._finish_chat(exchange, request, prompts[0])
                 _limit_by_default(exchange, request)

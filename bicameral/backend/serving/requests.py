@@ -6,11 +6,12 @@ from typing import Any
 
 from vllm.config import VllmConfig
 
-from bicameral.backend.thought_control import PROCESSOR
+from bicameral.backend.orders import Dispatcher
 from bicameral.chat.exchange import Exchange
 from bicameral.chat.options import ReplyOptions, refuse_unhonoured, take_options
 from bicameral.config import ModelConfig
 from bicameral.errors import BadRequest
+from bicameral.steering.settings import Controls, resolve, take_steering
 from bicameral.wire import AMENDED_PATHS, GENERATING_PATHS, HttpRequest
 
 _RANK_HEADER = "x-data-parallel-rank"
@@ -26,11 +27,11 @@ _NOT_WITH_BEAMS = (
 
 
 class RequestReader:
-    def __init__(self, model: ModelConfig, engine: VllmConfig) -> None:
+    def __init__(self, model: ModelConfig, engine: VllmConfig, dispatcher: Dispatcher) -> None:
         self._model = model
+        self._dispatcher = dispatcher
         self._ranks: int = engine.parallel_config.data_parallel_size
         self._transfers = bool(engine.kv_transfer_config or engine.ec_transfer_config)
-        self._controls_thoughts = PROCESSOR in (engine.model_config.logits_processors or ())
 
     def read(self, request: HttpRequest) -> tuple[HttpRequest, dict[str, Any], Exchange | None]:
         """The request as vLLM should see it, its body, and an exchange if it renders a prompt."""
@@ -39,13 +40,21 @@ class RequestReader:
             return request, {}, None
         body = json.loads(request.body)
         sent_name = body.get("model") or self._model.name
-        body["model"] = sent_name if sent_name in self._model.served_names else self._model.name
-        exchange = None
-        if request.path.removesuffix("/render") in GENERATING_PATHS:
-            exchange = self._exchange(request.path.removesuffix("/render"), body, sent_name)
+        steering = take_steering(body)
+        if body.get("model") not in self._model.served_names:
+            body["model"] = self._model.name
+        path, exchange = request.path.removesuffix("/render"), None
+        if path in GENERATING_PATHS:
+            controls = resolve(steering, self._model.steering, self._dispatcher.catalog)
+            _check_controls(body, controls)
+            exchange = self._exchange(path, body, sent_name, controls)
+        elif steering.asks_for_any and not path.endswith("tokenize"):
+            raise BadRequest(f"{path} generates nothing to steer", "steering")
         return replace(request, body=json.dumps(body).encode()), body, exchange
 
-    def _exchange(self, path: str, body: dict[str, Any], sent_name: str) -> Exchange:
+    def _exchange(
+        self, path: str, body: dict[str, Any], sent_name: str, controls: Controls
+    ) -> Exchange:
         for field in _NOT_WITH_BEAMS if body.get("use_beam_search") else ():
             if body.get(field) not in (None, [], {"type": "text"}) and body[field] is not False:
                 raise BadRequest("beam search cannot honour it", field)
@@ -59,13 +68,13 @@ class RequestReader:
         default_limit = None if limited else self._model.sampling.max_tokens
         if default_limit and path == "/v1/completions":
             body["max_tokens"] = 1  # Left out, vLLM would ask the context for 16.
-        return Exchange(options, sent_name, path != "/v1/completions", default_limit)
+        return Exchange(options, controls, sent_name, path != "/v1/completions", default_limit)
 
     def _check_options(self, path: str, options: ReplyOptions) -> None:
         for field in ("aux_info", "debug_info"):
             if getattr(options, field) and path not in AMENDED_PATHS:
                 raise BadRequest("only chat and completions have it", field)
-        if not self._controls_thoughts and (
+        if not self._dispatcher.has_budgets and (
             options.think_budget is not None or options.finish_thinking
         ):
             raise BadRequest(
@@ -79,3 +88,11 @@ class RequestReader:
             raise BadRequest(f"must be a rank from 0 to {self._ranks - 1}", _RANK_HEADER)
         if rank is not None and self._ranks > 1 and request.path not in AMENDED_PATHS:
             raise BadRequest("only chat and completions honour it", _RANK_HEADER)
+
+
+def _check_controls(body: dict[str, Any], controls: Controls) -> None:
+    steering = controls.steering
+    if body.get("use_beam_search") and (controls.nowait or (steering and steering.is_adaptive)):
+        raise BadRequest("cannot honour nowait or an adaptive steering type", "use_beam_search")
+    if body.get("prompt_embeds") and steering and steering.step_begin_only:
+        raise BadRequest("step gating needs a prompt of tokens", "prompt_embeds")

@@ -15,39 +15,45 @@ from vllm.entrypoints.launchers.app import build_app
 from vllm.exceptions import VLLMValidationError
 from vllm.v1.engine.async_llm import AsyncLLM
 
+from bicameral.backend.orders import Dispatcher
 from bicameral.backend.serving.asgi import call_app
 from bicameral.backend.serving.client import ReplyClient
 from bicameral.backend.serving.editor import ReplyEditor, as_ours
 from bicameral.backend.serving.parser import with_reasoning
 from bicameral.backend.serving.prompts import PromptFinisher
 from bicameral.backend.serving.requests import RequestReader
-from bicameral.backend.token_text import Vocabulary
 from bicameral.chat.amend import Amender
 from bicameral.chat.exchange import Exchange, current_exchange
 from bicameral.config import ModelConfig
 from bicameral.decision.card import ModelCard
 from bicameral.errors import BadRequest
+from bicameral.steering.settings import describe_offer
 from bicameral.wire import AMENDED_PATHS, HttpRequest, ReplyPart
 
 
 class Surface:
     def __init__(
-        self, llm: AsyncLLM, model: ModelConfig, arguments: Namespace, card: ModelCard | None
+        self,
+        llm: AsyncLLM,
+        model: ModelConfig,
+        arguments: Namespace,
+        card: ModelCard | None,
+        dispatcher: Dispatcher,
     ) -> None:
         self._llm = llm
         self._model = model
         self._arguments = arguments
         self._card = card
-        markers = card.profile.markers if card else None
-        self._own_parser = markers is not None and not arguments.reasoning_parser
-        self._vocabulary = Vocabulary(llm.renderer.tokenizer, markers)
-        self._requests = RequestReader(model, llm.vllm_config)
+        self._dispatcher = dispatcher
+        self._own_parser = dispatcher.markers is not None and not arguments.reasoning_parser
+        self._vocabulary = dispatcher.vocabulary
+        self._requests = RequestReader(model, llm.vllm_config, dispatcher)
 
     async def start(self, cleanup: AsyncExitStack) -> None:
         tasks = await self._llm.get_supported_tasks()
         self._app = app = build_app(self._arguments, tasks, self._llm.model_config)
         client = ReplyClient(
-            self._llm, self._model.chat, self._vocabulary, own_parser=self._own_parser
+            self._llm, self._model.chat, self._dispatcher, own_parser=self._own_parser
         )
         await init_app_state(client, app.state, self._arguments, tasks)
         state = app.state
@@ -55,6 +61,7 @@ class Surface:
         state.server = SimpleNamespace()
         self.adapters = state.openai_serving_models.lora_requests
         app.add_api_route("/v1/tokenize", self._tokenize, methods=["POST"])
+        app.add_api_route("/v1/steering", self._describe_steering)
         if "generate" in tasks:
             starts_inside = self._model.chat.starts_in_thought
             PromptFinisher(self._card, self._vocabulary, starts_inside).install(
@@ -86,8 +93,9 @@ class Surface:
             current_exchange.set(exchange)
             try:
                 await self._app(scope, receive, ReplyEditor(send, exchange, amender, unsupported))
-            except Exception as error:
-                raise as_ours(_cause(exchange) or error) from None
+            except Exception as error:  # noqa: BLE001 (vLLM's app raises again what it answered)
+                dead = self._llm.dead_error if self._llm.errored else None
+                raise as_ours(dead or _cause(exchange) or error) from None
             if cause := _cause(exchange):
                 raise as_ours(cause)
 
@@ -103,6 +111,10 @@ class Surface:
             return {"tokens": ids, "token_strings": [self._vocabulary.decode([i]) for i in ids]}
 
         return JSONResponse(await asyncio.to_thread(tokenize))
+
+    async def _describe_steering(self) -> JSONResponse:
+        config, catalog = self._model.steering, self._dispatcher.catalog
+        return JSONResponse({"model": self._model.name, **describe_offer(config, catalog)})
 
 
 def _cause(exchange: Exchange | None) -> Exception | None:

@@ -4,11 +4,14 @@ import pytest
 
 from tests.support.models import SMOLLM, SMOLVLM, TINY_ENGINE, TOOLS
 from tests.support.server import running_graph
+from tests.support.steering import random_components, write_reflctrl
 
 
 @pytest.fixture(scope="package")
 def server(workshop, tmp_path_factory):
     qwen, gemma = workshop.qwen, workshop.gemma
+    folder = tmp_path_factory.mktemp("text")
+    reflect = write_reflctrl(folder / "reflect_dir.pt", random_components(2, 64, seed=0))
     models = [
         {
             "name": "smol",
@@ -26,6 +29,7 @@ def server(workshop, tmp_path_factory):
             "source": str(qwen),
             "engine": {**TINY_ENGINE, **TOOLS, "enable_log_requests": True},
             "decide": {"head": {"adapter": str(workshop.adapter(qwen))}, "mix": 0.25},
+            "steering": {"directions": {"reflect": str(reflect)}},
         },
         {
             "name": "gemma",
@@ -51,5 +55,5 @@ def server(workshop, tmp_path_factory):
             "decide": {"readout": "names"},
         },
     ]
-    with running_graph(tmp_path_factory.mktemp("text"), {"models": models}) as graph:
+    with running_graph(folder, {"models": models}) as graph:
         yield graph

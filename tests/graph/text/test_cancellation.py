@@ -53,4 +53,4 @@ def test_a_stopped_choice_is_taken_off_the_engine(server):
     aborted = server.logged(ABORTED)
     asked = {"prompt": "1, 2, 3,", "max_tokens": 3000, "ignore_eos": True, "temperature": 0}
     assert server.ok("/v1/completions", **asked, stop="5")["choices"][0]["text"] == " 4, "
-    server.await_log(ABORTED, aborted + 1)
+    assert settled_count(server, ABORTED) == aborted + 1

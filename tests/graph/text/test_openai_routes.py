@@ -9,6 +9,7 @@ from tests.support.pictures import data_url, png
 from tests.support.reference import Reference
 from tests.support.replies import says
 from tests.support.scripts import ANSWER, THOUGHT
+from tests.support.tokenizer import build_tokenizer
 
 CHAT, TEXT = "/v1/chat/completions", "/v1/completions"
 HELLO = [{"role": "user", "content": "Say hello."}]
@@ -51,7 +52,9 @@ def test_the_client_calls_a_tool(client):
     assert (call.name, json.loads(call.arguments)) == ("weather", {"city": "Paris"})
 
 
-def test_an_image_in_chat(client):
+def test_an_image_in_chat_even_after_a_refused_request_prepared_it(client, server):
+    too_many = [{"image": data_url(png("red"))}] * 20
+    server.refusal("/v1/decide", 400, model="vision", kind="noul", question="?", state=too_many)
     content = [
         {"type": "image_url", "image_url": {"url": data_url(png("red"))}},
         {"type": "text", "text": "What colour is the picture? Answer in one word."},
@@ -90,7 +93,9 @@ def test_responses(client):
     asked = {"model": "qwen", "input": "the hello", "temperature": 0}
     reply = client.responses.create(**asked)
     assert (reply.output[0].content[0].text, reply.output_text) == (THOUGHT, ANSWER)
-    assert reply.usage.output_tokens_details.reasoning_tokens == 14
+    assert reply.usage.output_tokens_details.reasoning_tokens == len(
+        build_tokenizer("qwen").encode(THOUGHT).ids
+    )
     deltas = {"response.reasoning_text.delta": "", "response.output_text.delta": ""}
     for event in client.responses.create(**asked, stream=True):
         if event.type in deltas:

@@ -1,4 +1,4 @@
-"""The routes of models that do not continue text, on a graph of their own."""
+"""The routes of models that do not continue text."""
 
 import io
 import wave
@@ -9,26 +9,14 @@ import pytest
 import torch
 import transformers
 
-from tests.support.server import running_graph
+from tests.support.models import EMBEDDER, KEYS, RANKER, WHISPER
 
-EMBEDDER = "sentence-transformers/all-MiniLM-L6-v2"
-RANKER = "cross-encoder/ms-marco-MiniLM-L6-v2"
-WHISPER = "openai/whisper-tiny"
 QUERY, TEXTS = "Where is Paris?", ["Bananas are yellow.", "Paris is in France."]
 
 
 @pytest.fixture(scope="module")
-def server(tmp_path_factory):
-    small = {"kv_cache_memory_bytes": 1 << 28}
-    sources = {"embedder": EMBEDDER, "ranker": RANKER, "whisper": WHISPER}
-    models = [{"name": name, "source": source, "engine": small} for name, source in sources.items()]
-    with running_graph(tmp_path_factory.mktemp("pooling"), {"models": models}) as graph:
-        yield graph
-
-
-@pytest.fixture(scope="module")
 def client(server):
-    return openai.OpenAI(base_url=f"{server.url}/v1", api_key="unused", max_retries=0)
+    return openai.OpenAI(base_url=f"{server.url}/v1", api_key=KEYS[1], max_retries=0)
 
 
 @torch.no_grad()

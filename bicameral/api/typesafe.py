@@ -1,0 +1,220 @@
+"""TypeSafe's dialect: `POST /v1/systemone`."""
+
+import json
+import re
+from typing import Annotated, Any, Literal
+
+from fastapi import APIRouter, Request
+from fastapi.responses import JSONResponse
+from pydantic import AfterValidator, Field
+from starlette.datastructures import UploadFile
+
+from bicameral.api import batch
+from bicameral.api.additions import DecisionControls, Fields, as_text
+from bicameral.api.body import body_schema, is_form, parse_object, parsed_form, read_body
+from bicameral.api.error_shapes import TYPESAFE_PATHS
+from bicameral.api.graph import Graph
+from bicameral.api.images import ImageLoader
+from bicameral.config import Config, Name
+from bicameral.decision.probability import first_maximum
+from bicameral.decision.types import FIXED_OPTIONS, Distribution, Image, State
+from bicameral.errors import BadRequest
+from bicameral.steering.settings import take_steering
+from bicameral.validation import validate
+
+
+def _check_content(value: Any) -> Any:
+    if not isinstance(value, str | dict | list):
+        raise ValueError("must be a string, an object or an array")
+    return value
+
+
+Content = Annotated[Any, AfterValidator(_check_content)]
+
+
+class NoulCriteria(Fields):
+    true: Content | None = None
+    false: Content | None = None
+
+
+class Noul(Fields):
+    type: Literal["noul"]
+    instructions: Content | None = None
+    criteria: NoulCriteria | None = None
+
+
+class Choice(Fields):
+    type: Literal["choice"]
+    instructions: Content | None = None
+    criteria: Annotated[
+        dict[str, Content | None], Field(min_length=2, max_length=batch.MOST_CHOICES)
+    ]
+
+
+class Score(Fields):
+    type: Literal["score"]
+    instructions: Content | None = None
+    criteria: Annotated[list[Content], Field(min_length=2, max_length=batch.MOST_LEVELS)]
+
+
+class Box(Fields):
+    type: Literal["box"]
+
+
+class Asset(Fields):
+    data_base64: str | None = None
+    part: str | None = None
+
+
+class SystemOneRequest(DecisionControls):
+    state: Content
+    questions: Annotated[
+        dict[Name, Annotated[Noul | Choice | Score | Box, Field(discriminator="type")]],
+        Field(min_length=1, max_length=batch.MOST_QUESTIONS),
+    ]
+    assets: dict[Name, Asset] = {}
+    images: list[str] = []
+
+
+class _Placeholders:
+    """Finds the assets' placeholders in content, and remembers which were used."""
+
+    def __init__(self, assets: dict[str, Image]) -> None:
+        self._assets = assets
+        # Inside an object, a placeholder has the spelling that JSON gives it.
+        self._names = {json.dumps(name, ensure_ascii=False)[1:-1]: name for name in assets}
+        self._names |= {name: name for name in assets}
+        longest_first = sorted(self._names, key=len, reverse=True)
+        self._pattern = re.compile(f"({'|'.join(map(re.escape, longest_first)) or '(?!)'})")
+        self.unused = set(assets)
+
+    def parts(self, content: Any) -> State:
+        pieces = self._pattern.split(as_text(content))
+        self.unused -= {self._names[piece] for piece in pieces[1::2]}
+        return tuple(
+            self._assets[self._names[piece]] if index % 2 else piece
+            for index, piece in enumerate(pieces)
+        )
+
+    def text(self, content: Any, images: list[Image]) -> str:
+        parts = () if content is None else self.parts(content)
+        return "".join(p if isinstance(p, str) else batch.image_mention(images, p) for p in parts)
+
+
+def typesafe_routes(config: Config, graph: Graph) -> APIRouter:
+    routes = APIRouter(tags=["decisions"])
+
+    async def system_one(request: Request) -> JSONResponse:
+        """Answer many typed questions about one state, as TypeSafe's SDK asks them."""
+        body, uploads = await _read(request, config.max_body_bytes)
+        steering = take_steering(body)
+        asked = validate(SystemOneRequest, body)
+        images = ImageLoader(config.media)
+        placeholders = _Placeholders(
+            {
+                name: await _load(name, asset, uploads, images)
+                for name, asset in asked.assets.items()
+            }
+        )
+        listed = [
+            await images.load(_as_url(text), f"images[{i}]") for i, text in enumerate(asked.images)
+        ]
+        state = (*listed, *placeholders.parts(asked.state))
+        questions = [_translate(key, one, placeholders) for key, one in asked.questions.items()]
+        for name in placeholders.unused:
+            raise BadRequest.at(("assets", name), "its placeholder is in no state or question")
+        answers = await batch.answer_all(config, graph, asked, steering, state, questions, images)
+        pairs = zip(asked.questions.items(), answers.distributions, strict=True)
+        usage = answers.usage
+        return JSONResponse(
+            {
+                "model": answers.model,
+                "answers": {key: _answer(question, p) for (key, question), p in pairs},
+                "usage": {
+                    "input_tokens": usage.prompt_tokens,
+                    "output_tokens": usage.completion_tokens,
+                },
+                **batch.extensions(asked, answers, list(asked.questions)),
+            }
+        )
+
+    for path in TYPESAFE_PATHS:
+        routes.add_api_route(
+            path, system_one, methods=["POST"], openapi_extra=body_schema(SystemOneRequest)
+        )
+    return routes
+
+
+async def _read(request: Request, limit: int) -> tuple[dict[str, Any], dict[str, bytes]]:
+    """The request's fields, and the other parts of a multipart body."""
+    body = await read_body(request, limit)
+    if not is_form(request):
+        return parse_object(body), {}
+    async with parsed_form(request, body) as form:
+        parts = {
+            name: await part.read() if isinstance(part, UploadFile) else part.encode()
+            for name, part in form.items()
+        }
+    if "request" not in parts:
+        raise BadRequest("a multipart body needs a part named request", "body")
+    return parse_object(parts.pop("request")), parts
+
+
+def _as_url(text: str) -> str:
+    return text if ":" in text[:10] else f"data:;base64,{text}"
+
+
+async def _load(name: str, asset: Asset, uploads: dict[str, bytes], images: ImageLoader) -> Image:
+    try:
+        if asset.part is None and asset.data_base64 is not None:
+            return await images.load(_as_url(asset.data_base64), "assets")
+        if asset.part is None or asset.part not in uploads:
+            raise BadRequest("needs data_base64, or the name of a part of this request")
+        return await images.check(uploads[asset.part], "assets")
+    except BadRequest as error:
+        raise BadRequest.at(("assets", name), error.message) from None
+
+
+def _translate(
+    key: str, question: Noul | Choice | Score | Box, placeholders: _Placeholders
+) -> batch.Asked:
+    if isinstance(question, Box):
+        raise BadRequest.at(("questions", key, "type"), "this server does not answer box questions")
+    images: list[Image] = []
+
+    def text(content: Any) -> str:
+        return placeholders.text(content, images)
+
+    instructions = text(question.instructions)
+    values: tuple[str | bool | int, ...]
+    if isinstance(question, Choice):
+        values = tuple(question.criteria)
+        options = tuple(batch.described(name, text(c)) for name, c in question.criteria.items())
+    elif isinstance(question, Score):
+        values, options = tuple(range(len(question.criteria))), tuple(map(text, question.criteria))
+    else:
+        criteria = question.criteria or NoulCriteria()
+        no, yes = text(criteria.false), text(criteria.true)
+        spelled = (batch.described("No", no), batch.described("Yes", yes))
+        values, options = (False, True), spelled if no or yes else FIXED_OPTIONS["noul"]
+    return batch.Asked(key, key, question.type, instructions, options, values, tuple(images))
+
+
+def _answer(question: Noul | Choice | Score | Box, probabilities: Distribution) -> dict[str, Any]:
+    if isinstance(question, Choice):
+        names = list(question.criteria)
+        return {
+            "type": "choice",
+            "choice": names[first_maximum(probabilities)],
+            "probabilities": dict(zip(names, probabilities, strict=True)),
+            "confidence": batch.choice_confidence(probabilities),
+        }
+    if isinstance(question, Score):
+        return {
+            "type": "score",
+            "score": batch.expected_level(probabilities),
+            "legend": {str(level): text for level, text in enumerate(question.criteria)},
+            "probabilities": {str(level): p for level, p in enumerate(probabilities)},
+            "confidence": batch.score_confidence(probabilities),
+        }
+    return {"type": "noul", "noul": probabilities[1]}

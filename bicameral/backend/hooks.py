@@ -1,0 +1,100 @@
+"""Attaches the edits to a loaded vLLM model. This must precede its first trace.
+
+Each edit is a child of the module that it acts on, and each hook a plain function, so that
+torch.compile reaches the buffers through the model and not through a closure.
+"""
+
+from typing import Any
+
+import torch
+from torch import nn
+from vllm.distributed import get_tensor_model_parallel_rank, get_tensor_model_parallel_world_size
+from vllm.model_executor.models.utils import PPMissingLayer
+
+from bicameral.errors import ConfigError
+from bicameral.steering.assets import Assets
+from bicameral.steering.edit import EditBank, HeadEdit, ProbeTap
+
+_BLOCKS = {"attention": "self_attn", "mlp": "mlp"}
+
+
+def _edit(block: Any, _: object, y: torch.Tensor) -> torch.Tensor:
+    edited: torch.Tensor = block.bicameral_edit(y)
+    return edited
+
+
+def _tap(block: Any, _: object, y: torch.Tensor) -> None:
+    block.bicameral_tap(y)
+
+
+def _disable_heads(projection: Any, inputs: tuple[torch.Tensor]) -> tuple[torch.Tensor]:
+    return (projection.bicameral_heads.disable(inputs[0]),)
+
+
+def _modify_heads(projection: Any, inputs: tuple[torch.Tensor], output: Any) -> Any:
+    # Projected again, not sliced, so that quantised, sharded and adapted weights all work.
+    edit = projection.bicameral_heads
+    contribution, _ = projection.forward(inputs[0] * edit.chosen)
+    if projection.bias is not None:
+        contribution = contribution - projection.bias
+    return edit.modify(output[0], contribution), output[1]
+
+
+class Hooks:
+    def __init__(
+        self, model: Any, assets: Assets, dtype: torch.dtype, device: torch.device
+    ) -> None:
+        text_model = model.get_language_model() if hasattr(model, "get_language_model") else model
+        self._layers = getattr(getattr(text_model, "model", None), "layers", None)
+        if self._layers is None or len(self._layers) != assets.shape.layers:
+            raise ConfigError(f"{type(model).__name__} has no decoder layers to hook", "steering")
+        self._assets, self._dtype, self._device = assets, dtype, device
+
+    def attach_heads(self) -> None:
+        ranks, rank = get_tensor_model_parallel_world_size(), get_tensor_model_parallel_rank()
+        for layer, heads in self._assets.heads.items():
+            if (block := self._block(layer, "attention")) is None:
+                continue
+            projection = block.o_proj
+            width = getattr(projection, "base_layer", projection).input_size
+            chosen = torch.tensor([head in heads for head in range(self._assets.shape.heads)])
+            own = chosen.repeat_interleave(width // len(chosen)).chunk(ranks)[rank]
+            edit = HeadEdit(own.float(), self._assets.head_units.get(layer))
+            projection.bicameral_heads = edit.to(self._device, self._dtype)
+            if edit.unit is None:
+                projection.register_forward_pre_hook(_disable_heads)
+            else:
+                projection.register_forward_hook(_modify_heads)
+
+    def attach_tap(self, tap: ProbeTap) -> None:
+        """Before `attach_sites`, so that the probe reads the MLP's own output."""
+        if (block := self._block(self._assets.shape.layers - 1, "mlp")) is not None:
+            block.bicameral_tap = tap
+            block.register_forward_hook(_tap)
+
+    def attach_sites(self, bank: EditBank) -> None:
+        normed = any(hasattr(layer, "post_feedforward_layernorm") for layer in self._layers)
+        for name, direction in self._assets.directions.items():
+            if direction.in_residual and normed:
+                raise ConfigError(
+                    "this model normalises its MLP's output, so a GGUF vector has no site in it",
+                    f"steering.directions.{name}",
+                )
+        for (layer, component), edit in bank.edits.items():
+            if (block := self._block(layer, component)) is not None:
+                block.bicameral_edit = edit
+                block.register_forward_hook(_edit)
+
+    def _block(self, index: int, component: str) -> Any:
+        """None for a layer that another pipeline stage holds."""
+        layer = self._layers[index]
+        if isinstance(layer, PPMissingLayer):
+            return None
+        block = getattr(layer, _BLOCKS[component], None)
+        if not isinstance(block, nn.Module):
+            raise ConfigError(f"layer {index} has no {component} block", "steering")
+        sharded = get_tensor_model_parallel_world_size() > 1
+        last = getattr(block, "o_proj", None) or getattr(block, "down_proj", None)
+        if sharded and not getattr(last, "reduce_results", True):
+            raise ConfigError(f"layer {index}'s {component} output is split over ranks", "steering")
+        return block

@@ -1,0 +1,47 @@
+"""Start-up probes for the two things that vLLM would leave without effect and without a word."""
+
+from dataclasses import replace
+
+from bicameral.config import ModelConfig
+from bicameral.decision.card import ModelCard
+from bicameral.decision.prompt import Encoder
+from bicameral.decision.reader import Read, Reader
+from bicameral.decision.types import MAX_OPTIONS
+from bicameral.errors import ConfigError
+from bicameral.steering.settings import Steering
+
+_NO_CHANGE = 1e-6
+_TEXT = "[kind] noul\n[state] A test.\n[decision]:"
+
+
+async def prove_adapter(reader: Reader, model: ModelConfig, card: ModelCard) -> None:
+    """An adapter that matches no module is served as the base model."""
+    config = model.decide.head
+    if card.head is None or config is None or config.adapter is None:
+        return
+    base = Read(Encoder(card).encode([_TEXT]), card.head.verbalizer_ids[:MAX_OPTIONS])
+    if not await _differ(reader, base, replace(base, adapter=config.name)):
+        raise ConfigError(
+            "the adapter changes nothing: its weights are zero or match no module of the model",
+            "decide.head.adapter",
+        )
+
+
+async def prove_steering(reader: Reader, card: ModelCard) -> None:
+    """A hook that the compiled graph does not contain is skipped."""
+    for name, info in card.steering.directions.items():
+        prompt = Encoder(card).encode([_TEXT])
+        base = Read(prompt, sorted(set(prompt.ids)))
+        for component in {component for _, component in info.sites}:
+            steering = Steering(name, 10.0, component=component, normalize=True)
+            if not await _differ(reader, base, replace(base, steering=steering)):
+                raise ConfigError(
+                    f"steering the {component} sites does not change this model's output",
+                    f"steering.directions.{name}",
+                )
+
+
+async def _differ(reader: Reader, first: Read, second: Read) -> bool:
+    # One after the other, since two rows of one batch may differ by rounding alone.
+    values = [(await reader.read(read)).values for read in (first, second)]
+    return max(abs(a - b) for a, b in zip(*values, strict=True)) > _NO_CHANGE

@@ -1,0 +1,61 @@
+"""A client of a running server, with bounded concurrency and retries."""
+
+import asyncio
+from typing import Any, Self
+
+import httpx
+
+from bicameral.environment import api_keys
+from bicameral.errors import BadRequest, Unavailable
+
+_RETRIED = (429, 502, 503, 504)
+_WAITS = (0.5, 1, 2, 4, 8)
+
+
+class Client:
+    def __init__(self, url: str, concurrency: int) -> None:
+        key = next(iter(api_keys()), None)
+        self._url = url
+        self._slots = asyncio.Semaphore(concurrency)
+        self._http = httpx.AsyncClient(
+            base_url=url.rstrip("/").removesuffix("/v1"),
+            headers={"authorization": f"Bearer {key}"} if key else {},
+            # A long thought may take any time.
+            timeout=httpx.Timeout(None, connect=10),
+            limits=httpx.Limits(max_connections=concurrency),
+        )
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self._http.aclose()
+
+    async def post(self, path: str, body: dict[str, Any]) -> dict[str, Any]:
+        async with self._slots:
+            for wait in _WAITS:
+                try:
+                    return await self._attempt(path, body)
+                except Unavailable:
+                    await asyncio.sleep(wait)
+            return await self._attempt(path, body)
+
+    async def _attempt(self, path: str, body: dict[str, Any]) -> dict[str, Any]:
+        try:
+            reply = await self._http.post(path, json=body)
+        except (httpx.UnsupportedProtocol, httpx.InvalidURL) as error:
+            raise BadRequest(str(error), "--url") from None
+        except httpx.TransportError as error:
+            raise Unavailable(f"no answer from {self._url}: {error!r}") from None
+        if not reply.is_success:
+            failure = Unavailable if reply.status_code in _RETRIED else BadRequest
+            raise failure(f"the server answered {reply.status_code}: {_message(reply)}")
+        answer: dict[str, Any] = reply.json()
+        return answer
+
+
+def _message(reply: httpx.Response) -> str:
+    try:
+        return str(reply.json()["error"]["message"])
+    except (ValueError, LookupError, TypeError):
+        return reply.text[:500]

@@ -1,0 +1,187 @@
+"""Reads rows from CSV, TSV, JSON Lines and xlsx files, as people really save them."""
+
+import codecs
+import csv
+import json
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from itertools import islice
+from pathlib import Path
+from typing import Any
+from zipfile import BadZipFile
+
+from bicameral.errors import BadFile
+
+_DELIMITERS = ",;\t|"
+_HEADER_WITHIN = 30
+"""How many rows of titles and notes may stand above the header."""
+_MOST_CELL_CHARACTERS = 1 << 24
+
+Cells = Iterator[tuple[int, list[Any]]]
+
+
+@dataclass(frozen=True)
+class Row:
+    path: Path
+    number: int
+    """As an editor or a spreadsheet counts it."""
+    cells: dict[str, Any]
+    """Keyed by the header as it is written."""
+
+    def get(self, column: str) -> Any:
+        """None for a cell that is absent or blank."""
+        value = next((v for key, v in self.cells.items() if fold(key) == fold(column)), None)
+        return (value.strip() or None) if isinstance(value, str) else value
+
+    def need(self, column: str) -> Any:
+        if (value := self.get(column)) is None:
+            raise self.fault(f"{column} is empty")
+        return value
+
+    def text(self, column: str) -> str:
+        value = self.need(column)
+        return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+
+    def fault(self, cause: str) -> BadFile:
+        return BadFile(f"{self.path}, row {self.number}: {cause}")
+
+
+def fold(name: object) -> str:
+    """The form in which headers and labels are compared."""
+    return " ".join(str(name).replace("_", " ").replace("-", " ").casefold().split())
+
+
+def read_rows(path: Path, columns: Sequence[str]) -> Iterator[Row]:
+    """Streams the rows that are not blank. The header is the first row with all of `columns`."""
+    try:
+        rows = _open(path, columns)
+        first = next(rows, None)
+        if first is None:
+            raise BadFile(f"{path} has no rows")
+        yield first
+        yield from rows
+    except OSError as error:
+        raise BadFile(f"cannot read {path}: {error.strerror}") from None
+    except UnicodeError:
+        raise BadFile(f"{path} is not text in UTF-8, UTF-16 or Windows-1252") from None
+
+
+def _open(path: Path, columns: Sequence[str]) -> Iterator[Row]:
+    with path.open("rb") as file:
+        start = file.read(4)
+    if start.startswith(b"PK\x03\x04"):
+        return _under_header(path, columns, _sheet_cells(path, columns))
+    encoding = _encoding(path, start)
+    with path.open(encoding=encoding) as lines:
+        opening = next((line.strip() for line in lines if line.strip()), "")
+    if opening.startswith("{") or path.suffix.lower() in (".jsonl", ".ndjson"):
+        return _json_rows(path, encoding)
+    fitting = (
+        delimiter
+        for delimiter in _DELIMITERS
+        if any(
+            _is_header(c, columns)
+            for _, c in islice(_text_cells(path, encoding, delimiter, False), _HEADER_WITHIN)
+        )
+    )
+    return _under_header(path, columns, _text_cells(path, encoding, next(fitting, ","), True))
+
+
+def _encoding(path: Path, start: bytes) -> str:
+    if start.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        return "utf-16"
+    if b"\0" in start[:2]:
+        return "utf-16-be" if start[0] == 0 else "utf-16-le"
+    try:
+        with path.open(encoding="utf-8") as file:
+            while file.read(1 << 20):
+                pass
+    except UnicodeDecodeError:
+        return "cp1252"
+    return "utf-8-sig"
+
+
+def _json_rows(path: Path, encoding: str) -> Iterator[Row]:
+    with path.open(encoding=encoding) as lines:
+        for number, line in enumerate(lines, 1):
+            if not line.strip():
+                continue
+            try:
+                cells = json.loads(line.lstrip("\ufeff"))
+            except ValueError as error:
+                raise BadFile(f"{path}, row {number}: not one JSON object: {error}") from None
+            if not isinstance(cells, dict):
+                raise BadFile(f"{path}, row {number}: not a JSON object")
+            yield Row(path, number, cells)
+
+
+def _text_cells(path: Path, encoding: str, delimiter: str, strict: bool) -> Cells:
+    csv.field_size_limit(_MOST_CELL_CHARACTERS)
+    # Newlines are translated, so that one inside quotes is the same from every system.
+    with path.open(encoding=encoding) as file:
+        reader = csv.reader(file, delimiter=delimiter, skipinitialspace=True, strict=strict)
+        number = 1
+        try:
+            for cells in reader:
+                yield number, cells
+                number = reader.line_num + 1
+        except csv.Error as error:
+            raise BadFile(f"{path}, row {number}: its quotes do not match ({error})") from None
+
+
+def _sheet_cells(path: Path, columns: Sequence[str]) -> Cells:
+    from openpyxl import load_workbook
+
+    with path.open("rb") as file:
+        try:
+            sheets = load_workbook(file, read_only=True, data_only=True).worksheets
+        except (BadZipFile, KeyError, ValueError) as error:
+            raise BadFile(f"{path} is not an xlsx workbook: {error}") from None
+        for sheet in sheets:
+            sheet.reset_dimensions()  # Some writers state a size that leaves rows out.
+        fitting = [
+            sheet
+            for sheet in sheets
+            if any(_is_header(c, columns) for c in islice(sheet.values, _HEADER_WITHIN))
+        ]
+        if len(fitting) > 1:
+            titles = " and ".join(sheet.title for sheet in fitting)
+            raise BadFile(f"{path}: the sheets {titles} both have these columns; keep one")
+        for number, values in enumerate((fitting or sheets)[0].values, 1):
+            yield number, [_plain(value) for value in values]
+
+
+def _plain(value: object) -> object:
+    if isinstance(value, float) and value.is_integer():
+        return int(value)
+    return value if isinstance(value, str | int | float | None) else str(value)
+
+
+def _is_header(cells: Sequence[Any], columns: Sequence[str]) -> bool:
+    return set(map(fold, columns)) <= set(map(fold, cells))
+
+
+def _is_blank(cell: object) -> bool:
+    return cell is None or not str(cell).strip()
+
+
+def _under_header(path: Path, columns: Sequence[str], rows: Cells) -> Iterator[Row]:
+    header = next((c for _, c in islice(rows, _HEADER_WITHIN) if _is_header(c, columns)), None)
+    if header is None:
+        raise BadFile(f"{path} has no header row with the columns {', '.join(columns)}")
+    names = ["" if _is_blank(cell) else str(cell).strip() for cell in header]
+    folded = [fold(name) for name in names if name]
+    if repeated := [name for name in folded if folded.count(name) > 1]:
+        raise BadFile(f"{path} has two columns named {repeated[0]!r}")
+    for number, cells in rows:
+        if all(map(_is_blank, cells)) or [fold(c) for c in cells if not _is_blank(c)] == folded:
+            continue  # A blank row, or the header again, as in files that were joined.
+        if not all(map(_is_blank, cells[len(names) :])):
+            raise BadFile(
+                f"{path}, row {number}: it has more cells than the header; quote its text"
+            )
+        named = {
+            name or f"column {i + 1}": cell
+            for i, (name, cell) in enumerate(zip(names, cells, strict=False))
+        }
+        yield Row(path, number, named)

@@ -1,0 +1,27 @@
+# ReflCtrl's settings for Qwen/QwQ-32B.
+# Not run: this file is checked against the config's schema only.
+http_options:
+  host: 127.0.0.1
+  port: 8000
+
+applications:
+  - name: bicameral
+    import_path: deployments.app:build
+    args:
+      models:
+        - source: Qwen/QwQ-32B
+          aliases: [QwQ-32b]
+          engine:
+            max_model_len: 18000
+            tensor_parallel_size: 2
+          sampling: {temperature: 0.6, top_p: 0.95, max_tokens: 16384}
+          chat:
+            finish_thinking: true
+            return_token_ids: true
+          steering:
+            directions:
+              reflect: intervention_direction/QwQ-32b/gsm8k/reflect_dir.pt
+              endthink: intervention_direction/QwQ-32b/gsm8k/endthink_dir.pt
+            defaults:
+              # Choose layers and a strength with `bicameral directions sweep`.
+              step_begin_only: true
