@@ -83,6 +83,7 @@ class DecideConfig(Section):
     enabled: bool = True
     head: HeadConfig | None = None
     calibration: LocalPath | None = None
+    tasks: LocalPath | None = None
     prompt: Literal["chat", "plain"] = "chat"
     readout: Readout = "letters"
     layout: Layout = "auto"

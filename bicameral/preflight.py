@@ -5,6 +5,7 @@ from typing import Any
 
 from bicameral.config import Config, SteeringConfig, parse_config
 from bicameral.decision.head import load_head, load_temperatures
+from bicameral.decision.tasks import load_tasks
 from bicameral.environment import api_keys
 from bicameral.errors import ConfigError
 
@@ -16,6 +17,7 @@ def checked_config(args: Mapping[str, Any]) -> Config:
         try:
             load_head(model.decide.head)
             load_temperatures(model.decide)
+            load_tasks(model.decide.tasks, model.own_names)
             _check_present(model.steering)
         except ConfigError as error:
             raise ConfigError(error.message, f"models[{index}].{error.param}") from None

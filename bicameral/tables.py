@@ -3,9 +3,10 @@
 import codecs
 import csv
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Generator, Iterator, Sequence
+from contextlib import closing, suppress
 from dataclasses import dataclass
-from itertools import islice
+from itertools import islice, product
 from pathlib import Path
 from typing import Any
 from zipfile import BadZipFile
@@ -18,6 +19,10 @@ _HEADER_WITHIN = 30
 _MOST_CELL_CHARACTERS = 1 << 24
 
 Cells = Iterator[tuple[int, list[Any]]]
+
+
+class _NoHeader(BadFile):
+    pass
 
 
 @dataclass(frozen=True)
@@ -51,7 +56,7 @@ def fold(name: object) -> str:
     return " ".join(str(name).replace("_", " ").replace("-", " ").casefold().split())
 
 
-def read_rows(path: Path, columns: Sequence[str]) -> Iterator[Row]:
+def read_rows(path: Path, columns: Sequence[str]) -> Generator[Row, None, None]:
     """Streams the rows that are not blank. The header is the first row with all of `columns`."""
     try:
         rows = _open(path, columns)
@@ -66,6 +71,22 @@ def read_rows(path: Path, columns: Sequence[str]) -> Iterator[Row]:
         raise BadFile(f"{path} is not text in UTF-8, UTF-16 or Windows-1252") from None
 
 
+def find_columns(path: Path, wanted: Sequence[Sequence[str]]) -> tuple[str, ...]:
+    """For each list of names, the one that the file has."""
+    found = []
+    for columns in product(*wanted):
+        with suppress(_NoHeader), closing(read_rows(path, columns)) as rows:
+            if _is_header(list(next(rows).cells), columns):
+                found.append(columns)
+    if len(found) > 1:
+        rivals = sorted(set(found[0]) ^ set(found[1]))
+        raise BadFile(f"{path} has both {' and '.join(rivals[:2])}; say which column to use")
+    if not found:
+        names = "; ".join(" or ".join(names) for names in wanted)
+        raise BadFile(f"{path} has no header with these columns: {names}")
+    return found[0]
+
+
 def _open(path: Path, columns: Sequence[str]) -> Iterator[Row]:
     with path.open("rb") as file:
         start = file.read(4)
@@ -76,15 +97,11 @@ def _open(path: Path, columns: Sequence[str]) -> Iterator[Row]:
         opening = next((line.strip() for line in lines if line.strip()), "")
     if opening.startswith("{") or path.suffix.lower() in (".jsonl", ".ndjson"):
         return _json_rows(path, encoding)
-    fitting = (
-        delimiter
-        for delimiter in _DELIMITERS
-        if any(
-            _is_header(c, columns)
-            for _, c in islice(_text_cells(path, encoding, delimiter, False), _HEADER_WITHIN)
-        )
-    )
-    return _under_header(path, columns, _text_cells(path, encoding, next(fitting, ","), True))
+    for delimiter in _DELIMITERS:
+        top = islice(_text_cells(path, encoding, delimiter, strict=False), _HEADER_WITHIN)
+        if any(_is_header(cells, columns) for _, cells in top):
+            return _under_header(path, columns, _text_cells(path, encoding, delimiter, strict=True))
+    return _under_header(path, columns, iter(()))
 
 
 def _encoding(path: Path, start: bytes) -> str:
@@ -168,7 +185,7 @@ def _is_blank(cell: object) -> bool:
 def _under_header(path: Path, columns: Sequence[str], rows: Cells) -> Iterator[Row]:
     header = next((c for _, c in islice(rows, _HEADER_WITHIN) if _is_header(c, columns)), None)
     if header is None:
-        raise BadFile(f"{path} has no header row with the columns {', '.join(columns)}")
+        raise _NoHeader(f"{path} has no header row with the columns {', '.join(columns)}")
     names = ["" if _is_blank(cell) else str(cell).strip() for cell in header]
     folded = [fold(name) for name in names if name]
     if repeated := [name for name in folded if folded.count(name) > 1]:

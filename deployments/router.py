@@ -3,9 +3,9 @@
 import asyncio
 from collections.abc import AsyncGenerator
 
+from fastapi import FastAPI
 from ray import serve
 from ray.serve.handle import DeploymentHandle
-from starlette.types import ASGIApp
 
 from bicameral.api.app import create_app
 from bicameral.config import Config
@@ -29,7 +29,7 @@ class Router:
         self._app_name = serve.get_replica_context().app_name
         self._infos: dict[str, ModelInfo] = {}
 
-    def __serve_build_asgi_app__(self) -> ASGIApp:
+    def __serve_build_asgi_app__(self) -> FastAPI:
         return create_app(self._config, self)
 
     async def info(self, model: str) -> ModelInfo:

@@ -3,7 +3,6 @@
 from importlib.metadata import version
 
 from fastapi import FastAPI
-from starlette.types import ASGIApp
 
 from bicameral.api.decide import decide_routes
 from bicameral.api.error_shapes import handle_errors
@@ -18,7 +17,7 @@ from bicameral.config import Config
 from bicameral.environment import api_keys
 
 
-def create_app(config: Config, graph: Graph) -> ASGIApp:
+def create_app(config: Config, graph: Graph) -> FastAPI:
     app = FastAPI(title="Bicameral", version=version("bicameral"), openapi_url=None)
     handle_errors(app)
     app.include_router(decide_routes(config, graph))
@@ -28,4 +27,5 @@ def create_app(config: Config, graph: Graph) -> ASGIApp:
     documents = EngineDocuments(graph)
     app.include_router(status_routes(config, graph, documents))
     app.include_router(documentation_routes(app, config, documents))
-    return Gate(app, api_keys(config.require_api_key))
+    app.add_middleware(Gate, keys=api_keys(config.require_api_key))
+    return app

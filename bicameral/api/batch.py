@@ -125,6 +125,7 @@ def extensions(
     """This server's additions: by question id, or with no ids, in question order."""
     columns: dict[str, list[Any]] = {
         "x_calibrated": [decision.calibrated for decision in answers.decisions],
+        "x_task": [decision.task for decision in answers.decisions],
         "x_thinking": [controls.thinking_report(decision) for decision in answers.decisions],
     }
     added = {

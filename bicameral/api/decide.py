@@ -1,6 +1,7 @@
 """`POST /v1/decide` and `GET /v1/decide/info`."""
 
 import time
+from dataclasses import replace
 from typing import Annotated, Any
 
 from fastapi import APIRouter, Request
@@ -22,25 +23,33 @@ from bicameral.decision.types import (
     Kind,
     ModelInfo,
     Question,
+    TaskInfo,
 )
-from bicameral.errors import BadRequest
+from bicameral.errors import BadRequest, NotFound
 from bicameral.steering.settings import take_steering
 from bicameral.validation import validate
 
 
 class DecideRequest(DecisionControls):
-    kind: Kind
-    question: str
+    task: str | None = None
+    kind: Kind | None = None
+    question: str | None = None
     state: Any = None
     options: Annotated[list[str], Field(min_length=2, max_length=MAX_OPTIONS)] | None = None
 
     @model_validator(mode="before")
     @classmethod
     def _options_only_for_choice(cls, fields: dict[str, Any]) -> dict[str, Any]:
-        return fields if fields.get("kind") == "choice" else {**fields, "options": None}
+        return {**fields, "options": None} if fields.get("kind") in ("noul", "score") else fields
 
-    async def to_question(self, images: ImageLoader) -> Question:
-        options = FIXED_OPTIONS.get(self.kind) or tuple(self.options or ())
+    async def to_question(self, images: ImageLoader, task: TaskInfo | None) -> Question:
+        kind = self.kind or (task and task.kind)
+        text = task.question if task and self.question is None else self.question
+        if kind is None or text is None:
+            raise BadRequest(
+                "is required, unless a task supplies it", "question" if kind else "kind"
+            )
+        options = FIXED_OPTIONS.get(kind) or tuple(self.options or (task.options if task else ()))
         if not options:
             raise BadRequest(f"a choice needs 2 to {MAX_OPTIONS} options", "options")
         examples = [
@@ -51,7 +60,7 @@ class DecideRequest(DecisionControls):
             for i, example in enumerate(self.examples)
         ]
         state = await read_state(self.state, images, "state")
-        return self.question_of(self.kind, self.question, options, state, examples)
+        return replace(self.question_of(kind, text, options, state, examples), task=self.task)
 
 
 def decide_routes(config: Config, graph: Graph) -> APIRouter:
@@ -65,8 +74,8 @@ def decide_routes(config: Config, graph: Graph) -> APIRouter:
         sent_name = body.get("model")
         steering = take_steering(body)
         asked = validate(DecideRequest, body)
-        model = deciding_model(config, asked.model)
-        question = await asked.to_question(ImageLoader(config.media))
+        model, task = await _find(config, graph, asked.model, asked.task)
+        question = await asked.to_question(ImageLoader(config.media), task)
         decision = await decide(graph, model, question, asked.wishes(), steering)
         reply = _reply(asked, question, decision)
         if sent_name != asked.model:
@@ -74,12 +83,29 @@ def decide_routes(config: Config, graph: Graph) -> APIRouter:
         return JSONResponse({**reply, "elapsed_seconds": time.perf_counter() - started})
 
     @routes.get("/v1/decide/info")
-    async def get_info(model: str | None = None) -> JSONResponse:
+    async def get_info(model: str | None = None, task: str | None = None) -> JSONResponse:
         """How a model decides, and its defaults."""
-        chosen = deciding_model(config, model)
+        chosen, _ = await _find(config, graph, model, task)
         return JSONResponse(_info(chosen, await graph.info(chosen.name)))
 
     return routes
+
+
+async def _find(
+    config: Config, graph: Graph, name: str | None, task: str | None
+) -> tuple[ModelConfig, TaskInfo | None]:
+    """With a task and no model, the first model that has the task."""
+    if task is None:
+        return deciding_model(config, name), None
+    known: list[str] = []
+    for model in config.models if name is None else [deciding_model(config, name)]:
+        tasks = (await graph.info(model.name)).tasks if model.decide.tasks else {}
+        if task in tasks:
+            return model, tasks[task]
+        known += tasks
+    raise NotFound(
+        f"there is no {task[:100]!r}; the tasks are: {', '.join(known) or 'none'}", "task"
+    )
 
 
 def _reply(asked: DecideRequest, question: Question, decision: Decision) -> dict[str, Any]:
@@ -105,6 +131,8 @@ def _reply(asked: DecideRequest, question: Question, decision: Decision) -> dict
     }
     if report := asked.thinking_report(decision):
         reply["thinking"] = report
+    if decision.task:
+        reply["task"] = decision.task
     if decision.system2:
         reply |= decision.controls.echo()
     if asked.system2_only:
@@ -128,6 +156,10 @@ def _info(model: ModelConfig, info: ModelInfo) -> dict[str, Any]:
             "threshold": config.threshold,
             "mix": config.mix,
             "think_budget": config.think_budget,
+        },
+        "tasks": {
+            name: {"kind": t.kind, "question": t.question, "options": t.options, "method": t.method}
+            for name, t in info.tasks.items()
         },
         "system2_available": info.system2_available,
         "reasoning_controls": {

@@ -72,8 +72,8 @@ class SystemOneRequest(DecisionControls):
         dict[Name, Annotated[Noul | Choice | Score | Box, Field(discriminator="type")]],
         Field(min_length=1, max_length=batch.MOST_QUESTIONS),
     ]
-    assets: dict[Name, Asset] = {}
-    images: list[str] = []
+    assets: dict[Name, Asset] = Field(default_factory=dict)
+    images: list[str] = Field(default_factory=list)
 
 
 class _Placeholders:

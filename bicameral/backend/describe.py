@@ -11,6 +11,7 @@ from vllm.tokenizers import cached_tokenizer_from_config
 from bicameral.config import ModelConfig
 from bicameral.decision.card import ModelCard
 from bicameral.decision.head import load_head, load_temperatures
+from bicameral.decision.tasks import load_tasks
 from bicameral.errors import ConfigError
 from bicameral.profile import resolve_profile
 
@@ -50,6 +51,7 @@ def describe(model: ModelConfig, arguments: Namespace, loaded: VllmModelConfig) 
         template_defaults=arguments.default_chat_template_kwargs or {},
         head=head,
         temperatures=load_temperatures(model.decide),
+        tasks=load_tasks(model.decide.tasks, model.own_names),
         hybrid=loaded.is_hybrid,
     )
 

@@ -4,6 +4,8 @@ import copy
 from collections.abc import AsyncGenerator
 from contextlib import AsyncExitStack
 from dataclasses import replace
+from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import vllm.sampling_params
 from vllm import AsyncEngineArgs
@@ -15,12 +17,14 @@ from vllm.v1.engine.async_llm import AsyncLLM
 from bicameral.backend import grammar_gate
 from bicameral.backend.describe import describe
 from bicameral.backend.flags import engine_arguments, set_environment
+from bicameral.backend.heads import read_task_heads
 from bicameral.backend.orders import Dispatcher
 from bicameral.backend.proofs import prove_adapter, prove_steering
 from bicameral.backend.reader import EngineReader
 from bicameral.backend.serving.surface import Surface
 from bicameral.backend.steering_setup import set_up_steering
 from bicameral.backend.thought_control import PROCESSOR
+from bicameral.backend.wide_adapter import split_if_wide
 from bicameral.config import MediaConfig, ModelConfig
 from bicameral.decision.system1 import Intuiter
 from bicameral.decision.types import MAX_OPTIONS
@@ -60,6 +64,11 @@ class VllmEngine:
                     "engine.speculative_config",
                 )
         self._attach_thought_handling()
+        self._task_heads = read_task_heads(
+            model, self.card, self._config.model_config.get_hidden_size()
+        )
+        scratch = Path(self._cleanup.enter_context(TemporaryDirectory(prefix="bicameral-")))
+        self._output_lora = split_if_wide(model, self._arguments, self._config, scratch)
 
     async def start(self) -> None:
         arguments = self._arguments
@@ -109,6 +118,11 @@ class VllmEngine:
     async def _start_serving(self) -> None:
         await self.llm.reset_mm_cache()
         dispatcher = Dispatcher(self._model, self.card, self.llm)
+        for name, file in self._task_heads.items():
+            await self.llm.collective_rpc("add_task_head", args=(name, file))
+        if self._output_lora and (head := self._model.decide.head):
+            await self.llm.collective_rpc("add_output_lora", args=(head.name, self._output_lora))
+            dispatcher.split_adapter = head.name
         self._surface = Surface(self.llm, self._model, self._arguments, self.card, dispatcher)
         await self._surface.start(self._cleanup)
         self.reader = EngineReader(self.llm, self._surface.adapters, dispatcher)

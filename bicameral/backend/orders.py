@@ -28,6 +28,7 @@ class Watch:
     thought_limit: int | None = None
     reply_limit: int | None = None
     script: Sequence[int] = ()
+    pooling: dict[str, Any] | None = None
 
 
 class Dispatcher:
@@ -36,6 +37,8 @@ class Dispatcher:
         self.markers = card.profile.markers if card else None
         self.catalog = card.steering if card else Catalog(nowait=False)
         self.vocabulary = Vocabulary(llm.renderer.tokenizer, self.markers)
+        self.split_adapter: str | None = None
+        """The adapter whose lm_head part our worker applies, to sampled positions alone."""
         processors = llm.model_config.logits_processors or ()
         self.has_budgets = self.markers is not None and PROCESSOR in processors
         closing = model.chat.closing_phrase + self.markers.end if self.markers else None
@@ -49,9 +52,13 @@ class Dispatcher:
         watch: Watch | None = None,
     ) -> tuple[dict[str, Any], SamplingParams]:
         """Copies of both, with the orders in and the prefix cache keyed by the steering."""
-        steering, thought = controls.steering, self._thought(controls, watch or Watch())
+        watch = watch or Watch()
+        steering, thought = controls.steering, self._thought(controls, watch)
         params = copy.copy(params)
         orders = {"steering": steering and asdict(steering), "thought": thought and asdict(thought)}
+        if watch.pooling:
+            orders["pooling"] = watch.pooling
+            params.skip_reading_prefix_cache = True  # The cache keeps no hidden states.
         params.extra_args = {**(params.extra_args or {}), WORKER_KEY: orders}
         if self.has_budgets:
             params.thinking_token_budget = None  # It has become `watch.thought_limit`.

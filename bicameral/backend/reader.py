@@ -6,6 +6,7 @@ import time
 import uuid
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from dataclasses import asdict
 from typing import Any
 
 from vllm import RequestOutput, SamplingParams
@@ -53,9 +54,8 @@ class EngineReader:
             logprob_token_ids=read.labels,
             detokenize=False,
         )
-        prompt, params = self._dispatcher.address(
-            prompt, params, Controls(read.steering), Watch(script=script)
-        )
+        watch = Watch(script=script, pooling=read.pooling and asdict(read.pooling))
+        prompt, params = self._dispatcher.address(prompt, params, Controls(read.steering), watch)
         output = await self._run(
             prompt, params, self._adapters[read.adapter] if read.adapter else None
         )
@@ -66,6 +66,20 @@ class EngineReader:
         if any(map(math.isnan, values)):
             raise EngineFault("the engine returned no log-probability for one of the labels")
         return Logprobs(values, _usage(output))
+
+    async def features(self, tokens: Tokens, start: int) -> list[float]:
+        """What a task's head would be given for this prompt."""
+        key = uuid.uuid4().hex
+        watch = Watch(pooling={"start": start, "task": None, "key": key})
+        params = SamplingParams(max_tokens=1, temperature=0.0, detokenize=False)
+        prompt = await self._prepare(tokens, room=1)
+        await self._run(*self._dispatcher.address(prompt, params, Controls(), watch), None)
+        found: list[list[float] | None] = await self._llm.collective_rpc(
+            "take_features", args=(key,)
+        )
+        if (features := next(filter(None, found), None)) is None:
+            raise EngineFault("the engine returned no hidden states")
+        return features
 
     async def generate(self, generation: Generation) -> Generated:
         prompt = await self._prepare(generation.prompt, room=generation.reserve)

@@ -1,11 +1,17 @@
 """Our vLLM worker. All contact with the model runner's internals is in this file."""
 
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, nullcontext
 from typing import Any
 
-import numpy as np
+import torch
+from safetensors.torch import load
+from vllm.model_executor.layers.fused_moe import layer as moe_layer
+from vllm.model_executor.layers.logits_processor import LogitsProcessor
 from vllm.platforms import current_platform
 from vllm.tokenizers import cached_tokenizer_from_config
 
+from bicameral.backend.heads import OutputLora, TaskHeads
 from bicameral.backend.hooks import Hooks
 from bicameral.backend.sampler import SharedBatchSampler
 from bicameral.backend.steering_setup import assets_in_worker
@@ -20,8 +26,24 @@ else:
     from vllm.v1.worker.gpu_worker import Worker as DeviceWorker
 
 
+def _spares_experts(targets: Sequence[str] | None) -> bool:
+    return bool(targets) and not any("experts" in target for target in targets or ())
+
+
+@contextmanager
+def _experts_without_lora() -> Iterator[None]:
+    """vLLM gives routed experts its LoRA kernel as soon as LoRA is on, even if none is a target."""
+    usual = moe_layer.FusedMoEConfig
+    moe_layer.FusedMoEConfig = lambda **fields: usual(**fields | {"is_lora_enabled": False})
+    try:
+        yield
+    finally:
+        moe_layer.FusedMoEConfig = usual
+
+
 class Worker(DeviceWorker):  # type: ignore[misc]
     _steerer: BatchSteerer | None = None
+    _in_pass = False
 
     def init_device(self) -> None:
         if self.use_v2_model_runner:
@@ -29,9 +51,12 @@ class Worker(DeviceWorker):  # type: ignore[misc]
         super().init_device()
         # Changed in place, because speculative decoding holds the same sampler.
         self.model_runner.sampler.__class__ = SharedBatchSampler
+        self._task_heads = TaskHeads(self.device)
 
     def load_model(self, *args: Any, **kwargs: Any) -> None:
-        super().load_model(*args, **kwargs)
+        targets = self.lora_config and self.lora_config.target_modules
+        with _experts_without_lora() if _spares_experts(targets) else nullcontext():
+            super().load_model(*args, **kwargs)
         if (loaded := assets_in_worker(self.vllm_config)) is None:
             return
         config, assets = loaded
@@ -52,18 +77,55 @@ class Worker(DeviceWorker):  # type: ignore[misc]
         self._steerer = steerer = BatchSteerer(bank, delimiters, tap)
         prepare_inputs = runner._prepare_inputs
 
-        def prepare_and_steer(scheduled: Any, counts: np.ndarray) -> Any:
+        def prepare_and_steer(scheduled: Any, counts: Any) -> Any:
             prepared = prepare_inputs(scheduled, counts)
             steerer.before_pass(self._slices(counts), runner.input_ids.gpu, runner.requests)
             return prepared
 
         runner._prepare_inputs = prepare_and_steer
 
-    def execute_model(self, *args: Any, **kwargs: Any) -> Any:
-        output = super().execute_model(*args, **kwargs)
+    def add_task_head(self, name: str, file: bytes) -> None:
+        self._task_heads.add(name, file)
+
+    def take_features(self, key: str) -> list[float] | None:
+        return self._task_heads.take_features(key)
+
+    def add_output_lora(self, adapter: str, file: bytes) -> None:
+        """Adds to the logits inside vLLM's logits processor, ahead of Gemma's cap."""
+        runner = self.model_runner
+        lora = OutputLora(**{key: t.to(self.device) for key, t in load(file).items()})
+        (processor,) = (m for m in runner.get_model().modules() if isinstance(m, LogitsProcessor))
+        get_logits = processor._get_logits
+
+        def get_adapted_logits(hidden: torch.Tensor, *args: Any, **kwargs: Any) -> Any:
+            logits = get_logits(hidden, *args, **kwargs)
+            used = [runner.requests[request].lora_request for request in runner.input_batch.req_ids]
+            rows = [row for row, one in enumerate(used) if one and one.lora_name == adapter]
+            # Outside `execute_model` the rows are a prompt's positions, not the batch's requests.
+            if logits is None or not rows or not self._in_pass:
+                return logits
+            return lora.add_to(logits, hidden, rows)
+
+        processor._get_logits = get_adapted_logits
+
+    def execute_model(self, scheduled: Any, *args: Any, **kwargs: Any) -> Any:
+        self._in_pass = True
+        output = super().execute_model(scheduled, *args, **kwargs)
+        self._in_pass = False
+        runner = self.model_runner
         # Read here, the logits have not yet met a grammar's mask or a penalty.
-        if self._steerer and (state := self.model_runner.execute_model_state) is not None:
+        if (state := runner.execute_model_state) is None:
+            return output
+        if self._steerer:
             self._steerer.after_pass(state.logits)
+        requests = runner.input_batch.req_ids
+        poolings = [self._orders(request).get("pooling") for request in requests]
+        if any(poolings):
+            slices = self._slices([scheduled.num_scheduled_tokens[request] for request in requests])
+            logits = self._task_heads.apply(
+                slices, poolings, state.hidden_states, state.logits, runner.requests
+            )
+            runner.execute_model_state = state._replace(logits=logits)
         return output
 
     def sample_tokens(self, *args: Any, **kwargs: Any) -> Any:
@@ -79,16 +141,20 @@ class Worker(DeviceWorker):  # type: ignore[misc]
         finally:
             generators.update(resting)
 
-    def _slices(self, counts: np.ndarray) -> list[Slice]:
+    def _orders(self, request: str) -> dict[str, Any]:
+        params = self.model_runner.requests[request].sampling_params
+        orders: dict[str, Any] = (getattr(params, "extra_args", None) or {}).get(WORKER_KEY, {})
+        return orders
+
+    def _slices(self, counts: Sequence[int]) -> list[Slice]:
         runner, batch = self.model_runner, self.model_runner.input_batch
         slices = []
         for row, request_id in enumerate(batch.req_ids):
             request, start = runner.requests[request_id], int(batch.num_computed_tokens_cpu[row])
-            orders = (request.sampling_params.extra_args or {}).get(WORKER_KEY, {})
             slices.append(
                 Slice(
                     request=request_id,
-                    settings=orders.get("steering"),
+                    settings=self._orders(request_id).get("steering"),
                     start=start,
                     count=int(counts[row]),
                     prompt_length=request.num_prompt_tokens,

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from bicameral.cli.output import check_writable, print_table, progress_bar, tracked
+from bicameral.cli.questions import USUAL_URL, AsJson, Concurrency, File, Limit, ModelName
 from bicameral.config import SteeringFields
 from bicameral.errors import BadFile, BadRequest
 from bicameral.tables import Row, read_rows
@@ -25,9 +26,7 @@ _REFLECT = "wait,let me check,double-check,alternatively"
 _END = "final answer"
 _USUAL_PROMPT = "Say something."
 
-File = Annotated[Path, typer.Argument(help="CSV, TSV, JSON Lines or xlsx.")]
 Source = Annotated[str, typer.Option(help="A Hugging Face name or a folder, as in the config.")]
-Limit = Annotated[int | None, typer.Option(min=1, help="Use only the first rows.")]
 MaxTokens = Annotated[int, typer.Option(min=1, help="The longest reply.")]
 Temperature = Annotated[float, typer.Option(min=0, max=2)]
 TopP = Annotated[float, typer.Option(min=0.01, max=1)]
@@ -111,9 +110,7 @@ def _extract_from_steps(
         model.sample(questions, sampling, thought_only=True), len(questions), "Thinking"
     ):
         means.add(trace)
-    print(
-        f"{len(questions)} traces; {means.skipped} skipped, as their breaks are not delimiter tokens"
-    )
+    print(f"{len(questions)} traces; {means.skipped} skipped, whose breaks are not delimiters")
     found = {
         name: difference(mean, means.negatives, model.name)
         for name, mean in means.positives.items()
@@ -166,8 +163,8 @@ def probe(
 def sweep(
     file: File,
     strengths: Annotated[str, typer.Option(help="Separated by commas.")] = "-1,-0.5,0,0.5,1",
-    url: str = "http://127.0.0.1:8000",
-    model: Annotated[str | None, typer.Option(help="A name that the server knows.")] = None,
+    url: str = USUAL_URL,
+    model: ModelName = None,
     direction: str | None = None,
     kind: Annotated[str | None, typer.Option("--type")] = None,
     layers: str | None = None,
@@ -178,9 +175,9 @@ def sweep(
     limit: Limit = None,
     max_tokens: Annotated[int | None, typer.Option(min=1)] = None,
     temperature: Annotated[float | None, typer.Option(min=0, max=2)] = None,
-    concurrency: Annotated[int, typer.Option(min=1)] = 16,
+    concurrency: Concurrency = 16,
     plot: Annotated[Path, typer.Option(help="A .png, .svg or .pdf file.")] = Path("sweep.png"),
-    as_json: Annotated[bool, typer.Option("--json")] = False,
+    as_json: AsJson = False,
 ) -> None:
     """Ask a running server each `question` at each strength. With `answer`, grade the replies."""
     shared = {"direction": direction, "type": kind, "layers": layers, "component": component}

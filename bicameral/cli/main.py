@@ -5,11 +5,18 @@ import sys
 import typer
 
 from bicameral.cli import directions
+from bicameral.cli.decide import decide
+from bicameral.cli.evaluate import calibrate, evaluate
+from bicameral.cli.fit import fit
 from bicameral.cli.serve import serve
 from bicameral.errors import BicameralError
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 app.command()(serve)
+app.command()(decide)
+app.command("eval")(evaluate)
+app.command()(calibrate)
+app.command()(fit)
 app.add_typer(directions.app, name="directions")
 
 

@@ -1,9 +1,10 @@
 """What the commands share: progress on standard error, results on standard output."""
 
 import os
-from collections.abc import Iterable, Iterator, Sequence
+import sys
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from rich.console import Console
 from rich.progress import MofNCompleteColumn, Progress
@@ -13,6 +14,7 @@ from rich.text import Text
 from bicameral.errors import BadFile
 
 T = TypeVar("T")
+SCORE_HEADER = ("rows", "accuracy", "log-loss", "Brier", "calibration error", "decidable")
 
 
 def progress_bar() -> Progress:
@@ -29,7 +31,18 @@ def print_table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
     table = Table(*header, box=None)
     for row in rows:
         table.add_row(*map(Text, row))
-    Console().print(table)
+    # Where there is no terminal to fit, no cell is wrapped.
+    Console(width=None if sys.stdout.isatty() else 200).print(table)
+
+
+def score_cells(scores: Mapping[str, Any]) -> list[str]:
+    """The cells under SCORE_HEADER."""
+    with_intervals = (
+        "{:.3f} ({:.3f} to {:.3f})".format(scores[key], *scores[f"{key}_interval"])
+        for key in ("accuracy", "log_loss")
+    )
+    others = (f"{scores[key]:.3f}" for key in ("brier", "calibration_error", "decidable"))
+    return [str(scores["rows"]), *with_intervals, *others]
 
 
 def check_writable(path: Path) -> None:

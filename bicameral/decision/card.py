@@ -3,10 +3,12 @@
 They take the tokenizer from here and not from the hub, so that it cannot differ from the engine's.
 """
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
 from bicameral.decision.head import Head
+from bicameral.decision.tasks import Task
 from bicameral.decision.types import Kind
 from bicameral.profile import Profile
 from bicameral.steering.settings import Catalog
@@ -24,6 +26,7 @@ class ModelCard:
     template_defaults: dict[str, Any]
     head: Head | None
     temperatures: dict[Kind, float]
+    tasks: Mapping[str, Task] = field(default_factory=dict)
     hybrid: bool = False
     """Whether some layers keep a recurrent state in place of keys and values."""
     steering: Catalog = field(default_factory=Catalog)

@@ -2,7 +2,7 @@
 
 import json
 from pathlib import Path
-from typing import Annotated, Self, TypeVar
+from typing import Annotated, Literal, Self, TypeVar
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
 
@@ -11,19 +11,19 @@ from bicameral.decision.types import FIXED_OPTIONS, KINDS, Kind
 from bicameral.errors import ConfigError, field_path
 
 
-class _File(BaseModel):
+class File(BaseModel):
     model_config = ConfigDict(frozen=True, allow_inf_nan=False)
 
 
-F = TypeVar("F", bound=_File)
+F = TypeVar("F", bound=File)
 
 
-class Slots(_File):
+class Slots(File):
     verbalizers: list[str]
     ranges: dict[str, tuple[int, int]]
 
 
-class Head(_File):
+class Head(File):
     verbalizer_ids: list[int]
     bias: list[float]
     slots: Slots
@@ -47,7 +47,8 @@ class Head(_File):
         return slice(*self.slots.ranges[kind])
 
 
-class Calibration(_File):
+class Calibration(File):
+    bicameral_version: Literal[1] = 1
     per_kind: dict[str, Annotated[float, Field(gt=0)]]
 
 
@@ -55,7 +56,7 @@ def load_head(config: HeadConfig | None) -> Head | None:
     if config is None:
         return None
     key = "decide.head.adapter" if config.adapter else "decide.head.merged_head"
-    head = _load(Head, _head_file(config), key)
+    head = load_file(Head, _head_file(config), key)
     if head.merged is not None and head.merged != (config.adapter is None):
         right = "merged_head" if head.merged else "adapter"
         raise ConfigError(f"the head file says merged: {head.merged}; set {right} instead", key)
@@ -69,7 +70,7 @@ def load_temperatures(config: DecideConfig) -> dict[Kind, float]:
     path = config.calibration or _usual_calibration(config.head)
     if path is None:
         return {}
-    per_kind = _load(Calibration, path, "decide.calibration").per_kind
+    per_kind = load_file(Calibration, path, "decide.calibration").per_kind
     return {kind: per_kind[kind] for kind in KINDS if kind in per_kind}
 
 
@@ -85,7 +86,7 @@ def _usual_calibration(config: HeadConfig | None) -> Path | None:
     return next((path for path in candidates if path.is_file()), None)
 
 
-def _load(shape: type[F], path: Path, key: str) -> F:
+def load_file(shape: type[F], path: Path, key: str) -> F:
     try:
         raw = path.read_bytes()
         # The JSON module's sniffing covers byte-order marks and UTF-16.

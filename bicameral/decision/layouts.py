@@ -10,6 +10,8 @@ from bicameral.decision.types import Image, Question, State, state_size
 CUE = "Answer:"
 _OWN_LINE = rf"{LABEL_LINE}|- |Text:|{CUE}"
 _NOUL_WORDS = ("No", "Yes")
+_LONGEST_PATTERN = 2500
+"""Characters of options past which spelling each twice would crowd out the state."""
 _LONG_STATE = 1000
 """Characters from which a state is worth sharing between questions."""
 
@@ -47,7 +49,7 @@ def lay_out(question: Question, offer: Offer, layout: Layout, *, plain: bool) ->
     if layout == "state_first" or (layout == "auto" and _worth_sharing(question, offer)):
         state = _case(question.state) if state_size(question.state) else []
         return [*_solved_cases(solved, asked), *state, offer.listing, asked]
-    if plain and not offer.lettered:
+    if plain and not offer.lettered and len(offer.listing) <= _LONGEST_PATTERN:
         # Without a template a model follows a pattern, and from a list would pick the first name.
         own: list[tuple[State, str]] = [((offer.texts[i],), offer.answers[i]) for i in offer.texts]
         return [asked, "\n", *_solved_cases(own + solved), *_case(question.state)]

@@ -8,12 +8,14 @@ from typing import Protocol
 from bicameral.config import ModelConfig, ThinkingMode
 from bicameral.decision.types import (
     Distribution,
+    Image,
     Intuition,
     ModelInfo,
     Question,
     Reflection,
     Thinking,
     Usage,
+    question_key,
 )
 from bicameral.errors import BadRequest, PromptTooLong
 from bicameral.steering.settings import Controls, SteeringRequest, resolve
@@ -47,6 +49,10 @@ class Decision:
         return sum((system.usage for system in (self.system1, self.system2) if system), Usage())
 
     @property
+    def task(self) -> str | None:
+        return self.system1.task if self.system1 else None
+
+    @property
     def calibrated(self) -> bool:
         """Temperatures are fitted to System 1 alone."""
         return self.system2 is None and self.system1 is not None and self.system1.calibrated
@@ -66,6 +72,7 @@ async def decide(
     threshold = config.threshold if thinking.threshold is None else thinking.threshold
     budget = config.think_budget if thinking.budget is None else thinking.budget
     _refuse_unmet(info, question, thinking, mode)
+    question = replace(question, task=_task_for(info, question, thinking))
     controls = resolve(steering, model.steering, info.steering)
     if mode == "off" and steering.asks_for_any:
         raise BadRequest("steering and nowait act on the thought, so it cannot be off", "thinking")
@@ -83,6 +90,26 @@ async def decide(
     mixed = [(1 - config.mix) * p[0] + config.mix * p[-1] for p in zip(*answers, strict=True)]
     probabilities = mixed if len(answers) > 1 else answers[0]
     return Decision(info, probabilities, mode, threshold, budget, controls, first, second)
+
+
+def _task_for(info: ModelInfo, question: Question, thinking: Thinking) -> str | None:
+    """A request that asks for what a task would not honour is answered without one."""
+    unmet = [
+        field for field in ("examples", "readout", "layout", "strategy") if getattr(question, field)
+    ]
+    unmet += ["system2_only"] * thinking.system2_only
+    unmet += ["state"] * any(isinstance(part, Image) for part in question.state)
+    if question.task is not None and unmet:
+        cause = (
+            "a task is fitted to text, not to images"
+            if unmet[0] == "state"
+            else "a task would not honour it"
+        )
+        raise BadRequest(cause, unmet[0])
+    task = info.tasks_by_question.get(question_key(question.kind, question.text, question.options))
+    if question.task is not None and (task is None or task.name != question.task):
+        raise BadRequest("its kind, question or options differ from those given", "task")
+    return task.name if task and not unmet else None
 
 
 def _refuse_unmet(

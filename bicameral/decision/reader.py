@@ -24,6 +24,14 @@ class Tokens:
 
 
 @dataclass(frozen=True)
+class Pooling:
+    """Has a task's head score the prompt's hidden states, averaged from `start` on."""
+
+    start: int
+    task: str
+
+
+@dataclass(frozen=True)
 class Read:
     prompt: Tokens
     labels: list[int]
@@ -31,6 +39,7 @@ class Read:
     steering: Steering | None = None
     generated: int = 0
     """How many tokens at the prompt's end are a reply, which adaptive steering must replay."""
+    pooling: Pooling | None = None
 
 
 @dataclass(frozen=True)

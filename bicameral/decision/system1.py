@@ -1,13 +1,17 @@
 """System 1: probabilities from forward passes alone."""
 
+from dataclasses import replace
 from functools import partial
 
 from bicameral.config import ModelConfig, Strategy, TournamentMerge
 from bicameral.decision.card import ModelCard
+from bicameral.decision.fitted import base_question, correct, head_read
+from bicameral.decision.probability import softmax
 from bicameral.decision.prompt import Encoder
 from bicameral.decision.reader import MeteredReader, Reader
 from bicameral.decision.stock import StockPass
 from bicameral.decision.strategies import permute, tournament
+from bicameral.decision.tasks import Corrected
 from bicameral.decision.template import template_variables
 from bicameral.decision.trained import TrainedPass
 from bicameral.decision.types import Intuition, ModelInfo, Question
@@ -44,9 +48,28 @@ class Intuiter:
             template_variables=template_variables(card.chat_template),
             steering=card.steering,
             hybrid=card.hybrid,
+            tasks={name: task.info(name) for name, task in card.tasks.items()},
+        )
+        self.prompt_form = "trained" if trained else config.prompt
+        self._encoder, self._tasks = encoder, card.tasks
+        corrected = {
+            n: t.answerer for n, t in card.tasks.items() if isinstance(t.answerer, Corrected)
+        }
+        for name, answerer in corrected.items():
+            if answerer.prompt != self.prompt_form:
+                raise ConfigError(
+                    f"{name} was fitted to the {answerer.prompt} prompt, and this model now has "
+                    f"the {self.prompt_form} one; fit it again",
+                    "decide.tasks",
+                )
+        # A task's correction was fitted without the temperatures, and takes their place.
+        self._uncalibrated = (
+            Intuiter(model, replace(card, temperatures={}, tasks={})) if corrected else None
         )
 
     async def decide(self, reader: Reader, question: Question) -> Intuition:
+        if question.task is not None:
+            return await self._decide_task(reader, question, question.task)
         metered = MeteredReader(reader, question.cache_key)
         ask = partial(self._pass.ask, metered, question)
         count = len(question.options)
@@ -59,6 +82,20 @@ class Intuiter:
             probabilities = await ask(range(count))
         calibrated = question.kind in self.info.temperatures
         return Intuition(probabilities, adaptation, calibrated, metered.usage)
+
+    async def _decide_task(self, reader: Reader, question: Question, name: str) -> Intuition:
+        task, metered = self._tasks[name], MeteredReader(reader, question.cache_key)
+        own = replace(question, text=task.question, options=task.options)
+        if isinstance(task.answerer, Corrected):
+            assert self._uncalibrated is not None
+            base = await self._uncalibrated.decide(metered, base_question(own, task.answerer))
+            probabilities, adaptation = correct(base.probabilities, task.answerer), base.adaptation
+        else:
+            scores = await metered.read(head_read(self._encoder, own, name))
+            probabilities, adaptation = softmax(scores.values), "native"
+        by_option = dict(zip(task.options, probabilities, strict=True))
+        ordered = [by_option[option] for option in question.options]
+        return Intuition(ordered, adaptation, True, metered.usage, name)
 
     def _adaptation(self, question: Question) -> str:
         if question.kind != "choice":

@@ -1,6 +1,7 @@
 """What a decision is made of. These values cross process borders."""
 
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any, Literal
 
 from bicameral.config import Layout, Readout, Strategy, ThinkingMode
@@ -44,6 +45,8 @@ class Question:
     strategy: Strategy | None = None
     readout: Readout | None = None
     layout: Layout | None = None
+    task: str | None = None
+    """The task that answers it, whose options are these in its own order."""
     cache_key: str | None = None
     """Passes share cached prefixes only with others of the same key."""
 
@@ -103,6 +106,7 @@ class Intuition:
     adaptation: str
     calibrated: bool
     usage: Usage
+    task: str | None = None
 
 
 @dataclass(frozen=True)
@@ -115,6 +119,24 @@ class Reflection:
     seconds: float
     finished: bool
     usage: Usage
+
+
+@dataclass(frozen=True)
+class TaskInfo:
+    name: str
+    kind: Kind
+    question: str
+    options: tuple[str, ...]
+    method: str
+
+    @property
+    def key(self) -> tuple[object, ...]:
+        return question_key(self.kind, self.question, self.options)
+
+
+def question_key(kind: Kind, text: str, options: tuple[str, ...]) -> tuple[object, ...]:
+    """Equal for the same question with the same set of options."""
+    return kind, text.strip(), tuple(sorted(options))
 
 
 @dataclass(frozen=True)
@@ -133,3 +155,8 @@ class ModelInfo:
     template_variables: frozenset[str]
     steering: Catalog
     hybrid: bool
+    tasks: dict[str, TaskInfo]
+
+    @cached_property
+    def tasks_by_question(self) -> dict[tuple[object, ...], TaskInfo]:
+        return {task.key: task for task in self.tasks.values()}

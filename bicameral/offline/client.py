@@ -1,14 +1,15 @@
 """A client of a running server, with bounded concurrency and retries."""
 
 import asyncio
+import json
 from typing import Any, Self
 
 import httpx
 
 from bicameral.environment import api_keys
-from bicameral.errors import BadRequest, Unavailable
+from bicameral.errors import BadRequest, BicameralError, Unavailable
 
-_RETRIED = (429, 502, 503, 504)
+_RETRIED = (429, 500, 502, 503, 504)
 _WAITS = (0.5, 1, 2, 4, 8)
 
 
@@ -31,31 +32,39 @@ class Client:
     async def __aexit__(self, *_: object) -> None:
         await self._http.aclose()
 
+    async def get(self, path: str, query: dict[str, Any]) -> dict[str, Any]:
+        """Not retried, so that a server which is not there shows at once."""
+        params = {key: value for key, value in query.items() if value is not None}
+        return await self._attempt("GET", path, params=params)
+
     async def post(self, path: str, body: dict[str, Any]) -> dict[str, Any]:
+        # Escaped to ASCII, so that even a lone surrogate reaches the server, to be refused there.
+        content = json.dumps(body)
         async with self._slots:
             for wait in _WAITS:
                 try:
-                    return await self._attempt(path, body)
+                    return await self._attempt("POST", path, content=content)
                 except Unavailable:
                     await asyncio.sleep(wait)
-            return await self._attempt(path, body)
+            return await self._attempt("POST", path, content=content)
 
-    async def _attempt(self, path: str, body: dict[str, Any]) -> dict[str, Any]:
+    async def _attempt(self, method: str, path: str, **request: Any) -> dict[str, Any]:
         try:
-            reply = await self._http.post(path, json=body)
+            reply = await self._http.request(method, path, **request)
         except (httpx.UnsupportedProtocol, httpx.InvalidURL) as error:
             raise BadRequest(str(error), "--url") from None
         except httpx.TransportError as error:
             raise Unavailable(f"no answer from {self._url}: {error!r}") from None
         if not reply.is_success:
-            failure = Unavailable if reply.status_code in _RETRIED else BadRequest
-            raise failure(f"the server answered {reply.status_code}: {_message(reply)}")
+            raise _refusal(reply)
         answer: dict[str, Any] = reply.json()
         return answer
 
 
-def _message(reply: httpx.Response) -> str:
+def _refusal(reply: httpx.Response) -> BicameralError:
+    failure = Unavailable if reply.status_code in _RETRIED else BadRequest
     try:
-        return str(reply.json()["error"]["message"])
+        error = reply.json()["error"]
+        return failure(error["message"].removeprefix(f"{error['param']}: "), error["param"])
     except (ValueError, LookupError, TypeError):
-        return reply.text[:500]
+        return failure(f"the server answered {reply.status_code}: {reply.text[:500]}")

@@ -12,6 +12,7 @@ from safetensors import SafetensorError, safe_open
 from safetensors.torch import save
 
 from bicameral.errors import BadFile
+from bicameral.saving import replace_file
 
 FORMAT_VERSION = "1"
 
@@ -45,11 +46,7 @@ def unpickle(path: Path, *, numpy_arrays: bool = False) -> Any:
 
 def save_ours(path: Path, kind: str, model: str, tensors: dict[str, torch.Tensor]) -> None:
     metadata = {"format": f"bicameral-{kind}", "version": FORMAT_VERSION, "model": model}
-    path.parent.mkdir(parents=True, exist_ok=True)
-    # Renamed into place, so that an interrupted write cannot destroy an earlier file.
-    partial = path.with_name(f".{path.name}.partial")
-    partial.write_bytes(save({key: t.contiguous() for key, t in tensors.items()}, metadata))
-    partial.replace(path)
+    replace_file(path, save({key: t.contiguous() for key, t in tensors.items()}, metadata))
 
 
 def load_ours(path: Path, kind: str) -> tuple[str, dict[str, torch.Tensor]]:

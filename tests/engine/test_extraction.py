@@ -60,11 +60,11 @@ def test_a_direction_is_the_mean_ahead_of_its_steps_less_the_mean_ahead_of_plain
     for name, thought in thoughts.items():
         direction = load_direction(extracted / f"{name}.safetensors")
         site = direction.sites[1, "mlp"]
-        assert site.vector == pytest.approx(
+        assert site.vector.numpy() == pytest.approx(
             (ahead(QUESTIONS[:2], thought) - plain).numpy(), abs=1e-4
         )
         assert site.class_means[0] - site.class_means[1] == pytest.approx(
-            site.vector.norm(), rel=1e-4
+            site.vector.norm().item(), rel=1e-4
         )
         assert len(direction.sites) == 4
 

@@ -13,7 +13,7 @@ from bicameral.errors import ConfigError
 from bicameral.preflight import checked_config
 from deployments.app import gpus_per_replica
 from tests.support.pure import model_config
-from tests.support.server import free_port, serve_command, write_config
+from tests.support.server import bicameral, free_port, write_config
 
 ROOT = Path(__file__).parents[2]
 HEAD = {
@@ -104,8 +104,7 @@ def test_models_that_would_wait_for_a_gpu_forever_are_refused():
 
 def test_the_command_refuses_a_bad_config_before_it_starts_anything(tmp_path):
     config = write_config(tmp_path, one_model(decide={"mix": 2}), free_port())
-    result = subprocess.run(serve_command(config), capture_output=True, text=True, timeout=60)
-    assert result.returncode == 1
+    result = bicameral("serve", config, status=1)
     assert result.stderr.startswith("bicameral: models[0].decide.mix:")
 
 

@@ -113,7 +113,7 @@ class Reference:
         solved = [
             (text, answers[options.index(name)]) for text, name in examples if name in options
         ]
-        by_pattern = form == "plain" and not lettered
+        by_pattern = form == "plain" and not lettered and len(listing) <= 2500
         if layout == "state_first":
             text = "".join(f"Text: {a}\n{asked}Answer: {b}\n\n" for a, b in solved)
             text += f"Text: {state}\n{listing}{asked}"

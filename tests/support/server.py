@@ -16,6 +16,7 @@ import yaml
 
 from tests.support.replies import added_up, chunks_of, essence
 
+BICAMERAL = str(Path(sys.executable).with_name("bicameral"))
 START_SECONDS = 900
 # Taken before any test imports vLLM, which changes the environment. A test never joins a running
 # cluster, and counts log lines that Ray would fold together.
@@ -36,7 +37,14 @@ def write_config(folder, args, port):
 
 
 def serve_command(config):
-    return [str(Path(sys.executable).with_name("bicameral")), "serve", str(config)]
+    return [BICAMERAL, "serve", str(config)]
+
+
+def bicameral(*arguments, cwd=None, status=0):
+    command = [BICAMERAL, *map(str, arguments)]
+    run = subprocess.run(command, cwd=cwd, env=_ENVIRONMENT, capture_output=True, text=True)
+    assert run.returncode == status, run.stderr[-6000:]
+    return run
 
 
 class Server(httpx.Client):

@@ -20,7 +20,7 @@ _SHAPE = {
     "num_attention_heads": 4,
     "num_key_value_heads": 2,
     "head_dim": 32,
-    "max_position_embeddings": 4096,
+    "max_position_embeddings": 16384,
     "tie_word_embeddings": False,
 }
 
@@ -29,8 +29,7 @@ def random_model(model_type, tokenizer, **changes):
     torch.manual_seed(0)
     config = transformers.AutoConfig.for_model(
         model_type,
-        **{**_SHAPE, **changes},
-        vocab_size=len(tokenizer),
+        **{**_SHAPE, "vocab_size": len(tokenizer), **changes},
         bos_token_id=tokenizer.bos_token_id,
         eos_token_id=tokenizer.eos_token_id,
         pad_token_id=tokenizer.pad_token_id,
@@ -137,7 +136,7 @@ class Workshop:
 
     @cache  # noqa: B019 (one workshop lives for the whole run)
     def untrained(self, model_type, head_scale=1.0, **changes):
-        tokenizer = build_hf_tokenizer("qwen")
+        tokenizer = build_hf_tokenizer("gemma" if "gemma" in model_type else "qwen")
         model = random_model(model_type, tokenizer, initializer_range=0.15, **changes)
         model.lm_head.weight.data *= head_scale
         return self.save(f"{model_type}-{model.config.hidden_size}", model, tokenizer)

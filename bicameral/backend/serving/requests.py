@@ -58,6 +58,9 @@ class RequestReader:
         for field in _NOT_WITH_BEAMS if body.get("use_beam_search") else ():
             if body.get(field) not in (None, [], {"type": "text"}) and body[field] is not False:
                 raise BadRequest("beam search cannot honour it", field)
+        scores_prompt = body.get("prompt_logprobs") is not None or body.get("echo")
+        if scores_prompt and body["model"] == self._dispatcher.split_adapter:
+            raise BadRequest("this adapter cannot score or echo a prompt", "prompt_logprobs")
         options = take_options(body)
         self._check_options(path, options)
         refuse_unhonoured(path, body, self._transfers)

@@ -1,4 +1,4 @@
-"""A graph that needs an API key, with a small decision model and three that do not generate text."""
+"""A graph that needs an API key, with a tiny decision model and three of other kinds."""
 
 import pytest
 
@@ -8,7 +8,7 @@ from tests.support.server import running_graph
 
 @pytest.fixture(scope="package")
 def server(workshop, tmp_path_factory):
-    tiny = workshop.untrained("qwen3", max_position_embeddings=16384)
+    tiny = workshop.untrained("llama")
     sources = {"tiny": str(tiny), "embedder": EMBEDDER, "ranker": RANKER, "whisper": WHISPER}
     small = {"kv_cache_memory_bytes": 1 << 28}
     models = [{"name": name, "source": source, "engine": small} for name, source in sources.items()]

@@ -1,14 +1,36 @@
 """One graph with five text-generating models, shared by the tests in this folder."""
 
+import json
+
 import pytest
 
 from tests.support.models import SMOLLM, SMOLVLM, TINY_ENGINE, TOOLS
-from tests.support.server import running_graph
+from tests.support.server import bicameral, running_graph, write_config
 from tests.support.steering import random_components, write_reflctrl
+from tests.support.tasks import MOOD_TASK, TEAM_QUESTION, TICKETS
+
+SMOL_DECIDE = {"prompt": "plain", "readout": "names"}
 
 
 @pytest.fixture(scope="package")
-def server(workshop, tmp_path_factory):
+def tasks(tmp_path_factory):
+    """`team` is fitted to the shipped example. `mood` is written by hand, as version 1 has it."""
+    folder = tmp_path_factory.mktemp("fit")
+    engine = {"max_model_len": 2048, "kv_cache_memory_bytes": 1 << 29}
+    write_config(
+        folder, {"models": [{"source": SMOLLM, "engine": engine, "decide": SMOL_DECIDE}]}, 0
+    )
+    printed = bicameral(
+        "fit", TICKETS, "--question", TEAM_QUESTION, "--out", "tasks/team", "--json", cwd=folder
+    )
+    (folder / "printed.json").write_text(printed.stdout)
+    (folder / "tasks/mood").mkdir()
+    (folder / "tasks/mood/task.json").write_text(json.dumps(MOOD_TASK))
+    return folder / "tasks"
+
+
+@pytest.fixture(scope="package")
+def server(workshop, tasks, tmp_path_factory):
     qwen, gemma = workshop.qwen, workshop.gemma
     folder = tmp_path_factory.mktemp("text")
     reflect = write_reflctrl(folder / "reflect_dir.pt", random_components(2, 64, seed=0))
@@ -22,12 +44,12 @@ def server(workshop, tmp_path_factory):
                 "kv_cache_memory_bytes": 1 << 30,
                 "enable_log_requests": True,
             },
-            "decide": {"prompt": "plain", "readout": "names"},
+            "decide": {**SMOL_DECIDE, "tasks": str(tasks)},
         },
         {
             "name": "qwen",
             "source": str(qwen),
-            "engine": {**TINY_ENGINE, **TOOLS, "enable_log_requests": True},
+            "engine": {**TINY_ENGINE, **TOOLS, "max_model_len": 4096, "enable_log_requests": True},
             "decide": {"head": {"adapter": str(workshop.adapter(qwen))}, "mix": 0.25},
             "steering": {"directions": {"reflect": str(reflect)}},
         },

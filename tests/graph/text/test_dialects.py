@@ -125,7 +125,12 @@ def test_an_image_in_each_dialects_own_way(server, sdk, client, colour):
         sdk.system_one({"photo": picture}, question, model="vision").choices["q"].choice == colour
     )
     inside = {"q": typesafe.Choice(instructions=f"What colour is {picture}?", criteria=criteria)}
-    assert sdk.system_one("", inside, model="vision").choices["q"].choice == colour
+    found = sdk.system_one("a", inside, model="vision").choices["q"].probabilities
+    state = ["a\n[image 1] ", {"image": data_url(png(colour))}]
+    asked = {"kind": "choice", "question": "What colour is [image 1]?", "options": COLOURS}
+    assert list(found.values()) == same(
+        server.decide(model="vision", state=state, **asked)["probabilities"]
+    )
 
     raw = {
         "model": "vision",

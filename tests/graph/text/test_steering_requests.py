@@ -1,13 +1,11 @@
 import json
-import subprocess
-import sys
-from pathlib import Path
 
 import numpy as np
 import pytest
 
 from tests.support.replies import says
 from tests.support.scripts import STEPS
+from tests.support.server import bicameral
 from tests.support.steering import SteeredReference, random_components
 
 CHAT, TEXT = "/v1/chat/completions", "/v1/completions"
@@ -88,7 +86,8 @@ def test_nowait_bans_keywords_in_the_thought_alone(server, reference):
 
 
 def test_nowait_holds_throughout_on_a_model_with_no_thinking_channel(server):
-    asked = {"prompt": "again again again again again", "temperature": 0, "max_tokens": 3}
+    (again,) = server.ok("/tokenize", prompt=" again")["tokens"]
+    asked = {"prompt": "Once", "logit_bias": {again: 100}, "temperature": 0, "max_tokens": 3}
     assert "again" in server.ok(TEXT, **asked)["choices"][0]["text"].split()
     assert "again" not in server.ok(TEXT, **asked, nowait=True)["choices"][0]["text"].split()
 
@@ -129,17 +128,9 @@ def test_the_directions_on_offer_are_shown(server):
 
 def test_sweep_prints_a_row_for_each_strength_and_draws_them(server, tmp_path):
     (tmp_path / "q.csv").write_text("question,answer\nthe step,done\nthe red,there\nthe end,7\n")
-    command = [
-        Path(sys.executable).with_name("bicameral"),
-        "directions",
-        "sweep",
-        "q.csv",
-        "--json",
-    ]
-    command += (
-        f"--url {server.url} --model qwen --strengths 0,9 --max-tokens 30 --temperature 0".split()
-    )
-    plain, steered = json.loads(subprocess.check_output(command, cwd=tmp_path))
+    options = f"--url {server.url} --model qwen --strengths 0,9 --max-tokens 30 --temperature 0"
+    run = bicameral("directions", "sweep", "q.csv", "--json", *options.split(), cwd=tmp_path)
+    plain, steered = json.loads(run.stdout)
     assert (plain["accuracy"], plain["keyword_share"]) == pytest.approx((2 / 3, 1 / 3))
     assert plain["thinking_tokens"] > 3
     assert (steered["strength"], steered["accuracy"]) == (9, 0)

@@ -1,0 +1,25 @@
+"""Seeded samples of Banking77, whose train.csv and test.csv have `text` and `category`."""
+
+import csv
+import random
+from collections import defaultdict
+from pathlib import Path
+
+QUESTION = "What is the customer's intent?"
+
+
+def texts_by_intent(path: Path) -> dict[str, list[str]]:
+    """In a shuffled order that is always the same, so that a smaller sample is part of a larger."""
+    found = defaultdict(list)
+    with path.open(newline="", encoding="utf-8") as file:
+        for row in csv.DictReader(file):
+            found[row["category"].replace("_", " ")].append(row["text"].strip())
+    for texts in found.values():
+        random.Random(0).shuffle(texts)
+    return dict(sorted(found.items()))
+
+
+def rows_of(texts: dict[str, list[str]], part: slice) -> list[tuple[str, str]]:
+    rows = [(text, intent) for intent, own in texts.items() for text in own[part]]
+    random.Random(0).shuffle(rows)
+    return rows

@@ -1,0 +1,15 @@
+"""Writing a file so that an interruption cannot destroy its earlier contents."""
+
+from pathlib import Path
+
+from bicameral.errors import BadFile
+
+
+def replace_file(path: Path, data: bytes) -> None:
+    partial = path.with_name(f".{path.name}.partial")
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        partial.write_bytes(data)
+        partial.replace(path)
+    except OSError as error:
+        raise BadFile(f"cannot write {path}: {error.strerror}") from None

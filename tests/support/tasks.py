@@ -1,0 +1,34 @@
+from pathlib import Path
+
+import torch
+
+from tests.support.models import SMOLLM
+
+TICKETS = Path(__file__).parents[2] / "examples/tasks/tickets.csv"
+TEAM_QUESTION = "Which team should handle this?"
+MOOD_TASK = {
+    "format": "bicameral-task",
+    "version": 1,
+    "model": SMOLLM,
+    "kind": "choice",
+    "question": "What is the mood?",
+    "options": ["happy", "sad"],
+    "answerer": {
+        "method": "examples",
+        "prompt": "plain",
+        "readout": "names",
+        "strategy": "single",
+        "examples": [["What a day!", 0], ["It hurts.", 1]],
+        "bias": [0.5, -0.25],
+        "temperature": 2.0,
+    },
+}
+
+
+@torch.no_grad()
+def head_features(reference, question, state):
+    """The last token's final state, then the mean from the first token of the text on."""
+    opening = f"Question: {question}\nText:"
+    ids = torch.tensor([reference.ids(f"{opening} {state}\nAnswer:")])
+    hidden = reference.model.model(ids).last_hidden_state[0]
+    return torch.cat([hidden[-1], hidden[len(reference.ids(opening)) :].mean(0)])
