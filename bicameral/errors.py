@@ -15,7 +15,8 @@ class BicameralError(Exception):
         self.message = message
         self.param = param
         self.location: tuple[str | int, ...] = tuple(
-            int(step) if step.isdecimal() else step for step in re.findall(r"[^.[\]]+", param or "")
+            int(step) if step.isdecimal() and len(step) < 10 else step
+            for step in re.findall(r"[^.[\]]+", param or "")
         )
 
     @classmethod

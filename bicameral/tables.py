@@ -6,7 +6,7 @@ import json
 from collections.abc import Generator, Iterator, Sequence
 from contextlib import closing, suppress
 from dataclasses import dataclass
-from itertools import islice, product
+from itertools import islice, product, zip_longest
 from pathlib import Path
 from typing import Any
 from zipfile import BadZipFile
@@ -97,11 +97,14 @@ def _open(path: Path, columns: Sequence[str]) -> Iterator[Row]:
         opening = next((line.strip() for line in lines if line.strip()), "")
     if opening.startswith("{") or path.suffix.lower() in (".jsonl", ".ndjson"):
         return _json_rows(path, encoding)
-    for delimiter in _DELIMITERS:
-        top = islice(_text_cells(path, encoding, delimiter, strict=False), _HEADER_WITHIN)
-        if any(_is_header(cells, columns) for _, cells in top):
-            return _under_header(path, columns, _text_cells(path, encoding, delimiter, strict=True))
-    return _under_header(path, columns, iter(()))
+    headers = {
+        d: _header(_text_cells(path, encoding, d, strict=False), columns) for d in _DELIMITERS
+    }
+    # Under the wrong delimiter a data row may look like a header, but never an earlier one.
+    found = {delimiter: header[0] for delimiter, header in headers.items() if header}
+    delimiter = min(found, key=found.__getitem__, default=None)
+    cells = _text_cells(path, encoding, delimiter, strict=True) if delimiter else iter(())
+    return _under_header(path, columns, cells)
 
 
 def _encoding(path: Path, start: bytes) -> str:
@@ -109,13 +112,18 @@ def _encoding(path: Path, start: bytes) -> str:
         return "utf-16"
     if b"\0" in start[:2]:
         return "utf-16-be" if start[0] == 0 else "utf-16-le"
-    try:
-        with path.open(encoding="utf-8") as file:
-            while file.read(1 << 20):
-                pass
-    except UnicodeDecodeError:
-        return "cp1252"
-    return "utf-8-sig"
+    first_of: dict[str, int] = {}
+    with path.open("rb") as lines:
+        for number, line in enumerate(lines, 1):
+            if not line.isascii():
+                is_utf8 = line.decode(errors="ignore").encode() == line
+                first_of.setdefault("utf-8-sig" if is_utf8 else "cp1252", number)
+    if len(first_of) > 1:
+        raise BadFile(
+            f"{path} mixes encodings: row {first_of['utf-8-sig']} is UTF-8, "
+            f"and row {first_of['cp1252']} is not"
+        )
+    return next(iter(first_of), "utf-8-sig")
 
 
 def _json_rows(path: Path, encoding: str) -> Iterator[Row]:
@@ -125,6 +133,7 @@ def _json_rows(path: Path, encoding: str) -> Iterator[Row]:
                 continue
             try:
                 cells = json.loads(line.lstrip("\ufeff"))
+                json.dumps(cells, ensure_ascii=False).encode()  # Half of an escaped emoji fails.
             except ValueError as error:
                 raise BadFile(f"{path}, row {number}: not one JSON object: {error}") from None
             if not isinstance(cells, dict):
@@ -149,29 +158,40 @@ def _text_cells(path: Path, encoding: str, delimiter: str, strict: bool) -> Cell
 def _sheet_cells(path: Path, columns: Sequence[str]) -> Cells:
     from openpyxl import load_workbook
 
-    with path.open("rb") as file:
-        try:
+    try:
+        with path.open("rb") as file:
             sheets = load_workbook(file, read_only=True, data_only=True).worksheets
-        except (BadZipFile, KeyError, ValueError) as error:
-            raise BadFile(f"{path} is not an xlsx workbook: {error}") from None
-        for sheet in sheets:
-            sheet.reset_dimensions()  # Some writers state a size that leaves rows out.
-        fitting = [
-            sheet
-            for sheet in sheets
-            if any(_is_header(c, columns) for c in islice(sheet.values, _HEADER_WITHIN))
-        ]
-        if len(fitting) > 1:
-            titles = " and ".join(sheet.title for sheet in fitting)
-            raise BadFile(f"{path}: the sheets {titles} both have these columns; keep one")
-        for number, values in enumerate((fitting or sheets)[0].values, 1):
-            yield number, [_plain(value) for value in values]
+            fitting = [sheet for sheet in sheets if _header(_cells_of(sheet), columns)]
+            if len(fitting) > 1:
+                titles = " and ".join(sheet.title for sheet in fitting)
+                raise BadFile(f"{path}: the sheets {titles} both have these columns; keep one")
+            yield from _cells_of(fitting[0]) if fitting else ()
+    except (BadZipFile, KeyError, ValueError, SyntaxError) as error:
+        raise BadFile(f"{path} is not an xlsx workbook: {error}") from None
+
+
+def _cells_of(sheet: Any) -> Cells:
+    sheet.reset_dimensions()  # Some writers state a size that leaves rows out.
+    return enumerate(([_plain(value) for value in row] for row in sheet.values), 1)
 
 
 def _plain(value: object) -> object:
+    if isinstance(value, str):
+        return value.replace("_x000D_", "\r").replace("\r\n", "\n").replace("\r", "\n")
     if isinstance(value, float) and value.is_integer():
         return int(value)
-    return value if isinstance(value, str | int | float | None) else str(value)
+    return value if isinstance(value, int | float | None) else str(value)
+
+
+def _header(rows: Cells, columns: Sequence[str]) -> tuple[int, list[Any]] | None:
+    """Reads up to the header. One word is weak proof, so it must not be a cell inside a table."""
+    filled_above = 0
+    for number, cells in islice(rows, _HEADER_WITHIN):
+        filled = sum(not _is_blank(cell) for cell in cells)
+        if _is_header(cells, columns) and (len(columns) > 1 or not 1 < filled <= filled_above):
+            return number, cells
+        filled_above = filled
+    return None
 
 
 def _is_header(cells: Sequence[Any], columns: Sequence[str]) -> bool:
@@ -183,22 +203,21 @@ def _is_blank(cell: object) -> bool:
 
 
 def _under_header(path: Path, columns: Sequence[str], rows: Cells) -> Iterator[Row]:
-    header = next((c for _, c in islice(rows, _HEADER_WITHIN) if _is_header(c, columns)), None)
-    if header is None:
+    if (header := _header(rows, columns)) is None:
         raise _NoHeader(f"{path} has no header row with the columns {', '.join(columns)}")
-    names = ["" if _is_blank(cell) else str(cell).strip() for cell in header]
+    names = ["" if _is_blank(cell) else str(cell).strip() for cell in header[1]]
+    while not names[-1]:
+        names.pop()
     folded = [fold(name) for name in names if name]
     if repeated := [name for name in folded if folded.count(name) > 1]:
         raise BadFile(f"{path} has two columns named {repeated[0]!r}")
     for number, cells in rows:
-        if all(map(_is_blank, cells)) or [fold(c) for c in cells if not _is_blank(c)] == folded:
+        filled = [fold(cell) for cell in cells if not _is_blank(cell)]
+        if not filled or (filled == folded and len(folded) > 1):
             continue  # A blank row, or the header again, as in files that were joined.
         if not all(map(_is_blank, cells[len(names) :])):
             raise BadFile(
                 f"{path}, row {number}: it has more cells than the header; quote its text"
             )
-        named = {
-            name or f"column {i + 1}": cell
-            for i, (name, cell) in enumerate(zip(names, cells, strict=False))
-        }
-        yield Row(path, number, named)
+        pairs = enumerate(zip_longest(names, cells[: len(names)]), 1)
+        yield Row(path, number, {name or f"column {i}": cell for i, (name, cell) in pairs})

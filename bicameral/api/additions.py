@@ -24,8 +24,9 @@ class ExampleFields(Fields):
 
 class DecisionControls(Fields):
     model: str | None = None
+    task: str | None = None
     strategy: Literal["auto", Strategy] = "auto"
-    examples: list[ExampleFields] = []
+    examples: Sequence[ExampleFields] = ()
     readout: Readout | None = None
     layout: Layout | None = None
     thinking: Literal["default", ThinkingMode] = "default"
@@ -47,7 +48,15 @@ class DecisionControls(Fields):
     ) -> Question:
         strategy = None if self.strategy == "auto" else self.strategy
         return Question(
-            kind, text, options, state, tuple(examples), strategy, self.readout, self.layout
+            kind,
+            text,
+            options,
+            state,
+            tuple(examples),
+            strategy,
+            self.readout,
+            self.layout,
+            self.task,
         )
 
     def wishes(self) -> Thinking:

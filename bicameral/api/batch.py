@@ -4,9 +4,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Literal
 
-from bicameral.api.additions import DecisionControls, as_text, deciding_model, read_state
+from bicameral.api.additions import DecisionControls, as_text, deciding_model
 from bicameral.api.graph import Graph
-from bicameral.api.images import ImageLoader
 from bicameral.config import Config
 from bicameral.decision.pipeline import Decision, decide
 from bicameral.decision.probability import first_maximum
@@ -75,16 +74,12 @@ async def answer_all(
     steering: SteeringRequest,
     state: State,
     questions: Sequence[Asked],
-    images: ImageLoader,
+    example_states: Sequence[State],
     cache_key: str | None = None,
 ) -> Answers:
     model = deciding_model(config, controls.model)
     info = await graph.info(model.name)
-    states = [
-        await read_state(example.state, images, f"examples[{i}].state")
-        for i, example in enumerate(controls.examples)
-    ]
-    examples = _examples(controls, states, questions)
+    examples = _examples(controls, example_states, questions)
 
     async def answer(asked: Asked) -> Decision:
         shown = [
@@ -155,7 +150,7 @@ def score_confidence(probabilities: Distribution) -> float:
 
 
 def _examples(
-    controls: DecisionControls, states: list[State], questions: Sequence[Asked]
+    controls: DecisionControls, states: Sequence[State], questions: Sequence[Asked]
 ) -> dict[str | int, list[Example]]:
     """An answer holds for every question, unless it is an object with one for each named."""
     found: dict[str | int, list[Example]] = {asked.key: [] for asked in questions}

@@ -57,6 +57,7 @@ def parse_object(body: bytes) -> dict[str, Any]:
     try:
         # Windows tools save JSON with a byte-order mark, or as UTF-16.
         value = from_json(body.decode(json.detect_encoding(body)).encode(), allow_inf_nan=False)
+        json.dumps(value, allow_nan=False)  # 1e999 is parsed as infinity all the same.
     except ValueError as error:
         raise BadRequest(f"not valid JSON: {error}", "body") from None
     if not isinstance(value, dict):

@@ -1,7 +1,6 @@
 """`POST /v1/decide` and `GET /v1/decide/info`."""
 
 import time
-from dataclasses import replace
 from typing import Annotated, Any
 
 from fastapi import APIRouter, Request
@@ -31,7 +30,6 @@ from bicameral.validation import validate
 
 
 class DecideRequest(DecisionControls):
-    task: str | None = None
     kind: Kind | None = None
     question: str | None = None
     state: Any = None
@@ -43,7 +41,7 @@ class DecideRequest(DecisionControls):
         return {**fields, "options": None} if fields.get("kind") in ("noul", "score") else fields
 
     async def to_question(self, images: ImageLoader, task: TaskInfo | None) -> Question:
-        kind = self.kind or (task and task.kind)
+        kind = self.kind or (task.kind if task else None)
         text = task.question if task and self.question is None else self.question
         if kind is None or text is None:
             raise BadRequest(
@@ -60,7 +58,7 @@ class DecideRequest(DecisionControls):
             for i, example in enumerate(self.examples)
         ]
         state = await read_state(self.state, images, "state")
-        return replace(self.question_of(kind, text, options, state, examples), task=self.task)
+        return self.question_of(kind, text, options, state, examples)
 
 
 def decide_routes(config: Config, graph: Graph) -> APIRouter:

@@ -52,7 +52,9 @@ class ImageLoader:
                 image.load()
         except PIL.Image.DecompressionBombError:
             raise BadRequest(too_many, field) from None
-        except (OSError, ValueError, SyntaxError, EOFError):
+        except BadRequest:
+            raise
+        except Exception:  # noqa: BLE001 (Pillow's decoders raise nearly anything for a damaged file)
             formats = ", ".join(_FORMATS)
             raise BadRequest(f"the image is broken, or not one of {formats}", field) from None
 
@@ -76,7 +78,7 @@ class ImageLoader:
                     data += chunk
                     self._check_size(len(data), field)
                 return bytes(data)
-        except (httpx.HTTPError, httpx.InvalidURL, TimeoutError) as error:
+        except (httpx.HTTPError, httpx.InvalidURL, TimeoutError, UnicodeError) as error:
             raise BadRequest(f"cannot fetch the image: {type(error).__name__}", field) from None
 
     def _check_host(self, url: httpx.URL, field: str) -> None:

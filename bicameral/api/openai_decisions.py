@@ -1,6 +1,7 @@
 """OpenAI's dialect: `POST /v1/decisions`."""
 
 import json
+from collections.abc import Sequence
 from typing import Annotated, Any, Literal
 
 from fastapi import APIRouter, Request
@@ -8,7 +9,7 @@ from fastapi.responses import JSONResponse
 from pydantic import Field
 
 from bicameral.api import batch
-from bicameral.api.additions import DecisionControls, Fields, as_text
+from bicameral.api.additions import DecisionControls, ExampleFields, Fields, as_text
 from bicameral.api.body import body_schema, parse_object, read_body
 from bicameral.api.graph import Graph
 from bicameral.api.images import ImageLoader
@@ -53,8 +54,13 @@ class ScoreQuestion(_Question):
 AnyQuestion = Predicate | ChoiceQuestion | ScoreQuestion
 
 
+class InputExample(ExampleFields):
+    state: Input
+
+
 class DecisionsRequest(DecisionControls):
     input: Input
+    examples: Sequence[InputExample] = ()
     questions: Annotated[
         list[Annotated[AnyQuestion, Field(discriminator="type")]],
         Field(min_length=1, max_length=batch.MOST_QUESTIONS),
@@ -72,11 +78,15 @@ def openai_decision_routes(config: Config, graph: Graph) -> APIRouter:
         steering = take_steering(body)
         asked = validate(DecisionsRequest, body)
         images = ImageLoader(config.media)
-        state = await read_input(asked.input, images)
+        state = await read_input(asked.input, images, "input")
+        shown = [
+            await read_input(example.state, images, f"examples[{i}].state")
+            for i, example in enumerate(asked.examples)
+        ]
         questions = [await _translate(i, one, images) for i, one in enumerate(asked.questions)]
         try:
             answers = await batch.answer_all(
-                config, graph, asked, steering, state, questions, images, asked.prompt_cache_key
+                config, graph, asked, steering, state, questions, shown, asked.prompt_cache_key
             )
         except BadRequest as error:
             raise BadRequest(

@@ -92,7 +92,7 @@ async def read_parts(parts: Parts, images: ImageLoader, field: str) -> State:
     return tuple(read[1:])
 
 
-async def read_input(items: Input, images: ImageLoader) -> State:
+async def read_input(items: Input, images: ImageLoader, field: str) -> State:
     """One user message is the state as it stands. Anything more is a transcript."""
     state: list[str | Image] = []
     tools = {
@@ -104,12 +104,12 @@ async def read_input(items: Input, images: ImageLoader) -> State:
             state += [
                 "\n\n",
                 speaker,
-                *await read_parts(item.content, images, f"input[{index}].content"),
+                *await read_parts(item.content, images, f"{field}[{index}].content"),
             ]
         elif isinstance(item, CallOutput):
             if item.call_id not in tools:
-                raise BadRequest("no tool call has this id", f"input[{index}].call_id")
-            output = await read_parts(item.output, images, f"input[{index}].output")
+                raise BadRequest("no tool call has this id", f"{field}[{index}].call_id")
+            output = await read_parts(item.output, images, f"{field}[{index}].output")
             state += ["\n\n", f"{tools[item.call_id]} returned ({item.call_id}): ", *output]
         else:
             arguments = item.arguments if isinstance(item, FunctionCall) else item.input

@@ -121,9 +121,10 @@ def typesafe_routes(config: Config, graph: Graph) -> APIRouter:
         ]
         state = (*listed, *placeholders.parts(asked.state))
         questions = [_translate(key, one, placeholders) for key, one in asked.questions.items()]
+        shown = [placeholders.parts(example.state) for example in asked.examples]
         for name in placeholders.unused:
             raise BadRequest.at(("assets", name), "its placeholder is in no state or question")
-        answers = await batch.answer_all(config, graph, asked, steering, state, questions, images)
+        answers = await batch.answer_all(config, graph, asked, steering, state, questions, shown)
         pairs = zip(asked.questions.items(), answers.distributions, strict=True)
         usage = answers.usage
         return JSONResponse(

@@ -67,6 +67,10 @@ class VllmEngine:
         self._task_heads = read_task_heads(
             model, self.card, self._config.model_config.get_hidden_size()
         )
+        if self._task_heads and self._config.cache_config.kv_sharing_fast_prefill:
+            raise ConfigError(
+                "skips the hidden states that tasks need", "engine.kv_sharing_fast_prefill"
+            )
         scratch = Path(self._cleanup.enter_context(TemporaryDirectory(prefix="bicameral-")))
         self._output_lora = split_if_wide(model, self._arguments, self._config, scratch)
 
@@ -102,7 +106,7 @@ class VllmEngine:
         for key in ("starts_in_thought", "finish_thinking", "closing_phrase"):
             if key in chat.model_fields_set and not thinks:
                 raise ConfigError("the model has no thinking channel; see profile", f"chat.{key}")
-        if thinks and not self._arguments.reasoning_parser:
+        if thinks and not config.structured_outputs_config.reasoning_parser:
             # A copy, because vLLM's serving classes read the original and have our own parser.
             structured = config.structured_outputs_config = copy.copy(
                 config.structured_outputs_config

@@ -29,6 +29,7 @@ class _Parser(FlexibleArgumentParser):  # type: ignore[misc]
 def set_environment(model: ModelConfig) -> None:
     """Settings that vLLM takes only from the environment, for the processes that it spawns."""
     os.environ["VLLM_USE_V2_MODEL_RUNNER"] = "0"  # Our worker attaches to runner V1.
+    os.environ["VLLM_USE_RAY_V2_EXECUTOR_BACKEND"] = "1"  # The older one goes round our worker.
     os.environ["VLLM_WORKER_MULTIPROC_METHOD"] = "spawn"
     os.environ["VLLM_MEDIA_URL_ALLOW_REDIRECTS"] = "0"  # vLLM would not check where they lead.
     os.environ.pop("VLLM_API_KEY", None)  # The Router checks keys.

@@ -45,7 +45,7 @@ class Hooks:
         self, model: Any, assets: Assets, dtype: torch.dtype, device: torch.device
     ) -> None:
         text_model = model.get_language_model() if hasattr(model, "get_language_model") else model
-        self._layers = getattr(getattr(text_model, "model", None), "layers", None)
+        self._layers: Any = getattr(getattr(text_model, "model", None), "layers", None)
         if self._layers is None or len(self._layers) != assets.shape.layers:
             raise ConfigError(f"{type(model).__name__} has no decoder layers to hook", "steering")
         self._assets, self._dtype, self._device = assets, dtype, device

@@ -81,7 +81,7 @@ class Dispatcher:
         config = self._model.steering
         bias = _BANNED if config.nowait_bias is None else config.nowait_bias
         return ThoughtOrders(
-            markers=self.markers and astuple(self.markers),
+            markers=astuple(self.markers) if self.markers else None,
             inside=watch.inside,
             closing=self._closing,
             thought_limit=watch.thought_limit,

@@ -43,5 +43,5 @@ async def prove_steering(reader: Reader, card: ModelCard) -> None:
 
 async def _differ(reader: Reader, first: Read, second: Read) -> bool:
     # One after the other, since two rows of one batch may differ by rounding alone.
-    values = [(await reader.read(read)).values for read in (first, second)]
-    return max(abs(a - b) for a, b in zip(*values, strict=True)) > _NO_CHANGE
+    one, other = await reader.read(first), await reader.read(second)
+    return max(abs(a - b) for a, b in zip(one.values, other.values, strict=True)) > _NO_CHANGE

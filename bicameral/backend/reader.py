@@ -10,7 +10,7 @@ from dataclasses import asdict
 from typing import Any
 
 from vllm import RequestOutput, SamplingParams
-from vllm.exceptions import VLLMClientError
+from vllm.exceptions import GracefulHTTPError, VLLMClientError
 from vllm.lora.request import LoRARequest
 from vllm.multimodal.media.image import ImageMediaIO
 from vllm.sampling_params import RequestOutputKind
@@ -54,7 +54,7 @@ class EngineReader:
             logprob_token_ids=read.labels,
             detokenize=False,
         )
-        watch = Watch(script=script, pooling=read.pooling and asdict(read.pooling))
+        watch = Watch(script=script, pooling=asdict(read.pooling) if read.pooling else None)
         prompt, params = self._dispatcher.address(prompt, params, Controls(read.steering), watch)
         output = await self._run(
             prompt, params, self._adapters[read.adapter] if read.adapter else None
@@ -147,6 +147,8 @@ def _engine_errors() -> Iterator[None]:
         yield
     except EngineDeadError:
         raise Unavailable("the engine has stopped and is being replaced") from None
+    except GracefulHTTPError as error:
+        raise Unavailable(str(error)) from None
     except VLLMClientError as error:
         raise BadRequest(str(error)) from None
 

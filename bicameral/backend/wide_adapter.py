@@ -30,6 +30,9 @@ def split_if_wide(
     tensors = load_file(head.adapter / _WEIGHTS)
     output = {key: tensors.pop(key) for key in list(tensors) if "lm_head" in key.split(".")}
     targets = {key.partition(".lora_")[0].rpartition(".")[2] for key in tensors if ".lora_" in key}
+    targets |= {"experts" for key in tensors if "experts" in key.split(".")}
+    if "lora_target_modules" in model.engine:
+        raise ConfigError("is taken from the adapter on this model", "engine.lora_target_modules")
     if not targets or len(model.lora_modules) > 1:
         raise ConfigError(
             "with so large a vocabulary it must change the backbone too, and be the only adapter",

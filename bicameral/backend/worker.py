@@ -65,7 +65,7 @@ class Worker(DeviceWorker):  # type: ignore[misc]
         hooks.attach_heads()
         if not assets.directions:
             return
-        tap = assets.probe and ProbeTap(assets.probe, runner.max_num_tokens, self.device)
+        tap = ProbeTap(assets.probe, runner.max_num_tokens, self.device) if assets.probe else None
         if tap:
             hooks.attach_tap(tap)
         bank = EditBank(assets.directions, runner.max_num_tokens, model.dtype, self.device)

@@ -89,7 +89,11 @@ class Choice:
         else:
             self._answer(self._stops.flush(), delta)
             self._held_newlines = 0
-            delta.text += span.text
+            # The closing marker as a stop is the usual way to ask for the thought alone.
+            if self._rules.markers and span.text == self._rules.markers.end in self._rules.stops:
+                self._stops.found = span.text
+            if self._stops.found is None or self._rules.keep_stop:
+                delta.text += span.text
 
     def _answer(self, text: str, delta: Delta) -> None:
         """Newlines wait until it is known that no marker follows them."""

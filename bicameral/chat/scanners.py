@@ -23,11 +23,11 @@ def _undecided_from(text: str, needles: Sequence[str]) -> int:
 
 
 class MarkerScanner:
-    """Cuts a reply into thought, answer and markers. Only the first closing marker closes."""
+    """Cuts a reply into thought, answer and markers. There is one thought, ahead of the answer."""
 
     def __init__(self, markers: Markers | None, inside: bool) -> None:
         self.thinking = inside
-        self.closed = False
+        self._may_open = not inside
         self._markers = markers
         self._needles = sorted({markers.start, markers.end} if markers else (), key=len)[::-1]
         self._pattern = re.compile("|".join(map(re.escape, self._needles)) or "(?!)")
@@ -56,15 +56,15 @@ class MarkerScanner:
             text = rest
         if text:
             self._after_marker = False
+            self._may_open = self._may_open and text.isspace()
             yield Span("thought" if self.thinking else "answer", text)
 
     def _cross(self, marker: str) -> None:
         assert self._markers is not None
         self._after_marker = True
-        if marker == self._markers.start and not (self.thinking or self.closed):
-            self.thinking = True
-        elif marker == self._markers.end:
-            self.thinking, self.closed = False, True
+        opens = marker == self._markers.start and self._may_open
+        self.thinking = opens or (self.thinking and marker != self._markers.end)
+        self._may_open = False
 
 
 class StopScanner:

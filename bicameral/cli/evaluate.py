@@ -52,7 +52,7 @@ class _Job:
     async def ask(
         self, variants: list[dict[str, str]] | None
     ) -> tuple[Asking, dict[str, Any], "Ints", list["Run"]]:
-        """With no variants, one run of System 1 as it is without a task."""
+        """With no variants, single passes without a task: those are what a temperature divides."""
         import numpy as np
 
         from bicameral.offline.evaluate import run
@@ -67,7 +67,7 @@ class _Job:
                 asking.body(row)
             if variants is None:
                 _check_enough(self.file, answers)
-                variants = [{"strategy": info["defaults"]["strategy"]}]
+                variants = [{"strategy": "single"}]
             shown = [
                 {
                     "state": asking.columns.state_of(row),
@@ -161,7 +161,12 @@ def evaluate(
         [name, *score_cells(r), f"{r['median_seconds']:.2f} / {r['p95_seconds']:.2f}"]
         for name, r in results.items()
     ]
-    tables: dict[str, Table] = {"System 1": (["", *SCORE_HEADER, "seconds, median / p95"], cells)}
+    tables: dict[str, Table] = {
+        "System 1": (
+            ["", *SCORE_HEADER, f"seconds{' with thinking' * thinking}, median / p95"],
+            cells,
+        )
+    }
     for name, points in curves.items():
         rows = [[f"{value:.3g}" for value in asdict(point).values()] for point in points]
         tables[f"Thinking at mix {mix:g}: {name}"] = (_CURVE_HEADER, rows)
@@ -207,13 +212,14 @@ def calibrate(
     asking, info, answers, (run,) = asyncio.run(job.ask(None))
     fitted = fitting.calibrate(run.system1, answers)
     temperature = info["temperatures"][asking.kind] * fitted.factor
-    replace_file(out, fitting.with_temperature(existing, asking.kind, temperature))
+    served = {name: value for name, value in info["temperatures"].items() if value != 1}
+    replace_file(out, fitting.with_temperature(existing, served, asking.kind, temperature))
 
     scores = {
         "before": asdict(score(run.system1, answers)),
         "held_out": asdict(score(fitted.held_out, answers)),
     }
-    advice = {}
+    advice: dict[str, Any] = {}
     if run.thoughts:
         threshold, mix = recommend(fitted.held_out, run.thoughts, answers)
         advice = (
@@ -240,6 +246,10 @@ def calibrate(
     )
     print(f"The temperature of {asking.kind} is {temperature:.3g}. Under the model's decide, set:")
     print("\n".join(f"  {key}: {value}" for key, value in {"calibration": out, **advice}.items()))
+    if advice and asking.kind == "score":
+        print(
+            "A score thinks only if its request says so: send these as fields of the request too."
+        )
 
 
 def _check_enough(file: Path, answers: "Ints") -> None:

@@ -33,6 +33,9 @@ from bicameral.offline.cases import Columns
 if TYPE_CHECKING:
     from bicameral.offline.fit import Labelled
 
+# Hidden states come from one engine, which must compute all of them.
+_NOT_FOR_FITTING = ("data_parallel_size", "kv_sharing_fast_prefill")
+
 
 def fit(
     file: q.File,
@@ -66,7 +69,9 @@ def fit(
     if not chosen.decide.enabled:
         raise BadRequest(f"decisions are turned off for {chosen.name}", "--model")
     # The tasks that exist are not needed, and their folder may not be there yet.
-    chosen = chosen.model_copy(update={"decide": chosen.decide.model_copy(update={"tasks": None})})
+    decide = chosen.decide.model_copy(update={"tasks": None})
+    flags = {key: value for key, value in chosen.engine.items() if key not in _NOT_FOR_FITTING}
+    chosen = chosen.model_copy(update={"decide": decide, "engine": flags})
 
     stay_local()
     signal.signal(
@@ -86,6 +91,7 @@ def fit(
     )
     for method, cause in report["skipped"].items():
         print(f"Not tried: {method}, because {cause}")
+    print(f"A server takes every subfolder of {out.parent} for a task.")
     print(f"To serve it, set this under the model's decide, and restart:\n  tasks: {out.parent}")
 
 

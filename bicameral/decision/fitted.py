@@ -4,7 +4,7 @@ import math
 from dataclasses import replace
 
 from bicameral.decision.probability import softmax
-from bicameral.decision.prompt import Encoder, Markup
+from bicameral.decision.prompt import Encoder, Markup, Prompt
 from bicameral.decision.reader import Pooling, Read, Tokens
 from bicameral.decision.tasks import Corrected
 from bicameral.decision.types import Distribution, Example, Question, State
@@ -17,7 +17,7 @@ def head_prompt(encoder: Encoder, question: str, state: State) -> tuple[Tokens, 
 
     Stored heads depend on this text, so a change of it is a new version of the task format.
     """
-    opening = [Markup(encoder.text_prefix), f"Question: {question}\nText:"]
+    opening: Prompt = [Markup(encoder.text_prefix), f"Question: {question}\nText:"]
     prompt = encoder.encode([*opening, " ", *state, "\nAnswer:"])
     return prompt, min(len(encoder.encode(opening).ids), len(prompt.ids) - 1)
 

@@ -1,5 +1,6 @@
 """The files of a trained head: decision_head.json and calibration.json."""
 
+import hashlib
 import json
 from pathlib import Path
 from typing import Annotated, Literal, Self, TypeVar
@@ -42,6 +43,11 @@ class Head(File):
             if kind in FIXED_OPTIONS and end - start != len(FIXED_OPTIONS[kind]):
                 raise ValueError(f"slots.ranges.{kind} must span {len(FIXED_OPTIONS[kind])} slots")
         return self
+
+    @property
+    def digest(self) -> str:
+        numbers = json.dumps([self.verbalizer_ids, self.bias])
+        return hashlib.sha256(numbers.encode()).hexdigest()[:16]
 
     def span(self, kind: Kind) -> slice:
         return slice(*self.slots.ranges[kind])

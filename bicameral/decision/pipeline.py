@@ -17,7 +17,7 @@ from bicameral.decision.types import (
     Usage,
     question_key,
 )
-from bicameral.errors import BadRequest, PromptTooLong
+from bicameral.errors import BadRequest, NotFound, PromptTooLong
 from bicameral.steering.settings import Controls, SteeringRequest, resolve
 
 REASONING_EFFORTS = ("xhigh", "medium", "low")
@@ -106,6 +106,8 @@ def _task_for(info: ModelInfo, question: Question, thinking: Thinking) -> str | 
             else "a task would not honour it"
         )
         raise BadRequest(cause, unmet[0])
+    if question.task is not None and question.task not in info.tasks:
+        raise NotFound(f"{info.name} has no task {question.task[:100]!r}", "task")
     task = info.tasks_by_question.get(question_key(question.kind, question.text, question.options))
     if question.task is not None and (task is None or task.name != question.task):
         raise BadRequest("its kind, question or options differ from those given", "task")

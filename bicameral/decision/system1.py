@@ -50,7 +50,7 @@ class Intuiter:
             hybrid=card.hybrid,
             tasks={name: task.info(name) for name, task in card.tasks.items()},
         )
-        self.prompt_form = "trained" if trained else config.prompt
+        self.prompt_form = f"head {card.head.digest}" if card.head else config.prompt
         self._encoder, self._tasks = encoder, card.tasks
         corrected = {
             n: t.answerer for n, t in card.tasks.items() if isinstance(t.answerer, Corrected)

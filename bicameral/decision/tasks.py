@@ -26,7 +26,8 @@ class Corrected(File):
     """System 1 as it is without the task, with a bias for each option and a temperature."""
 
     method: Literal["prior", "examples"]
-    prompt: Literal["chat", "plain", "trained"]
+    prompt: str
+    """`chat` or `plain`, or `head` with the digest of a trained head's file."""
     readout: Readout | None
     strategy: Strategy
     examples: list[tuple[str, int]]

@@ -42,10 +42,12 @@ def existing_calibration(path: Path) -> dict[str, Any]:
     return dict(json.loads(path.read_bytes()))
 
 
-def with_temperature(existing: dict[str, Any], kind: Kind, temperature: float) -> bytes:
-    updated = {
-        **existing,
-        "bicameral_version": 1,
-        "per_kind": {**existing["per_kind"], kind: temperature},
-    }
-    return json.dumps(updated, indent=2).encode() + b"\n"
+def with_temperature(
+    existing: dict[str, Any], served: dict[str, float], kind: Kind, temperature: float
+) -> bytes:
+    """The server's other temperatures are kept too, since this file takes the place of theirs."""
+    per_kind = {**served, **existing["per_kind"], kind: temperature}
+    return (
+        json.dumps({**existing, "bicameral_version": 1, "per_kind": per_kind}, indent=2).encode()
+        + b"\n"
+    )

@@ -24,7 +24,7 @@ class Columns:
 
     def found_in(self, path: Path, *, labelled: bool) -> Self:
         """With the usual names tried for those that were not given."""
-        wanted = {"state": [self.state] if self.state else _STATE_COLUMNS}
+        wanted: dict[str, Sequence[str]] = {"state": [self.state] if self.state else _STATE_COLUMNS}
         if labelled:
             wanted["label"] = [self.label] if self.label else _LABEL_COLUMNS
         if self.question:

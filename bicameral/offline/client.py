@@ -1,7 +1,6 @@
 """A client of a running server, with bounded concurrency and retries."""
 
 import asyncio
-import json
 from typing import Any, Self
 
 import httpx
@@ -16,6 +15,10 @@ _WAITS = (0.5, 1, 2, 4, 8)
 class Client:
     def __init__(self, url: str, concurrency: int) -> None:
         key = next(iter(api_keys()), None)
+        try:
+            httpx.URL(url)
+        except httpx.InvalidURL as error:
+            raise BadRequest(str(error), "--url") from None
         self._url = url
         self._slots = asyncio.Semaphore(concurrency)
         self._http = httpx.AsyncClient(
@@ -38,20 +41,18 @@ class Client:
         return await self._attempt("GET", path, params=params)
 
     async def post(self, path: str, body: dict[str, Any]) -> dict[str, Any]:
-        # Escaped to ASCII, so that even a lone surrogate reaches the server, to be refused there.
-        content = json.dumps(body)
         async with self._slots:
             for wait in _WAITS:
                 try:
-                    return await self._attempt("POST", path, content=content)
+                    return await self._attempt("POST", path, json=body)
                 except Unavailable:
                     await asyncio.sleep(wait)
-            return await self._attempt("POST", path, content=content)
+            return await self._attempt("POST", path, json=body)
 
     async def _attempt(self, method: str, path: str, **request: Any) -> dict[str, Any]:
         try:
             reply = await self._http.request(method, path, **request)
-        except (httpx.UnsupportedProtocol, httpx.InvalidURL) as error:
+        except httpx.UnsupportedProtocol as error:
             raise BadRequest(str(error), "--url") from None
         except httpx.TransportError as error:
             raise Unavailable(f"no answer from {self._url}: {error!r}") from None

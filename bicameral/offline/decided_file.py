@@ -147,7 +147,7 @@ class DecidedFile:
         if self._delimiter:
             return self._line([*map(row.cells.get, self._columns), *added])
         record = row.cells | dict(zip(self._added, added, strict=True))
-        return json.dumps(record, ensure_ascii=False).encode(errors="backslashreplace") + b"\n"
+        return json.dumps(record, ensure_ascii=False).encode() + b"\n"
 
     def _line(self, values: list[Any]) -> bytes:
         line = StringIO()
@@ -156,4 +156,4 @@ class DecidedFile:
         csv.writer(line, delimiter=self._delimiter or ",", quoting=csv.QUOTE_NONNUMERIC).writerow(
             cells
         )
-        return line.getvalue().encode(errors="backslashreplace")
+        return line.getvalue().encode()

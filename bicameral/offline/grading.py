@@ -1,10 +1,14 @@
 """Whether a reply gives a question's known answer."""
 
 import re
-from decimal import Decimal
+from fractions import Fraction
 
-_NUMBER = re.compile(r"(?<![\w.])-?(?:\d{1,3}(?:,\d{3})+|\d+)(?:\.\d+)?", re.ASCII)
+_NUMBER = re.compile(
+    r"(?<![\w.^])-?(?:\d+/[1-9]\d*|(?:\d{1,3}(?:,\d{3})+|\d+)(?:\.\d+)?|\.\d+)", re.ASCII
+)
 _BOXED = re.compile(r"\\boxed\{((?:[^{}]|\{[^{}]*\})*)\}")
+_FRACTION = re.compile(r"\\[dt]?frac\{(\d+)\}\{(\d+)\}")
+_SPACING = re.compile(r"\\[!,$]|\$")
 
 
 def is_correct(reply: str, answer: str) -> bool:
@@ -12,8 +16,8 @@ def is_correct(reply: str, answer: str) -> bool:
 
     Only what follows `####` counts of an answer, as in GSM8K, and only the last box of a reply.
     """
-    answer = answer.rpartition("####")[2].strip()
-    reply = (_BOXED.findall(reply) or [reply])[-1].strip()
+    answer = _without_latex(answer.rpartition("####")[2])
+    reply = _without_latex((_BOXED.findall(reply) or [reply])[-1])
     if _NUMBER.fullmatch(answer):
         numbers = _NUMBER.findall(reply)
         return bool(numbers) and _value(numbers[-1]) == _value(answer)
@@ -23,5 +27,10 @@ def is_correct(reply: str, answer: str) -> bool:
     return re.search(rf"(?<!\w){re.escape(answer)}(?!\w)", last_line, flags) is not None
 
 
-def _value(number: str) -> Decimal:
-    return Decimal(number.replace(",", ""))
+def _without_latex(text: str) -> str:
+    return _FRACTION.sub(r"\1/\2", _SPACING.sub("", text.replace("{,}", ","))).strip()
+
+
+def _value(number: str) -> Fraction:
+    # A model that loops on a digit can write more of them than Python will convert.
+    return Fraction(number.replace(",", "")[:1000])

@@ -53,7 +53,7 @@ def _discriminants(features: Floats, answers: Ints, options: int) -> list[Linear
     centre, spread = features.mean(0), np.maximum(features.std(0), 1e-6)
     standard = (features - centre) / spread
     members = np.eye(options)[answers]
-    present = members.any(0)
+    present = members.sum(0) > 0
     means = members.T @ standard / np.maximum(members.sum(0), 1)[:, None]
     variances, axes = _principal_axes(standard - means[answers])
     mean_variance = max(variances.sum() / features.shape[1], 1e-3)

@@ -12,7 +12,7 @@ from bicameral.offline.metrics import BINS, Bin
 
 Table = tuple[Sequence[str], Sequence[Sequence[str]]]
 
-_PAGE = Template(
+_PAGE: Template = Template(
     """<!doctype html>
 <html lang="en">
 <meta charset="utf-8">

@@ -44,7 +44,7 @@ class _Sequence:
             part.start - part.prompt_length, part.start + part.count - part.prompt_length
         )
         factors = [self.steps[index].factor if index >= 0 else 0.0 for index in generated]
-        return self.steering.strength * np.array(factors)
+        return np.array([self.steering.strength * factor for factor in factors])
 
 
 class BatchSteerer:

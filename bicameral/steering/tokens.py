@@ -34,7 +34,7 @@ class Delimiters:
     @classmethod
     def of(cls, texts: Sequence[str], size: int, split: bool, device: torch.device | str) -> Self:
         """`split`: also count a newline token that follows another."""
-        padded = [*texts, *[""] * (size - len(texts))]
+        padded = [*texts, *[""] * (size - len(texts)), ""]
         tables = [
             ["\n\n" in text for text in padded],
             [split and text.endswith("\n") for text in padded],
@@ -44,6 +44,6 @@ class Delimiters:
 
     def mask(self, ids: torch.Tensor, previous: torch.Tensor) -> torch.Tensor:
         """`previous` has the id before each of `ids`, or -1 where there is none."""
-        return self.whole[ids] | (
-            self.second_half[ids] & self.first_half[previous] & (previous >= 0)
-        )
+        # The last entry stands for -1, and for media placeholders past the vocabulary.
+        ids, previous = (tokens.clamp(-1, len(self.whole) - 1) for tokens in (ids, previous))
+        return self.whole[ids] | (self.second_half[ids] & self.first_half[previous])

@@ -40,13 +40,15 @@ def run(rules, tokens):
 def whole_reply(rules, text):
     spellings = sorted({rules.markers.start, rules.markers.end}, key=len) if rules.markers else []
     parts = re.split(f"({'|'.join(map(re.escape, spellings[::-1])) or '(?!)'})", text)
-    thinking, closed, reasoning, content = rules.inside, False, "", ""
+    thinking, reasoning, content = rules.inside, "", ""
     for index, part in enumerate(parts):
         if index % 2:
-            if part == rules.markers.start and not thinking and not closed:
+            if part == rules.markers.end and part in rules.stops:
+                return reasoning, content, part
+            if index == 1 and part == rules.markers.start and not thinking and not parts[0].strip():
                 thinking = True
             elif part == rules.markers.end:
-                thinking, closed = False, True
+                thinking = False
         elif thinking:
             reasoning += part
         else:
@@ -91,6 +93,8 @@ def test_deltas_add_up_to_the_whole_reply_for_every_choice(rules, texts, data):
         (Rules(THINK, True), ["so", " far</think>\n<tool_call>"], "so far", "<tool_call>"),
         (Rules(THINK, True, ("Question:",)), ["Question:", "</think>", "a"], "Question:", "a"),
         (Rules(stops=("END",)), ["a", "END.", " b"], "", "a"),
+        (Rules(THINK, stops=("END",)), ["a ", "<think>", "b", " END", "c"], "", "a b "),
+        (Rules(THINK, True, ("</think>",)), ["a", "</think>", "b"], "a", ""),
         (Rules(THINK), ["a", " <"], "", "a <"),
         (Rules(THINK, True), ["a</think>b\n", "</think>\nc", "<think>d"], "a", "bcd"),
         (Rules(THINK, True, ("\n",)), ["a</think>", "\n\n", "b", "\nc"], "a", "b"),

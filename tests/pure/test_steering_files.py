@@ -13,7 +13,7 @@ from bicameral.offline.grading import is_correct
 from bicameral.steering.assets import Shape, check_defaults, load_assets
 from bicameral.steering.directions import load_direction
 from bicameral.steering.probe import load_probe
-from bicameral.steering.tokens import nowait_ids
+from bicameral.steering.tokens import Delimiters, nowait_ids
 from tests.support.steering import (
     random_components,
     write_gguf,
@@ -150,6 +150,10 @@ def test_nowait_matches_one_keyword_with_one_mark_on_each_side():
         ("It is \\boxed{72}, from 48 and 24", "72", True),
         ("72 at first, then 73", "72", False),
         ("It is -5", "5", False),
+        ("\\boxed{\\$70{,}000}", "70000", True),
+        ("\\boxed{25 \\text{ m}^2}", "25", True),
+        ("\\boxed{\\frac{1}{2}}", "2", False),
+        ("\\boxed{\\frac{1}{2}}", ".5", True),
         ("Maybe B.\nIt is a C", "A", False),
         ("The capital is PARIS.", "Paris", True),
     ],
@@ -161,3 +165,9 @@ def test_grading(reply, answer, correct):
 @pytest.mark.parametrize("path", sorted(EXAMPLES.rglob("*.yaml")), ids=lambda path: path.name)
 def test_example_configs_are_valid(path):
     assert parse_config(yaml.safe_load(path.read_text())["applications"][0]["args"]).models
+
+
+def test_gating_takes_any_id_that_a_batch_can_hold():
+    delimiters = Delimiters.of(["a", "\n\n", "\n"], size=3, split=True, device="cpu")
+    found = delimiters.mask(torch.tensor([2, 2, 1, 99, 2]), torch.tensor([-1, 2, 2, 1, 99]))
+    assert found.tolist() == [False, True, True, False, False]

@@ -83,6 +83,8 @@ def test_labels_of_each_kind(tmp_path, kind, labels, options):
         ("text,label,answer\na,x,y\n", "choice", "both answer and label"),
         ("words,label\na,x\n", "choice", "text or state"),
         ("text,label\n", "choice", "no rows"),
+        ("text,label,\nhello, world,a\n", "choice", "row 2: it has more cells"),
+        ('{"text": "\\ud83d", "label": "x"}\n', "choice", "row 1"),
         ('{"text": "a", "label": "x"}\n{"text"\n', "choice", "row 2: not one JSON object"),
     ],
 )
@@ -103,3 +105,24 @@ def test_only_what_would_run_as_a_formula_is_marked():
         "-3",
         "a=b",
     ]
+
+
+def texts(path):
+    columns = Columns().found_in(path, labelled=False)
+    return [row.get("text") for row in columns.rows(path)]
+
+
+def test_a_data_row_is_never_taken_for_the_header(tmp_path):
+    assert texts(saved(tmp_path, "id\ttext\n1\n2\tcall, text, or mail\n")) == [
+        None,
+        "call, text, or mail",
+    ]
+    assert texts(saved(tmp_path, "text\na\nText\n")) == ["a", "Text"]
+    with pytest.raises(BadFile, match="no header"):
+        texts(saved(tmp_path, "message,channel\nhello,text\nbye,mail\n"))
+
+
+def test_mixed_encodings_are_refused_and_not_garbled(tmp_path):
+    (tmp_path / "rows.csv").write_bytes("text\ncafé\n".encode() + b"it\x92s\n")
+    with pytest.raises(BadFile, match="row 2 is UTF-8, and row 3 is not"):
+        texts(tmp_path / "rows.csv")

@@ -52,11 +52,11 @@ class ChoiceStream:
         `ends_on_token`: whether the last token is one that ends a reply, and so has no text.
         """
         steps = list(self._steps(output, ends_on_token))
-        stop = self._machine.stopped_by
-        finish = output.finish_reason if stop is None else "stop"
-        rest = (
-            self._machine.feed(self._text.flush() if stop is None else "", True) if finish else None
-        )
+        stopped = self._machine.stopped_by is not None
+        rest = None
+        if stopped or output.finish_reason:
+            rest = self._machine.feed("" if stopped else self._text.flush(), final=True)
+        stop = self._machine.stopped_by  # What was held back may hold one too.
         runs = [[text for _, text in run] for _, run in groupby(steps, lambda step: step[0])] or [
             []
         ]
@@ -66,7 +66,7 @@ class ChoiceStream:
             part = self._part(output, span, "".join(texts))
             if number == len(runs) and rest is not None:
                 part.text += self._visible(rest.text)
-                part.finish_reason = finish
+                part.finish_reason = output.finish_reason if stop is None else "stop"
                 part.stop_reason = output.stop_reason if stop is None else stop
             self._record.token_ids += part.token_ids
             self._record.texts.append(part.text)

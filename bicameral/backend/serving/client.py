@@ -16,6 +16,7 @@ from vllm.v1.engine.async_llm import AsyncLLM
 from bicameral.backend.orders import Dispatcher, Watch
 from bicameral.backend.serving.choice_stream import ChoiceStream
 from bicameral.chat.budget import finishing_point
+from bicameral.chat.choice import Rules
 from bicameral.chat.exchange import ChoiceRecord, Exchange, PromptRecord, current_exchange
 from bicameral.config import ChatConfig
 
@@ -81,7 +82,14 @@ class ReplyClient:
 
     def _begin(self, exchange: Exchange, prompt: Any, params: SamplingParams) -> PromptRecord:
         known = (record for record in exchange.prompts if record.engine_input is prompt)
-        record = next(known, exchange.prompts[-1])
+        if (record := next(known, None)) is None:
+            # gpt-oss has a renderer of its own, and a parser that splits its replies.
+            if exchange.options.no_think:
+                raise VLLMValidationError(
+                    "use reasoning_effort with this model", parameter="no_think"
+                )
+            record = PromptRecord(prompt, prompt.get("prompt_token_ids") or [], Rules())
+            exchange.prompts.append(record)
         configured = self._config.stop
         record.rules = replace(
             record.rules,

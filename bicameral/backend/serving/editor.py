@@ -3,6 +3,7 @@
 import json
 import logging
 
+from starlette.datastructures import Headers
 from starlette.types import Message, Send
 from vllm.entrypoints.serve.exception_handling.error_response import create_error_response
 from vllm.v1.engine.exceptions import EngineDeadError
@@ -62,7 +63,9 @@ class ReplyEditor:
 
     def _is_stream(self) -> bool:
         return (
-            dict(self._start["headers"]).get(b"content-type", b"").startswith(b"text/event-stream")
+            Headers(raw=self._start["headers"])
+            .get("content-type", "")
+            .startswith("text/event-stream")
         )
 
     async def _release(self, body: bytes, more: bool) -> None:

@@ -38,9 +38,13 @@ class PromptFinisher:
             exchange = current_exchange.get()
             if exchange and exchange.options.no_think and self._has_switch:
                 _switch_off(request)
+            # Rendering turns tools into a grammar too. That of `auto` still allows any text.
+            binds = exchange and (
+                _is_constrained(request) or request.tool_choice not in (None, "none", "auto")
+            )
             conversation, prompts = await render_chat(request, *args, **kwargs | SEND_MEDIA)
             if exchange:
-                self._finish_chat(exchange, request, prompts[0])
+                self._finish_chat(exchange, request, prompts[0], bool(binds))
                 _limit_by_default(exchange, request)
             return conversation, prompts
 
@@ -48,13 +52,21 @@ class PromptFinisher:
             prompts = await render_text(request, *args, **kwargs)
             if exchange := current_exchange.get():
                 for prompt in prompts:
-                    self._finish(exchange, request, prompt, self._ending(prompt), may_think=True)
+                    self._finish(
+                        exchange,
+                        prompt,
+                        self._ending(prompt),
+                        may_think=True,
+                        binds=_is_constrained(request),
+                    )
                 _limit_by_default(exchange, request)
             return prompts
 
         renderer.preprocess_chat, renderer.preprocess_cmpl = preprocess_chat, preprocess_cmpl
 
-    def _finish_chat(self, exchange: Exchange, request: Any, prompt: dict[str, Any]) -> None:
+    def _finish_chat(
+        self, exchange: Exchange, request: Any, prompt: dict[str, Any], binds: bool
+    ) -> None:
         ending = self._ending(prompt)
         params = request.build_chat_params(None, "auto").chat_template_kwargs
         fresh = params.get("add_generation_prompt", True)
@@ -67,16 +79,16 @@ class PromptFinisher:
                 # A grammar waits for the thought to end, so there must be one.
                 self._append(prompt, self._markers.start)
                 ending = "open"
-        self._finish(exchange, request, prompt, ending, may_think=may_think)
+        self._finish(exchange, prompt, ending, may_think=may_think, binds=binds)
 
     def _finish(
         self,
         exchange: Exchange,
-        request: Any,
         prompt: dict[str, Any],
         ending: Ending,
         *,
         may_think: bool,
+        binds: bool,
     ) -> None:
         markers = self._markers
         if markers and exchange.options.no_think:
@@ -87,7 +99,7 @@ class PromptFinisher:
             ending = "closed"
         inside = ending == "open"
         # Under a grammar from the first token on, a marker's spelling is the answer's own text.
-        rules = Rules(markers if inside or not _is_constrained(request) else None, inside)
+        rules = Rules(markers if inside or not binds else None, inside)
         exchange.prompts.append(PromptRecord(prompt, prompt.get("prompt_token_ids") or [], rules))
 
     def _ending(self, prompt: dict[str, Any]) -> Ending:
@@ -129,5 +141,9 @@ def _is_constrained(request: Any) -> bool:
 def _limit_by_default(exchange: Exchange, request: Any) -> None:
     """Set after rendering, where a limit past the context is cut to fit and not refused."""
     if exchange.default_limit is not None:
-        field = "max_output_tokens" if hasattr(request, "max_output_tokens") else "max_tokens"
+        field = (
+            "max_output_tokens"
+            if "max_output_tokens" in type(request).model_fields
+            else "max_tokens"
+        )
         setattr(request, field, exchange.default_limit)

@@ -15,15 +15,16 @@ from bicameral.steering.settings import Controls, resolve, take_steering
 from bicameral.wire import AMENDED_PATHS, GENERATING_PATHS, HttpRequest
 
 _RANK_HEADER = "x-data-parallel-rank"
-_LIMIT_FIELDS = ("max_tokens", "max_completion_tokens", "max_output_tokens")
-_NOT_WITH_BEAMS = (
-    "stop",
-    "think_budget",
-    "thinking_token_budget",
-    "finish_thinking",
-    "response_format",
-    "structured_outputs",
-)
+_LIMIT_FIELDS = {
+    "/v1/chat/completions": {"max_tokens", "max_completion_tokens"},
+    "/v1/completions": {"max_tokens"},
+    "/v1/responses": {"max_output_tokens"},
+    "/v1/messages": {"max_tokens"},
+}
+_BUDGETS = ("think_budget", "thinking_token_budget")
+_NOT_WITH_BEAMS = """stop stop_token_ids finish_thinking response_format structured_outputs
+    tool_choice logit_bias allowed_token_ids bad_words min_tokens priority""".split()
+_NO_CONSTRAINT = ("none", "auto", {"type": "text"})
 
 
 class RequestReader:
@@ -55,9 +56,8 @@ class RequestReader:
     def _exchange(
         self, path: str, body: dict[str, Any], sent_name: str, controls: Controls
     ) -> Exchange:
-        for field in _NOT_WITH_BEAMS if body.get("use_beam_search") else ():
-            if body.get(field) not in (None, [], {"type": "text"}) and body[field] is not False:
-                raise BadRequest("beam search cannot honour it", field)
+        if body.get("use_beam_search"):
+            _check_beams(body)
         scores_prompt = body.get("prompt_logprobs") is not None or body.get("echo")
         if scores_prompt and body["model"] == self._dispatcher.split_adapter:
             raise BadRequest("this adapter cannot score or echo a prompt", "prompt_logprobs")
@@ -67,7 +67,9 @@ class RequestReader:
         ids_by_default = path in AMENDED_PATHS and self._model.chat.return_token_ids
         if ids_by_default and body.get("return_token_ids") is None:
             body["return_token_ids"] = True
-        limited = any(body.get(field) is not None for field in _LIMIT_FIELDS)
+        limited = {key for key in set().union(*_LIMIT_FIELDS.values()) if body.get(key) is not None}
+        if foreign := limited - _LIMIT_FIELDS[path]:
+            raise BadRequest(f"this route's limit is {max(_LIMIT_FIELDS[path])}", min(foreign))
         default_limit = None if limited else self._model.sampling.max_tokens
         if default_limit and path == "/v1/completions":
             body["max_tokens"] = 1  # Left out, vLLM would ask the context for 16.
@@ -99,3 +101,10 @@ def _check_controls(body: dict[str, Any], controls: Controls) -> None:
         raise BadRequest("cannot honour nowait or an adaptive steering type", "use_beam_search")
     if body.get("prompt_embeds") and steering and steering.step_begin_only:
         raise BadRequest("step gating needs a prompt of tokens", "prompt_embeds")
+
+
+def _check_beams(body: dict[str, Any]) -> None:
+    given = [key for key in _BUDGETS if body.get(key) is not None]
+    given += [key for key in _NOT_WITH_BEAMS if body.get(key) and body[key] not in _NO_CONSTRAINT]
+    if given:
+        raise BadRequest("beam search cannot honour it", given[0])

@@ -45,7 +45,10 @@ class Surface:
         self._arguments = arguments
         self._card = card
         self._dispatcher = dispatcher
-        self._own_parser = dispatcher.markers is not None and not arguments.reasoning_parser
+        self._own_parser = (
+            dispatcher.markers is not None
+            and not arguments.structured_outputs_config.reasoning_parser
+        )
         self._vocabulary = dispatcher.vocabulary
         self._requests = RequestReader(model, llm.vllm_config, dispatcher)
 

@@ -38,7 +38,15 @@ def test_bad_input_names_its_field_and_the_server_goes_on(server, change, field)
 
 
 @pytest.mark.parametrize(
-    "body", [b'{"kind":', b"[]", b"\xff\x00\xfe", b'{"question": "\\ud800"}', b"[" * 9999]
+    "body",
+    [
+        b'{"kind":',
+        b"[]",
+        b'{"state": 1e999}',
+        b"\xff\x00\xfe",
+        b'{"question": "\\ud800"}',
+        b"[" * 9999,
+    ],
 )
 @pytest.mark.parametrize("path", ["/v1/decide", "/v1/chat/completions"])
 def test_broken_json_is_400(server, path, body):

@@ -240,3 +240,22 @@ def test_the_clients_raise_their_typed_errors(sdk, client):
                 **{"model": "smol", "input": "a", "questions": predicate, **change}
             )
         assert caught.value.param == field
+
+
+def test_an_examples_state_is_shown_as_its_dialect_shows_a_state(server):
+    asked = {"kind": "noul", "state": "c", "question": "Late?"}
+    expected = server.decide(**asked, examples=[{"state": '["a", "b"]', "answer": True}])[
+        "probabilities"
+    ][1]
+    noul = {"type": "noul", "instructions": "Late?"}
+    examples = [{"state": ["a", "b"], "answer": True}]
+    theirs = server.ok("/v1/systemone", state="c", questions={"q": noul}, examples=examples)
+    examples = [{"state": [{"role": "user", "content": '["a", "b"]'}], "answer": True}]
+    reply = server.ok(
+        "/v1/decisions", input="c", questions=[{**noul, "type": "predicate"}], examples=examples
+    )
+    assert [theirs["answers"]["q"]["noul"], reply["answers"][0]["probability"]] == same(
+        [expected] * 2
+    )
+    named = {"state": "c", "questions": {"q": noul}, "task": "absent"}
+    assert server.post("/v1/systemone", json=named).status_code == 404

@@ -194,6 +194,8 @@ def test_the_load_metrics_header_passes_both_ways(server):
         ({"vllm_xargs": {"bicameral": 1}}, "vllm_xargs"),
         ({"kv_transfer_params": {"prompt_token_ids": [1]}}, "kv_transfer_params"),
         ({"use_beam_search": True, "stop": "a"}, "stop"),
+        ({"use_beam_search": True, "tool_choice": "required"}, "tool_choice"),
+        ({"max_output_tokens": 5}, "max_output_tokens"),
     ],
 )
 def test_a_bad_request_gets_its_status_even_as_a_stream(server, change, cause, stream):

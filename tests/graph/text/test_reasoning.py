@@ -92,6 +92,14 @@ def test_each_choice_has_its_own_state(server):
 
 def test_a_reply_may_end_on_what_could_begin_a_marker(server):
     assert chat(server, "option")["content"] == "one line <"
+    limit = count("<think>\nhmm\n</think>\n\none line <")
+    choice = chat(server, "option", stop="<", max_tokens=limit)
+    assert (choice["content"], choice["finish"]) == ("one line ", "stop")
+
+
+def test_the_closing_marker_as_a_stop_gives_the_thought_alone(server):
+    choice = chat(server, "hello", stop="</think>")
+    assert (choice["reasoning"], choice["content"], choice["finish"]) == (THOUGHT, "", "stop")
 
 
 @pytest.mark.parametrize("stream", [False, True])

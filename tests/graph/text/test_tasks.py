@@ -226,7 +226,7 @@ def test_calibrate_builds_on_the_served_temperature_and_keeps_other_kinds(server
     )
     saved = json.loads((tmp_path / "calibration.json").read_text())
     assert (saved["per_kind"], saved["note"]) == (
-        {"noul": 3.0, "choice": result["temperature"]},
+        {"noul": 3.0, "score": 1.3, "choice": result["temperature"]},
         "mine",
     )
     # This head knows nothing of tickets, so the best that it can do is to say so.
