@@ -1,6 +1,7 @@
 """The `bicameral` command."""
 
 import sys
+from io import TextIOWrapper
 
 import typer
 
@@ -26,6 +27,8 @@ def bicameral() -> None:
 
 
 def main() -> None:
+    if isinstance(sys.stdout, TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # A label may not fit the locale.
     try:
         app()
     except BicameralError as error:

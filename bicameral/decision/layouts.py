@@ -1,4 +1,4 @@
-"""The text that a stock model is shown. docs/accuracy.md has the figures behind these forms."""
+"""The text that a stock model is shown. Tasks of method `prior` or `examples` depend on it."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -46,22 +46,25 @@ def lay_out(question: Question, offer: Offer, layout: Layout, *, plain: bool) ->
         for example in question.examples
         if example.answer in offer.answers
     ]
-    if layout == "state_first" or (layout == "auto" and _worth_sharing(question, offer)):
+    if layout == "state_first" or (layout == "auto" and _state_goes_first(question, offer)):
         state = _case(question.state) if state_size(question.state) else []
         return [*_solved_cases(solved, asked), *state, offer.listing, asked]
-    if plain and not offer.lettered and len(offer.listing) <= _LONGEST_PATTERN:
+    named = not offer.lettered and question.kind != "score"
+    if plain and named and len(offer.listing) <= _LONGEST_PATTERN:
         # Without a template a model follows a pattern, and from a list would pick the first name.
         own: list[tuple[State, str]] = [((offer.texts[i],), offer.answers[i]) for i in offer.texts]
         return [asked, "\n", *_solved_cases(own + solved), *_case(question.state)]
     return [asked, offer.listing, "\n", *_solved_cases(solved), *_case(question.state)]
 
 
-def _worth_sharing(question: Question, offer: Offer) -> bool:
-    """Whether the state, not the question, is the part to keep in the prefix cache."""
+def _state_goes_first(question: Question, offer: Offer) -> bool:
+    """Mostly, whether the state and not the question is the part to keep in the prefix cache."""
     size = state_size(question.state)
     longer = size > max(len(question.text) + len(offer.listing), _LONG_STATE)
     pictured = any(isinstance(part, Image) for part in question.state)
-    return (longer or pictured or size == 0) and not question.examples
+    # Digits mean nothing without their question, so it stays next to the answer.
+    first = longer or pictured or size == 0 or question.kind == "score"
+    return first and not question.examples
 
 
 def _case(state: State) -> list[str | Image]:

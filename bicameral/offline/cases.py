@@ -1,5 +1,6 @@
 """From the rows of a user's file to the questions that they ask, and their known answers."""
 
+import unicodedata
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -43,8 +44,8 @@ class Columns:
 
 
 def fold_label(text: str) -> str:
-    """Case and stray spaces do not count, nor the .0 that a data frame gives a whole number."""
-    folded = " ".join(text.casefold().split())
+    """Case, width, stray spaces and a full stop do not count, nor the .0 of a whole number."""
+    folded = " ".join(unicodedata.normalize("NFKC", text).casefold().split()).removesuffix(".")
     whole = folded.removesuffix(".0")
     return whole if whole.removeprefix("-").isdecimal() else folded
 

@@ -40,6 +40,7 @@ def saved(tmp_path, text, encoding="utf-8", name="rows.csv"):
         CLEAN.replace(",d", "\td").replace(",f", "\tf").replace(",l", "\tl"),
         "Survey, 2026\n\n" + CLEAN + ",\n\n",
         CLEAN.replace("text,label", " TEXT , Label ").replace("tea,drink", "tea, DRINK "),
+        CLEAN.replace("tea,drink", "tea,drink."),
         CLEAN.replace("tea", "text,label\ntea"),
         JSON_LINES,
         JSON_LINES.replace("}\n", "}\r\n\r\n"),

@@ -80,7 +80,8 @@ def test_stock_choice_on_a_real_model_with_a_plain_prompt(server, smol, readout,
 def test_stock_fixed_kinds(server, smol, readout, kind, words):
     reply = server.decide(kind=kind, state=STATE, question="Late?", readout=readout, options=7)
     assert reply["options"] == FIXED[kind]
-    assert_matches(reply, smol.stock("plain", "names", "question_first", STATE, "Late?", words))
+    layout = "state_first" if kind == "score" else "question_first"
+    assert_matches(reply, smol.stock("plain", "names", layout, STATE, "Late?", words))
 
 
 @pytest.mark.parametrize("layout", ["question_first", "state_first"])
