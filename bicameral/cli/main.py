@@ -6,8 +6,9 @@ from io import TextIOWrapper
 import typer
 
 from bicameral.cli import directions
+from bicameral.cli.calibrate import calibrate
 from bicameral.cli.decide import decide
-from bicameral.cli.evaluate import calibrate, evaluate
+from bicameral.cli.evaluate import evaluate
 from bicameral.cli.fit import fit
 from bicameral.cli.serve import serve
 from bicameral.errors import BicameralError
