@@ -4,7 +4,7 @@ DEVICE ?= $(shell nvidia-smi -L 2>/dev/null | grep -q GPU && echo gpu || echo cp
 UV := .tools/bin/uv
 BIN := .venv/bin
 
-.PHONY: install serve test test-pure lint
+.PHONY: install serve test test-pure test-full lint bench
 
 install: .venv/.$(DEVICE)-installed
 
@@ -27,7 +27,14 @@ test: install
 test-pure: install
 	$(BIN)/pytest tests/pure
 
+# -rP prints the figures that the tests measure.
+test-full: test
+	$(BIN)/pytest -rP tests/full
+
 lint: install
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+
+bench: install
+	$(BIN)/python -m benchmarks.speed --uv $(UV) $(ARGS)

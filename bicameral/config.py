@@ -23,6 +23,7 @@ DEFAULT_MODEL_ALIAS = "jev-latest"
 STRENGTH_SUFFIX = "_intv="
 """ReflCtrl's clients put a steering strength in the model's name, after this."""
 MEBIBYTE = 1 << 20
+_USUAL_BATCH = 256
 
 Strategy = Literal["single", "tournament", "permute"]
 Readout = Literal["letters", "names"]
@@ -34,6 +35,7 @@ ThinkingMode = Literal["off", "auto", "on"]
 
 Name = Annotated[str, Field(min_length=1)]
 Share = Annotated[float, Field(ge=0, le=1)]
+Seconds = Annotated[float, Field(gt=0)]
 LocalPath = Annotated[Path, AfterValidator(lambda path: path.expanduser().absolute())]
 
 _HTTP_FLAGS = """host port uds grpc_port root_path ssl_keyfile ssl_certfile ssl_ca_certs
@@ -95,6 +97,7 @@ class DecideConfig(Section):
     threshold: Share = 0.8
     mix: Share = 0.5
     think_budget: Annotated[int, Field(ge=0)] | None = None
+    max_thoughts: Annotated[int, Field(ge=1)] | None = None
     instruction: Name = (
         "Think it through carefully. Then end with one last line of the form Answer: (X), "
         "where X is the label of your choice."
@@ -181,12 +184,47 @@ class SteeringConfig(Section):
         return self
 
 
+class Autoscaling(Section):
+    """Ray Serve's keys of the same names."""
+
+    min_replicas: Annotated[int, Field(ge=1)] = 1
+    max_replicas: Annotated[int, Field(ge=1)] | Literal["auto"] = "auto"
+    target_ongoing_requests: Annotated[float, Field(gt=0)] | None = None
+    upscale_delay_s: Annotated[float, Field(ge=0)] = 30
+    downscale_delay_s: Annotated[float, Field(ge=0)] = 600
+    look_back_period_s: Seconds = 30
+
+    @model_validator(mode="after")
+    def _ordered(self) -> Self:
+        if self.max_replicas != "auto" and self.max_replicas < self.min_replicas:
+            raise ValueError("max_replicas is below min_replicas")
+        return self
+
+
+class EngineAutoscaling(Autoscaling):
+    min_replicas: Annotated[int, Field(ge=0)] = 1
+
+
+class GraphAutoscaling(Section):
+    router: Autoscaling = Autoscaling()
+    system1: Autoscaling = Autoscaling()
+    system2: Autoscaling = Autoscaling()
+
+
+class Timeouts(Section):
+    load_s: Seconds = 600
+    stall_s: Seconds = 120
+    drain_s: Seconds = 3600
+
+
 class ModelConfig(Section):
     source: Name
     name: Name = Field(default_factory=lambda fields: fields.get("source", ""))
     aliases: tuple[Name, ...] = ()
     gpus_per_replica: Annotated[float, Field(ge=0)] | Literal["auto"] = "auto"
     cpu_threads: Annotated[int, Field(ge=1)] | None = None
+    autoscaling: EngineAutoscaling = EngineAutoscaling()
+    queue_factor: Annotated[float, Field(ge=1)] = 4
     engine: dict[str, Any] = {}
     profile: ProfileConfig = ProfileConfig()
     decide: DecideConfig = DecideConfig()
@@ -210,6 +248,29 @@ class ModelConfig(Section):
                 _lora_module(lora) for lora in (loras if isinstance(loras, list) else [loras])
             ]
         return spelled
+
+    @model_validator(mode="after")
+    def _placeable(self) -> Self:
+        gpus = self.gpus_per_replica
+        if gpus not in ("auto", 0, self.ranks) and not (self.ranks == 1 and float(gpus) < 1):
+            choices = "a fraction, 1" if self.ranks == 1 else f"{self.ranks} (one for each rank)"
+            raise ValueError(f"gpus_per_replica must be {choices}, 0 or auto")
+        return self
+
+    @property
+    def batch_size(self) -> int:
+        """Without the flag, vLLM's own choice is known only on the device, and is near this."""
+        return int(self.engine.get("max_num_seqs", _USUAL_BATCH))
+
+    def thoughts_within(self, batch_size: int) -> int:
+        return self.decide.max_thoughts or max(1, batch_size // 2)
+
+    @property
+    def spans_nodes(self) -> bool:
+        """Whether the ranks are Ray actors. Otherwise they are processes beside the replica."""
+        staged = self.engine.get("pipeline_parallel_size", 1) > 1
+        usual = "ray" if staged and self.engine.get("data_parallel_size", 1) == 1 else "mp"
+        return bool(self.engine.get("distributed_executor_backend", usual) == "ray")
 
     @property
     def ranks(self) -> int:
@@ -259,6 +320,10 @@ class Config(Section):
     media: MediaConfig = MediaConfig()
     require_api_key: bool = False
     max_body_bytes: Annotated[int, Field(ge=1)] = 64 * MEBIBYTE
+    cors_origins: tuple[Annotated[str, Field(pattern=r"^(\*|https?://[^/\sA-Z]+)$")], ...] = ()
+    autoscaling: GraphAutoscaling = GraphAutoscaling()
+    router_on_head: bool = True
+    timeouts: Timeouts = Timeouts()
 
     @field_validator("models")
     @classmethod

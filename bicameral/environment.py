@@ -15,15 +15,23 @@ LOCAL_VARIABLES = {
     "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
     "VLLM_HOST_IP": "127.0.0.1",
     "GLOO_SOCKET_IFNAME": "lo",
+}
+RAY_VARIABLES = {
     # Under `uv run`, Ray would repackage the directory for every worker.
     "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",
+    # Or a frozen replica would keep its GPU for as long as a healthy one may drain.
+    "RAY_SERVE_FORCE_STOP_UNHEALTHY_REPLICAS": "1",
 }
+"""Every node of a cluster needs these."""
 
 
 def stay_local() -> None:
     """Keeps Ray and vLLM on this machine. Variables that are already set keep their values."""
-    for name, value in LOCAL_VARIABLES.items():
+    for name, value in (LOCAL_VARIABLES | RAY_VARIABLES).items():
         os.environ.setdefault(name, value)
+    if os.environ["RAY_USAGE_STATS_ENABLED"] == "0":
+        # A cluster not made by `ray.init` would still report that it does not report.
+        os.environ.setdefault("RAY_USAGE_STATS_REPORT_URL", "")
     # Without this file, Ray's dashboard asks cloud metadata addresses where it runs.
     bootstrap = Path.home() / "ray_bootstrap_config.yaml"
     if not bootstrap.exists():

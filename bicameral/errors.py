@@ -4,6 +4,8 @@ import re
 from collections.abc import Iterable
 from typing import Self
 
+ENGINE_STOPPED = "the engine has stopped and is being replaced"
+
 
 class BicameralError(Exception):
     """A failure whose message is safe to show. `param` names the field at fault."""
@@ -54,12 +56,26 @@ class UnsupportedEncoding(BicameralError):
     status = 415
 
 
+class Overloaded(BicameralError):
+    status = 429
+
+
 class EngineFault(BicameralError):
     """The engine did not deliver what a correct answer needs."""
 
 
 class Unavailable(BicameralError):
     status = 503
+
+
+class EngineLost(Unavailable):
+    """A replica's engine has stopped, and another replica may be asked."""
+
+    replica = ""
+
+
+class ModelChanged(Unavailable):
+    """A replica loaded other files than those that the request was prepared with."""
 
 
 class BadFile(BicameralError):

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 AMENDED_PATHS = ("/v1/chat/completions", "/v1/completions")
 """The routes whose replies carry this server's added fields."""
 GENERATING_PATHS = (*AMENDED_PATHS, "/v1/responses", "/v1/messages")
+MOST_STOPS = 64
 
 
 @dataclass(frozen=True)
@@ -13,6 +14,8 @@ class HttpRequest:
     path: str
     headers: dict[str, str] = field(default_factory=dict)
     body: bytes = b""
+    affinity: str | None = None
+    """Equal for requests that share a prefix worth a trip to the replica that has it."""
 
 
 @dataclass(frozen=True)

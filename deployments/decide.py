@@ -2,33 +2,39 @@
 
 import asyncio
 from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Generic, TypeVar
 
 from ray.serve.handle import DeploymentHandle
 
 from bicameral.config import Config, ModelConfig
-from bicameral.decision.card import ModelCard
+from bicameral.decision.card import ModelCard, check_edition
 from bicameral.decision.reader import Generated, Generation, Logprobs, Read
 from bicameral.decision.system1 import Intuiter
 from bicameral.decision.system2 import Thinker
 from bicameral.decision.types import Intuition, ModelInfo, Question, Reflection, Thinking
-from deployments.calls import carries_errors, result_of
+from deployments.calls import call, carries_errors
 
 Mind = TypeVar("Mind")
 
 
 class RemoteReader:
-    def __init__(self, engine: DeploymentHandle) -> None:
-        self._engine = engine
-
-    async def card(self) -> ModelCard:
-        return await result_of(self._engine.card.remote(), ModelCard)
+    def __init__(self, engine: DeploymentHandle, edition: str) -> None:
+        self._read, self._generate = engine.read, engine.generate
+        self.edition = edition
 
     async def read(self, read: Read) -> Logprobs:
-        return await result_of(self._engine.read.remote(read), Logprobs)
+        return await call(self._read, Logprobs, read, self.edition, affinity=read.prompt.affinity)
 
     async def generate(self, generation: Generation) -> Generated:
-        return await result_of(self._engine.generate.remote(generation), Generated)
+        affinity = generation.prompt.affinity
+        return await call(self._generate, Generated, generation, self.edition, affinity=affinity)
+
+
+@dataclass(frozen=True)
+class _Built(Generic[Mind]):
+    mind: Mind
+    reader: RemoteReader
 
 
 class _Minds(Generic[Mind]):
@@ -41,17 +47,27 @@ class _Minds(Generic[Mind]):
         build: Callable[[ModelConfig, ModelCard], Mind],
     ) -> None:
         self._config = config
+        self._engines = engines
         self._build = build
-        self._built: dict[str, Mind] = {}
+        self._built: dict[str, _Built[Mind]] = {}
         self._locks = {name: asyncio.Lock() for name in engines}
-        self.readers = {name: RemoteReader(engine) for name, engine in engines.items()}
 
-    async def get(self, model: str) -> Mind:
+    async def get(self, model: str, edition: str | None) -> _Built[Mind]:
+        """With no edition, the one that the Engine has now."""
+        engine = self._engines[model]
         async with self._locks[model]:
-            if model not in self._built:
-                card, config = await self.readers[model].card(), self._config.find_model(model)
-                self._built[model] = await asyncio.to_thread(self._build, config, card)
-        return self._built[model]
+            built = self._built.get(model)
+            if built is None or built.reader.edition != (edition or await _edition(engine)):
+                card = await call(engine.card, ModelCard)
+                mind = await asyncio.to_thread(self._build, self._config.find_model(model), card)
+                built = self._built[model] = _Built(mind, RemoteReader(engine, card.edition))
+        if edition:
+            check_edition(edition, built.reader.edition)
+        return built
+
+
+async def _edition(engine: DeploymentHandle) -> str:
+    return await call(engine.edition, str)
 
 
 class System1:
@@ -60,12 +76,12 @@ class System1:
 
     @carries_errors
     async def info(self, model: str) -> ModelInfo:
-        return (await self._minds.get(model)).info
+        return (await self._minds.get(model, None)).mind.info
 
     @carries_errors
     async def decide(self, model: str, question: Question) -> Intuition:
-        intuiter = await self._minds.get(model)
-        return await intuiter.decide(self._minds.readers[model], question)
+        built = await self._minds.get(model, question.edition)
+        return await built.mind.decide(built.reader, question)
 
 
 class System2:
@@ -74,5 +90,5 @@ class System2:
 
     @carries_errors
     async def think(self, model: str, question: Question, thinking: Thinking) -> Reflection:
-        thinker = await self._minds.get(model)
-        return await thinker.think(self._minds.readers[model], question, thinking)
+        built = await self._minds.get(model, question.edition)
+        return await built.mind.think(built.reader, question, thinking)

@@ -3,41 +3,47 @@
 from collections.abc import AsyncGenerator
 from contextlib import aclosing
 
-from bicameral.config import MediaConfig, ModelConfig
-from bicameral.decision.card import ModelCard
+from bicameral.config import Config, ModelConfig
+from bicameral.decision.card import ModelCard, check_edition
 from bicameral.decision.reader import Generated, Generation, Logprobs, Read
 from bicameral.errors import BadRequest, BicameralError
 from bicameral.wire import HttpRequest, ReplyPart
-from deployments.calls import carries_errors
+from deployments.calls import as_value, carries_errors
 
 
 class Engine:
-    async def __init__(self, model: ModelConfig, media: MediaConfig) -> None:  # type: ignore[misc]
+    async def __init__(self, model: ModelConfig, config: Config) -> None:  # type: ignore[misc]
         # Imported here, because the builder and the other deployments import this module.
         from bicameral.backend.engine import VllmEngine
+        from bicameral.backend.pulse import Pulse
 
-        self._engine = VllmEngine(model, media)
-        await self._engine.start()
+        self._engine = VllmEngine(model, config.media)
+        await self._engine.start(ray_metrics=True)
+        self._pulse = Pulse(self._engine.llm, config.timeouts.stall_s)
 
     async def __del__(self) -> None:
         if hasattr(self, "_engine"):
             await self._engine.stop()
 
     async def check_health(self) -> None:
-        await self._engine.llm.check_health()
+        await self._pulse.check()
 
     @carries_errors
     async def card(self) -> ModelCard:
-        if self._engine.card is None:
-            raise BadRequest("this model does not continue text, so it cannot decide", "model")
-        return self._engine.card
+        return self._card()
 
     @carries_errors
-    async def read(self, read: Read) -> Logprobs:
+    async def edition(self) -> str:
+        return self._card().edition
+
+    @carries_errors
+    async def read(self, read: Read, edition: str) -> Logprobs:
+        check_edition(edition, self._card().edition)
         return await self._engine.reader.read(read)
 
     @carries_errors
-    async def generate(self, generation: Generation) -> Generated:
+    async def generate(self, generation: Generation, edition: str) -> Generated:
+        check_edition(edition, self._card().edition)
         return await self._engine.reader.generate(generation)
 
     async def http(self, request: HttpRequest) -> AsyncGenerator[ReplyPart | BicameralError, None]:
@@ -46,4 +52,9 @@ class Engine:
                 async for part in reply:
                     yield part
         except BicameralError as error:
-            yield error
+            yield as_value(error)
+
+    def _card(self) -> ModelCard:
+        if self._engine.card is None:
+            raise BadRequest("this model does not continue text, so it cannot decide", "model")
+        return self._engine.card

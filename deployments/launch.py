@@ -12,21 +12,22 @@ from ray import serve
 from ray.serve.schema import ApplicationStatus
 from ray.serve.scripts import run
 
+from deployments.census import dashboard_url
+
 _POLL_SECONDS = 0.5
 
 
-def main(config_path: str, url: str) -> int:
+def main(config_path: str, url: str, *options: str) -> int:
     # A shell that starts this with & makes it ignore SIGINT.
     signal.signal(signal.SIGINT, signal.default_int_handler)
     try:
-        run([config_path, "--non-blocking"], standalone_mode=False)
+        run([config_path, "--non-blocking", *options], standalone_mode=False)
         for stop in (signal.SIGTERM, signal.SIGHUP):
             signal.signal(stop, signal.default_int_handler)
         if failure := _await_start():
             print(f"Bicameral could not start.\n{failure}", file=sys.stderr)
             return 1
-        dashboard = ray._private.worker.get_dashboard_url()
-        print(f"Bicameral is ready on {url} (dashboard: http://{dashboard})", flush=True)
+        print(f"Bicameral is ready on {url} ({_where_to_watch()})", flush=True)
         while True:
             signal.pause()
     except KeyboardInterrupt:
@@ -38,6 +39,13 @@ def main(config_path: str, url: str) -> int:
         if ray.is_initialized():
             serve.shutdown()
             ray.shutdown()
+
+
+def _where_to_watch() -> str:
+    own = ray.get_runtime_context().get_node_id()
+    node = next(node for node in ray.nodes() if node["NodeID"] == own)
+    metrics = f"http://{node['NodeManagerAddress']}:{node['MetricsExportPort']}/metrics"
+    return f"dashboard: {dashboard_url()}, metrics: {metrics}"
 
 
 def _await_start() -> str | None:

@@ -1,9 +1,12 @@
 import importlib
+import threading
+from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pytest
 from hypothesis import settings
 
 from bicameral.environment import stay_local
+from tests.support.pictures import png
 
 stay_local()
 pytest.register_assert_rewrite("tests.support")
@@ -19,3 +22,24 @@ def workshop(tmp_path_factory):
     from tests.support.workshop import Workshop
 
     return Workshop(tmp_path_factory.mktemp("models"))
+
+
+@pytest.fixture
+def host():
+    """A picture server of our own, as 127.0.0.1 and as localhost, and the paths asked of it."""
+    asked = []
+
+    class Handler(BaseHTTPRequestHandler):
+        def do_GET(self):
+            asked.append(self.path)
+            elsewhere = f"http://localhost:{server.server_port}/red"
+            target = {"/near": "/red", "/far": elsewhere}.get(self.path)
+            self.send_response(302 if target else 200)
+            self.send_header("location", target)
+            self.end_headers()
+            self.wfile.write(png("red"))
+
+    with HTTPServer(("127.0.0.1", 0), Handler) as server:
+        threading.Thread(target=server.serve_forever, args=(0.01,)).start()
+        yield f"http://127.0.0.1:{server.server_port}", asked
+        server.shutdown()

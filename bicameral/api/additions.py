@@ -7,6 +7,7 @@ from typing import Annotated, Any, Literal
 from pydantic import BaseModel, ConfigDict, Field
 
 from bicameral.api.images import ImageLoader
+from bicameral.api.limits import MOST_EXAMPLES
 from bicameral.config import Config, Layout, ModelConfig, Readout, Share, Strategy, ThinkingMode
 from bicameral.decision.pipeline import Decision
 from bicameral.decision.types import Example, Image, Kind, Question, State, Thinking
@@ -26,7 +27,7 @@ class DecisionControls(Fields):
     model: str | None = None
     task: str | None = None
     strategy: Literal["auto", Strategy] = "auto"
-    examples: Sequence[ExampleFields] = ()
+    examples: Annotated[Sequence[ExampleFields], Field(max_length=MOST_EXAMPLES)] = ()
     readout: Readout | None = None
     layout: Layout | None = None
     thinking: Literal["default", ThinkingMode] = "default"

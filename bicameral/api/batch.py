@@ -5,9 +5,9 @@ from dataclasses import dataclass, replace
 from typing import Any, Literal
 
 from bicameral.api.additions import DecisionControls, as_text, deciding_model
-from bicameral.api.graph import Graph
+from bicameral.api.admission import Caller
 from bicameral.config import Config
-from bicameral.decision.pipeline import Decision, decide
+from bicameral.decision.pipeline import Decision
 from bicameral.decision.probability import first_maximum
 from bicameral.decision.reader import in_parallel
 from bicameral.decision.types import FIXED_OPTIONS, Distribution, Example, Image, Kind, State, Usage
@@ -69,7 +69,7 @@ def image_mention(images: list[Image], image: Image) -> str:
 
 async def answer_all(
     config: Config,
-    graph: Graph,
+    caller: Caller,
     controls: DecisionControls,
     steering: SteeringRequest,
     state: State,
@@ -78,7 +78,7 @@ async def answer_all(
     cache_key: str | None = None,
 ) -> Answers:
     model = deciding_model(config, controls.model)
-    info = await graph.info(model.name)
+    info = await caller.info(model.name)
     examples = _examples(controls, example_states, questions)
 
     async def answer(asked: Asked) -> Decision:
@@ -93,8 +93,8 @@ async def answer_all(
         if asked.kind == "score" and wishes.mode is None:
             wishes = replace(wishes, mode="off")
         try:
-            return await decide(
-                graph, model, replace(question, cache_key=cache_key), wishes, steering
+            return await caller.decide(
+                model, replace(question, cache_key=cache_key), wishes, steering
             )
         except BadRequest as error:
             if error.param in ("question", "options"):

@@ -16,6 +16,7 @@ from starlette.datastructures import FormData
 from starlette.requests import Request
 from starlette.types import Message
 
+from bicameral.api.limits import check_json, too_deep
 from bicameral.errors import BadRequest, TooLarge, UnsupportedEncoding
 
 _INFLATERS: dict[str, Callable[[BytesIO], Any]] = {"gzip": gzip.open, "zstd": zstd.open}
@@ -57,9 +58,11 @@ def parse_object(body: bytes) -> dict[str, Any]:
     try:
         # Windows tools save JSON with a byte-order mark, or as UTF-16.
         value = from_json(body.decode(json.detect_encoding(body)).encode(), allow_inf_nan=False)
-        json.dumps(value, allow_nan=False)  # 1e999 is parsed as infinity all the same.
     except ValueError as error:
+        if "recursion limit" in str(error):
+            raise too_deep() from None
         raise BadRequest(f"not valid JSON: {error}", "body") from None
+    check_json(value)
     if not isinstance(value, dict):
         raise BadRequest("must be a JSON object", "body")
     return value

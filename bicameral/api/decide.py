@@ -8,11 +8,11 @@ from fastapi.responses import JSONResponse
 from pydantic import Field, model_validator
 
 from bicameral.api.additions import DecisionControls, answer_index, deciding_model, read_state
+from bicameral.api.admission import Admission, Caller
 from bicameral.api.body import body_schema, parse_object, read_body
-from bicameral.api.graph import Graph
 from bicameral.api.images import ImageLoader
 from bicameral.config import Config, ModelConfig
-from bicameral.decision.pipeline import REASONING_EFFORTS, Decision, decide
+from bicameral.decision.pipeline import REASONING_EFFORTS, Decision
 from bicameral.decision.probability import first_maximum
 from bicameral.decision.types import (
     FIXED_OPTIONS,
@@ -61,7 +61,7 @@ class DecideRequest(DecisionControls):
         return self.question_of(kind, text, options, state, examples)
 
 
-def decide_routes(config: Config, graph: Graph) -> APIRouter:
+def decide_routes(config: Config, admission: Admission) -> APIRouter:
     routes = APIRouter(tags=["decisions"])
 
     @routes.post("/v1/decide", openapi_extra=body_schema(DecideRequest))
@@ -72,9 +72,10 @@ def decide_routes(config: Config, graph: Graph) -> APIRouter:
         sent_name = body.get("model")
         steering = take_steering(body)
         asked = validate(DecideRequest, body)
-        model, task = await _find(config, graph, asked.model, asked.task)
+        caller = admission.caller()
+        model, task = await _find(config, caller, asked.model, asked.task)
         question = await asked.to_question(ImageLoader(config.media), task)
-        decision = await decide(graph, model, question, asked.wishes(), steering)
+        decision = await caller.decide(model, question, asked.wishes(), steering)
         reply = _reply(asked, question, decision)
         if sent_name != asked.model:
             reply["model"] = sent_name  # With its strength.
@@ -83,21 +84,22 @@ def decide_routes(config: Config, graph: Graph) -> APIRouter:
     @routes.get("/v1/decide/info")
     async def get_info(model: str | None = None, task: str | None = None) -> JSONResponse:
         """How a model decides, and its defaults."""
-        chosen, _ = await _find(config, graph, model, task)
-        return JSONResponse(_info(chosen, await graph.info(chosen.name)))
+        caller = admission.caller()
+        chosen, _ = await _find(config, caller, model, task)
+        return JSONResponse(_info(chosen, await caller.info(chosen.name)))
 
     return routes
 
 
 async def _find(
-    config: Config, graph: Graph, name: str | None, task: str | None
+    config: Config, caller: Caller, name: str | None, task: str | None
 ) -> tuple[ModelConfig, TaskInfo | None]:
     """With a task and no model, the first model that has the task."""
     if task is None:
         return deciding_model(config, name), None
     known: list[str] = []
     for model in config.models if name is None else [deciding_model(config, name)]:
-        tasks = (await graph.info(model.name)).tasks if model.decide.tasks else {}
+        tasks = (await caller.info(model.name)).tasks if model.decide.tasks else {}
         if task in tasks:
             return model, tasks[task]
         known += tasks

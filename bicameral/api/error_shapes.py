@@ -19,6 +19,11 @@ _SNAKE_KINDS = {
     429: "rate_limit_error",
     503: "overloaded_error",
 }
+_HEADERS = {
+    401: {"www-authenticate": "Bearer"},
+    429: {"retry-after": "1"},
+    503: {"retry-after": "5"},
+}
 
 logger = logging.getLogger("ray.serve")
 
@@ -52,8 +57,7 @@ def error_body(path: str, error: BicameralError) -> dict[str, Any]:
 
 def error_response(path: str, error: BicameralError) -> JSONResponse:
     status = 422 if path in TYPESAFE_PATHS and error.status == 400 else error.status
-    headers = {"www-authenticate": "Bearer"} if status == 401 else None
-    return JSONResponse(error_body(path, error), status, headers)
+    return JSONResponse(error_body(path, error), status, _HEADERS.get(status))
 
 
 def handle_errors(app: FastAPI) -> None:

@@ -3,7 +3,10 @@
 import asyncio
 import base64
 import binascii
+from collections.abc import Iterator
+from contextlib import contextmanager
 from io import BytesIO
+from typing import Any
 from urllib.parse import unquote_to_bytes
 
 import httpx
@@ -16,6 +19,8 @@ from bicameral.errors import BadRequest
 _FORMATS = ("PNG", "JPEG", "WEBP", "GIF", "BMP", "TIFF")
 _MOST_REDIRECTS = 3
 _FETCH_SECONDS = 10
+_LARGE_IMAGES = 8
+"""A request's images together may have the pixels of this many of the largest."""
 
 
 class ImageLoader:
@@ -23,37 +28,63 @@ class ImageLoader:
 
     def __init__(self, config: MediaConfig) -> None:
         self._config = config
-        self._loaded: dict[str, Image] = {}
+        self._loaded: dict[str, tuple[Image, int]] = {}
+        self._pixels = 0
 
     async def load(self, url: object, field: str) -> Image:
         if not isinstance(url, str):
             raise BadRequest("an image's URL must be a string", field)
         if url not in self._loaded:
-            is_data = url[:5].lower() == "data:"
-            data = _decode(url, field) if is_data else await self._fetch(url, field)
-            self._loaded[url] = await self.check(data, field)
-        return self._loaded[url]
+            data = _decode(url, field) if _is_data(url) else await self._fetch(url, field)
+            self._loaded[url] = Image(data), await asyncio.to_thread(self._open, data, field)
+        image, pixels = self._loaded[url]
+        self._count(pixels, field)
+        return image
 
     async def check(self, data: bytes, field: str) -> Image:
-        self._check_size(len(data), field)
-        await asyncio.to_thread(self._open, data, field)
+        self._count(await asyncio.to_thread(self._open, data, field), field)
         return Image(data)
+
+    async def weigh_inline(self, fields: dict[str, Any]) -> None:
+        """Holds the images inside a request that vLLM will decode to the same limits."""
+
+        def weigh() -> None:
+            for field, value in fields.items():
+                for url in _inline_urls(value):
+                    self._count(self._measure(_decode(url, field), field), field)
+
+        await asyncio.to_thread(weigh)
+
+    def _count(self, pixels: int, field: str) -> None:
+        self._pixels += pixels
+        if self._pixels > (limit := _LARGE_IMAGES * self._config.max_image_pixels):
+            raise BadRequest(f"the images together are over the limit of {limit} pixels", field)
 
     def _check_size(self, size: int, field: str) -> None:
         if size > (limit := self._config.max_image_bytes):
             raise BadRequest(f"the image is over the limit of {limit} bytes", field)
 
-    def _open(self, data: bytes, field: str) -> None:
-        too_many = f"the image is over the limit of {self._config.max_image_pixels} pixels"
+    def _open(self, data: bytes, field: str) -> int:
+        pixels = self._measure(data, field, _FORMATS)
+        with self._decoding(field), PIL.Image.open(BytesIO(data), formats=_FORMATS) as image:
+            image.load()
+        return pixels
+
+    def _measure(self, data: bytes, field: str, formats: tuple[str, ...] | None = None) -> int:
+        """Reads the header alone."""
+        self._check_size(len(data), field)
+        with self._decoding(field), PIL.Image.open(BytesIO(data), formats=formats) as image:
+            if image.width * image.height > self._config.max_image_pixels:
+                raise PIL.Image.DecompressionBombError
+            return image.width * image.height
+
+    @contextmanager
+    def _decoding(self, field: str) -> Iterator[None]:
         try:
-            with PIL.Image.open(BytesIO(data), formats=_FORMATS) as image:
-                if image.width * image.height > self._config.max_image_pixels:
-                    raise BadRequest(too_many, field)
-                image.load()
+            yield
         except PIL.Image.DecompressionBombError:
-            raise BadRequest(too_many, field) from None
-        except BadRequest:
-            raise
+            limit = self._config.max_image_pixels
+            raise BadRequest(f"the image is over the limit of {limit} pixels", field) from None
         except Exception:  # noqa: BLE001 (Pillow's decoders raise nearly anything for a damaged file)
             formats = ", ".join(_FORMATS)
             raise BadRequest(f"the image is broken, or not one of {formats}", field) from None
@@ -86,6 +117,24 @@ class ImageLoader:
             raise BadRequest(
                 "an image must be a data: URL, or come from a host in media.allowed_hosts", field
             )
+
+
+def _is_data(url: str) -> bool:
+    return url[:5].lower() == "data:"
+
+
+def _inline_urls(value: Any) -> Iterator[str]:
+    """As OpenAI's chat, its Responses API and Anthropic's messages spell an image."""
+    match value:
+        case {"image_url": {"url": str(url)}} | {"image_url": str(url)} if _is_data(url):
+            yield url
+        case {"type": "image", "source": {"url": str(url)}} if _is_data(url):
+            yield url
+        case {"type": "image", "source": {"data": str(data)}}:
+            yield f"data:;base64,{data}"
+        case list(parts) | {"content": list(parts)} | {"output": list(parts)}:
+            for part in parts:
+                yield from _inline_urls(part)
 
 
 def _decode(url: str, field: str) -> bytes:

@@ -3,14 +3,19 @@
 import json
 from collections.abc import AsyncGenerator, AsyncIterator
 from contextlib import aclosing
+from typing import Any
 
 from fastapi import APIRouter, Request
 from starlette.responses import Response, StreamingResponse
+from starlette.types import Receive, Scope, Send
 
+from bicameral.api.admission import Admission
 from bicameral.api.body import parse_object, parsed_form, read_body
 from bicameral.api.error_shapes import as_known, error_body
-from bicameral.api.graph import Graph
+from bicameral.api.images import ImageLoader
+from bicameral.api.limits import check_relayed
 from bicameral.config import Config
+from bicameral.decision.affinity import key_of, text_affinity
 from bicameral.errors import BadRequest, EngineFault
 from bicameral.wire import AMENDED_PATHS, GENERATING_PATHS, HttpHead, HttpRequest, ReplyPart
 
@@ -31,6 +36,7 @@ ENGINE_PATHS = {
 }
 """All of vLLM's app that can be reached: each public path, and the Engine's path for it."""
 
+_PROMPT_FIELDS = ("instructions", "system", "messages", "input", "prompt", "tools")
 _PASSED_HEADERS = (
     "content-type",
     "x-request-id",
@@ -43,34 +49,60 @@ _PASSED_HEADERS = (
 )
 
 
-def openai_routes(config: Config, graph: Graph) -> APIRouter:
+def openai_routes(config: Config, admission: Admission) -> APIRouter:
     routes = APIRouter(tags=["openai"])
 
     async def relay(request: Request) -> Response:
         path = request.scope["route"].path
         body = await read_body(request, config.max_body_bytes)
         headers = {key: request.headers[key] for key in _PASSED_HEADERS if key in request.headers}
+        fields: dict[str, Any] = {}
         if path in _UPLOADS:
             async with parsed_form(request, body) as form:
                 name = form.get("model")
         else:
-            name = parse_object(body).get("model")
+            fields = parse_object(body)
+            name = fields.get("model")
             headers["content-type"] = "application/json"
         if not isinstance(name, str | None):
             raise BadRequest("must be a string", "model")
         model = config.find_model(name or None)
-        relayed = HttpRequest("POST", ENGINE_PATHS[path], headers, body)
-        return await respond(path, graph.relay(model.name, relayed))
+        sequences = check_relayed(path, fields)
+        if b"image" in body:
+            await ImageLoader(config.media).weigh_inline(fields)
+        affinity = _affinity(fields, headers) if path in GENERATING_PATHS else None
+        relayed = HttpRequest("POST", ENGINE_PATHS[path], headers, body, affinity)
+        return await respond(path, admission.caller().relay(model, relayed, sequences))
 
     @routes.get("/v1/steering")
     async def steering(model: str | None = None) -> Response:
         """A model's directions, and its steering defaults."""
         request = HttpRequest("GET", "/v1/steering")
-        return await respond(request.path, graph.relay(config.find_model(model).name, request))
+        reply = admission.caller().relay(config.find_model(model), request, sequences=1)
+        return await respond(request.path, reply)
 
     for path in ENGINE_PATHS:
         routes.add_api_route(path, relay, methods=["POST"], summary=path)
     return routes
+
+
+def _affinity(fields: dict[str, Any], headers: dict[str, str]) -> str | None:
+    """The caller's own name for the conversation, or else how its prompt begins."""
+    if named := headers.get("x-session-id") or fields.get("prompt_cache_key"):
+        return key_of([str(named)])
+    return text_affinity([fields[key] for key in _PROMPT_FIELDS if fields.get(key)])
+
+
+class _EventStream(StreamingResponse):
+    """Closes the Engine's reply even if the client left before its first event was read."""
+
+    def __init__(self, path: str, head: HttpHead, reply: AsyncGenerator[ReplyPart, None]) -> None:
+        super().__init__(_events(path, reply), head.status, head.headers)
+        self._reply = reply
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        async with aclosing(self._reply):
+            await super().__call__(scope, receive, send)
 
 
 async def respond(path: str, reply: AsyncGenerator[ReplyPart, None]) -> Response:
@@ -78,17 +110,16 @@ async def respond(path: str, reply: AsyncGenerator[ReplyPart, None]) -> Response
     if not isinstance(head, HttpHead):
         raise EngineFault("the engine's reply has no head")
     if head.is_event_stream:
-        return StreamingResponse(_events(path, reply), head.status, head.headers)
+        return _EventStream(path, head, reply)
     body = b"".join([part async for part in reply if isinstance(part, bytes)])
     return Response(body, head.status, head.headers)
 
 
 async def _events(path: str, reply: AsyncGenerator[ReplyPart, None]) -> AsyncIterator[bytes]:
     try:
-        async with aclosing(reply):
-            async for part in reply:
-                if isinstance(part, bytes):
-                    yield part
+        async for part in reply:
+            if isinstance(part, bytes):
+                yield part
     except Exception as error:  # noqa: BLE001 (the status has been sent, so it must be an event)
         body = error_body(path, as_known(error))
         if path in AMENDED_PATHS + _UPLOADS:

@@ -10,8 +10,8 @@ from pydantic import Field
 
 from bicameral.api import batch
 from bicameral.api.additions import DecisionControls, ExampleFields, Fields, as_text
+from bicameral.api.admission import Admission
 from bicameral.api.body import body_schema, parse_object, read_body
-from bicameral.api.graph import Graph
 from bicameral.api.images import ImageLoader
 from bicameral.api.openai_input import Input, Parts, read_input, read_parts
 from bicameral.config import Config
@@ -68,7 +68,7 @@ class DecisionsRequest(DecisionControls):
     prompt_cache_key: Annotated[str, Field(max_length=1024)] | None = None
 
 
-def openai_decision_routes(config: Config, graph: Graph) -> APIRouter:
+def openai_decision_routes(config: Config, admission: Admission) -> APIRouter:
     routes = APIRouter(tags=["decisions"])
 
     @routes.post("/v1/decisions", openapi_extra=body_schema(DecisionsRequest))
@@ -86,7 +86,14 @@ def openai_decision_routes(config: Config, graph: Graph) -> APIRouter:
         questions = [await _translate(i, one, images) for i, one in enumerate(asked.questions)]
         try:
             answers = await batch.answer_all(
-                config, graph, asked, steering, state, questions, shown, asked.prompt_cache_key
+                config,
+                admission.caller(),
+                asked,
+                steering,
+                state,
+                questions,
+                shown,
+                asked.prompt_cache_key,
             )
         except BadRequest as error:
             raise BadRequest(

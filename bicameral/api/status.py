@@ -2,6 +2,7 @@
 
 import json
 import time
+from dataclasses import asdict
 from datetime import UTC, datetime
 from importlib.metadata import version
 from typing import Any
@@ -24,12 +25,16 @@ class EngineDocuments:
         self._known: dict[tuple[str, str], dict[str, Any]] = {}
 
     async def get(self, model: str, path: str) -> dict[str, Any]:
-        """Empty while the model is down and has never answered."""
-        if (model, path) not in self._known and model in await self._graph.models_up():
+        """Empty while the model has no replica and has never answered, so that none is woken."""
+        if (model, path) not in self._known and (await self._graph.census()).engines[model].running:
             reply = await respond(path, self._graph.relay(model, HttpRequest("GET", path)))
             if reply.status_code == 200:
                 self._known[model, path] = json.loads(bytes(reply.body))
         return self._known.get((model, path), {})
+
+
+def _outage(down: list[str]) -> str:
+    return f"not serving: {', '.join(down)}"
 
 
 def status_routes(config: Config, graph: Graph, documents: EngineDocuments) -> APIRouter:
@@ -38,12 +43,11 @@ def status_routes(config: Config, graph: Graph, documents: EngineDocuments) -> A
 
     @routes.get("/")
     async def root() -> dict[str, Any]:
-        ready = len(await graph.models_up()) == len(config.models)
+        down = (await graph.census()).down
+        ready = not down
         return {
             "status": "ok" if ready else "unavailable",
-            "message": "Bicameral is serving; /docs lists the routes"
-            if ready
-            else "A model is down",
+            "message": _outage(down) if down else "Bicameral is serving; /docs lists the routes",
             "initialized": ready,
             "model": config.models[0].name,
         }
@@ -58,11 +62,16 @@ def status_routes(config: Config, graph: Graph, documents: EngineDocuments) -> A
     @routes.get("/ping")
     @routes.post("/ping")
     async def health() -> Response:
-        """200 while every model can serve, else 503."""
-        up = await graph.models_up()
-        if down := [model.name for model in config.models if model.name not in up]:
-            raise Unavailable(f"not serving: {', '.join(down)}")
+        """200 while every model can serve, or is scaled to zero on purpose; else 503."""
+        if down := (await graph.census()).down:
+            raise Unavailable(_outage(down))
         return Response()
+
+    @routes.get("/v1/status")
+    async def replicas() -> dict[str, Any]:
+        """Each deployment's replicas, as Ray Serve counted them a moment ago."""
+        census = await graph.census()
+        return {"deployments": list(map(asdict, census.deployments)), "dashboard": census.dashboard}
 
     async def entries(model: ModelConfig) -> list[dict[str, Any]]:
         listed = (await documents.get(model.name, "/v1/models")).get("data", [])

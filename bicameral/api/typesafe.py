@@ -11,9 +11,9 @@ from starlette.datastructures import UploadFile
 
 from bicameral.api import batch
 from bicameral.api.additions import DecisionControls, Fields, as_text
+from bicameral.api.admission import Admission
 from bicameral.api.body import body_schema, is_form, parse_object, parsed_form, read_body
 from bicameral.api.error_shapes import TYPESAFE_PATHS
-from bicameral.api.graph import Graph
 from bicameral.api.images import ImageLoader
 from bicameral.config import Config, Name
 from bicameral.decision.probability import first_maximum
@@ -21,6 +21,10 @@ from bicameral.decision.types import FIXED_OPTIONS, Distribution, Image, State
 from bicameral.errors import BadRequest
 from bicameral.steering.settings import take_steering
 from bicameral.validation import validate
+
+
+_SDK_REFERENCE = re.compile(r"<image:[0-9a-f]{32}>")
+"""What the SDK makes of an image in an f-string. It then leaves the image itself behind."""
 
 
 def _check_content(value: Any) -> Any:
@@ -90,6 +94,12 @@ class _Placeholders:
 
     def parts(self, content: Any) -> State:
         pieces = self._pattern.split(as_text(content))
+        if dangling := _SDK_REFERENCE.search(" ".join(pieces[::2])):
+            raise BadRequest(
+                f"{dangling[0]} stands for an image that was not sent; "
+                "to put one inside a string, name it in assets",
+                "assets",
+            )
         self.unused -= {self._names[piece] for piece in pieces[1::2]}
         return tuple(
             self._assets[self._names[piece]] if index % 2 else piece
@@ -101,7 +111,7 @@ class _Placeholders:
         return "".join(p if isinstance(p, str) else batch.image_mention(images, p) for p in parts)
 
 
-def typesafe_routes(config: Config, graph: Graph) -> APIRouter:
+def typesafe_routes(config: Config, admission: Admission) -> APIRouter:
     routes = APIRouter(tags=["decisions"])
 
     async def system_one(request: Request) -> JSONResponse:
@@ -124,7 +134,9 @@ def typesafe_routes(config: Config, graph: Graph) -> APIRouter:
         shown = [placeholders.parts(example.state) for example in asked.examples]
         for name in placeholders.unused:
             raise BadRequest.at(("assets", name), "its placeholder is in no state or question")
-        answers = await batch.answer_all(config, graph, asked, steering, state, questions, shown)
+        answers = await batch.answer_all(
+            config, admission.caller(), asked, steering, state, questions, shown
+        )
         pairs = zip(asked.questions.items(), answers.distributions, strict=True)
         usage = answers.usage
         return JSONResponse(

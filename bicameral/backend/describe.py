@@ -1,6 +1,10 @@
 """Fills in the model's card from vLLM's view of it, before any weights load."""
 
+import hashlib
+import json
 from argparse import Namespace
+from collections.abc import Mapping
+from pathlib import Path
 
 from vllm.config import ModelConfig as VllmModelConfig
 from vllm.model_executor.model_loader import get_model_cls
@@ -54,6 +58,18 @@ def describe(model: ModelConfig, arguments: Namespace, loaded: VllmModelConfig) 
         tasks=load_tasks(model.decide.tasks, model.own_names),
         hybrid=loaded.is_hybrid,
     )
+
+
+def edition(model: ModelConfig, card: ModelCard, task_heads: Mapping[str, bytes]) -> str:
+    """Covers what System1 holds of a model and must agree with the weights that answer it."""
+    head = model.decide.head
+    adapter = sorted(head.adapter.glob("adapter_*")) if head and head.adapter else []
+    tasks = {name: task.to_json() for name, task in card.tasks.items()}
+    held = [card.tokenizer_json, card.chat_template, card.temperatures, tasks]
+    digest = hashlib.sha256(json.dumps([*held, card.head and card.head.digest]).encode())
+    for content in (*task_heads.values(), *map(Path.read_bytes, adapter)):
+        digest.update(content)
+    return digest.hexdigest()[:16]
 
 
 def _image_placeholder(loaded: VllmModelConfig) -> str | None:

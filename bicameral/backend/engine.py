@@ -13,9 +13,10 @@ from vllm.reasoning import ReasoningParserManager
 from vllm.tool_parsers import ToolParserManager
 from vllm.usage.usage_lib import UsageContext
 from vllm.v1.engine.async_llm import AsyncLLM
+from vllm.v1.metrics.ray_wrappers import RayPrometheusStatLogger
 
 from bicameral.backend import grammar_gate
-from bicameral.backend.describe import describe
+from bicameral.backend.describe import describe, edition
 from bicameral.backend.flags import engine_arguments, set_environment
 from bicameral.backend.heads import read_task_heads
 from bicameral.backend.orders import Dispatcher
@@ -28,7 +29,7 @@ from bicameral.backend.wide_adapter import split_if_wide
 from bicameral.config import MediaConfig, ModelConfig
 from bicameral.decision.system1 import Intuiter
 from bicameral.decision.types import MAX_OPTIONS
-from bicameral.errors import ConfigError
+from bicameral.errors import ENGINE_STOPPED, ConfigError, EngineLost
 from bicameral.wire import HttpRequest, ReplyPart
 
 
@@ -41,7 +42,7 @@ class VllmEngine:
     def __init__(self, model: ModelConfig, media: MediaConfig) -> None:
         self._model = model
         self._cleanup = AsyncExitStack()
-        set_environment(model)
+        set_environment(model, media)
         # The limit sizes a buffer of runner V2 only. Raised, 256 options are still one pass.
         vllm.sampling_params.MAX_LOGPROB_TOKEN_IDS = MAX_OPTIONS
         self._arguments = engine_arguments(model, media)
@@ -71,18 +72,29 @@ class VllmEngine:
             raise ConfigError(
                 "skips the hidden states that tasks need", "engine.kv_sharing_fast_prefill"
             )
+        batch_size = self._config.scheduler_config.max_num_seqs
+        if (model.decide.max_thoughts or 0) >= batch_size:
+            raise ConfigError(
+                f"must be below the engine's max_num_seqs of {batch_size}, to leave room for reads",
+                "decide.max_thoughts",
+            )
+        self._thoughts = model.thoughts_within(batch_size)
+        if self.card:
+            self.card = replace(self.card, edition=edition(model, self.card, self._task_heads))
         scratch = Path(self._cleanup.enter_context(TemporaryDirectory(prefix="bicameral-")))
         self._output_lora = split_if_wide(model, self._arguments, self._config, scratch)
 
-    async def start(self) -> None:
+    async def start(self, *, ray_metrics: bool = False) -> None:
         arguments = self._arguments
         if arguments.tool_parser_plugin:
             ToolParserManager.import_tool_parser(arguments.tool_parser_plugin)
         if arguments.reasoning_parser_plugin:
             ReasoningParserManager.import_reasoning_parser(arguments.reasoning_parser_plugin)
+        exports = ray_metrics and not arguments.disable_log_stats
         self.llm = AsyncLLM.from_vllm_config(
             self._config,
             usage_context=UsageContext.OPENAI_API_SERVER,
+            stat_loggers=[RayPrometheusStatLogger] if exports else None,
             enable_log_requests=arguments.enable_log_requests,
             disable_log_stats=arguments.disable_log_stats,
         )
@@ -97,6 +109,8 @@ class VllmEngine:
         await self._cleanup.aclose()
 
     def serve_http(self, request: HttpRequest) -> AsyncGenerator[ReplyPart, None]:
+        if self.llm.errored:
+            raise EngineLost(ENGINE_STOPPED)
         return self._surface.serve(request)
 
     def _attach_thought_handling(self) -> None:
@@ -129,7 +143,7 @@ class VllmEngine:
             dispatcher.split_adapter = head.name
         self._surface = Surface(self.llm, self._model, self._arguments, self.card, dispatcher)
         await self._surface.start(self._cleanup)
-        self.reader = EngineReader(self.llm, self._surface.adapters, dispatcher)
+        self.reader = EngineReader(self.llm, self._surface.adapters, dispatcher, self._thoughts)
         if self.card:
             await prove_adapter(self.reader, self._model, self.card)
             await prove_steering(self.reader, self.card)

@@ -10,6 +10,7 @@ import psutil
 from vllm.config.lora import MaxLoRARanks
 from vllm.entrypoints.launchers.cli_args import make_arg_parser, validate_parsed_serve_args
 from vllm.platforms import current_platform
+from vllm.ray.lazy_utils import is_in_ray_actor
 from vllm.utils.argparse_utils import FlexibleArgumentParser
 
 from bicameral.backend.adapters import adapter_rank, adapter_targets
@@ -17,6 +18,7 @@ from bicameral.config import MediaConfig, ModelConfig
 from bicameral.errors import ConfigError
 
 _CPU_CACHE_BYTES = 2 << 30
+_GPU_MEMORY_SHARE = 0.9
 _NO_HOST = "none.invalid"
 """vLLM reads an empty list of media hosts as "any host"."""
 
@@ -26,12 +28,13 @@ class _Parser(FlexibleArgumentParser):  # type: ignore[misc]
         raise ConfigError(message, "engine")
 
 
-def set_environment(model: ModelConfig) -> None:
+def set_environment(model: ModelConfig, media: MediaConfig) -> None:
     """Settings that vLLM takes only from the environment, for the processes that it spawns."""
     os.environ["VLLM_USE_V2_MODEL_RUNNER"] = "0"  # Our worker attaches to runner V1.
     os.environ["VLLM_USE_RAY_V2_EXECUTOR_BACKEND"] = "1"  # The older one goes round our worker.
     os.environ["VLLM_WORKER_MULTIPROC_METHOD"] = "spawn"
     os.environ["VLLM_MEDIA_URL_ALLOW_REDIRECTS"] = "0"  # vLLM would not check where they lead.
+    os.environ["VLLM_MAX_IMAGE_PIXELS"] = str(media.max_image_pixels)
     os.environ.pop("VLLM_API_KEY", None)  # The Router checks keys.
     os.environ.setdefault("VLLM_NO_USAGE_STATS", "1")
     if not current_platform.is_cpu():
@@ -49,11 +52,11 @@ def set_environment(model: ModelConfig) -> None:
     os.environ["VLLM_ENABLE_V1_MULTIPROCESSING"] = "0"
 
 
-def engine_arguments(model: ModelConfig, media: MediaConfig) -> Namespace:
-    flags: dict[str, Any] = {
+def engine_flags(model: ModelConfig, media: MediaConfig) -> dict[str, Any]:
+    return {
         "scheduling_policy": "priority",
         "enable_prompt_tokens_details": True,
-        **_device_defaults(model.engine),
+        **(_cpu_defaults(model) if current_platform.is_cpu() else _gpu_defaults(model)),
         **model.engine,
         **_lora_flags(model),
         "override_generation_config": {
@@ -67,21 +70,39 @@ def engine_arguments(model: ModelConfig, media: MediaConfig) -> Namespace:
         "allowed_media_domains": list(media.allowed_hosts) or [_NO_HOST],
         "enable_scale_out": True,  # For the render routes.
     }
+
+
+def command_line(flags: dict[str, Any], parser: ArgumentParser | None = None) -> list[str]:
+    parser = parser or make_arg_parser(_Parser())
+    return [word for key, value in flags.items() for word in _spell(parser, key, value)]
+
+
+def engine_arguments(model: ModelConfig, media: MediaConfig) -> Namespace:
     parser = make_arg_parser(_Parser())
-    argv = [word for key, value in flags.items() for word in _spell(parser, key, value)]
-    arguments: Namespace = parser.parse_args(argv)
+    arguments: Namespace = parser.parse_args(command_line(engine_flags(model, media), parser))
     validate_parsed_serve_args(arguments)
     return arguments
 
 
-def _device_defaults(given: dict[str, Any]) -> dict[str, Any]:
-    if not current_platform.is_cpu():
-        return {}
+def _gpu_defaults(model: ModelConfig) -> dict[str, Any]:
+    defaults: dict[str, Any] = {}
+    if model.spans_nodes and is_in_ray_actor():
+        defaults["distributed_executor_backend"] = "ray"
+    if model.gpus_per_replica != "auto" and 0 < model.gpus_per_replica < 1:
+        # Ray only counts a fraction. Left alone, vLLM would take the whole device.
+        defaults["gpu_memory_utilization"] = round(_GPU_MEMORY_SHARE * model.gpus_per_replica, 3)
+    return defaults
+
+
+def _cpu_defaults(model: ModelConfig) -> dict[str, Any]:
+    given = model.engine
     # Most CPUs emulate bfloat16 slowly, and a block of 128 is longer than most shared prefixes.
     defaults: dict[str, Any] = {"dtype": "float32", "block_size": 32}
     defaults["enforce_eager"] = _eager_on_cpu(given)
     if "gpu_memory_utilization" not in given:
         defaults["kv_cache_memory_bytes"] = _CPU_CACHE_BYTES
+    if model.ranks > 1:
+        defaults["distributed_executor_backend"] = "mp"  # vLLM's Ray executor takes no CPU ranks.
     return defaults
 
 

@@ -15,12 +15,18 @@ from vllm.lora.request import LoRARequest
 from vllm.multimodal.media.image import ImageMediaIO
 from vllm.sampling_params import RequestOutputKind
 from vllm.v1.engine.async_llm import AsyncLLM
-from vllm.v1.engine.exceptions import EngineDeadError
 
 from bicameral.backend.orders import Dispatcher, Watch
 from bicameral.decision.reader import Generated, Generation, Logprobs, Read, Tokens
 from bicameral.decision.types import Usage
-from bicameral.errors import BadRequest, EngineFault, PromptTooLong, Unavailable
+from bicameral.errors import (
+    ENGINE_STOPPED,
+    BadRequest,
+    EngineFault,
+    EngineLost,
+    PromptTooLong,
+    Unavailable,
+)
 from bicameral.steering.settings import Controls
 
 SEND_MEDIA = {"skip_mm_cache": True}
@@ -30,14 +36,21 @@ that was refused or cancelled in between, the next one with that image fails."""
 
 class EngineReader:
     def __init__(
-        self, llm: AsyncLLM, adapters: Mapping[str, LoRARequest], dispatcher: Dispatcher
+        self,
+        llm: AsyncLLM,
+        adapters: Mapping[str, LoRARequest],
+        dispatcher: Dispatcher,
+        thoughts: int,
     ) -> None:
+        # Priority orders only what waits, so some of the batch must stay free of thoughts.
+        self._thought_slots = asyncio.Semaphore(thoughts)
         self._llm = llm
         self._adapters = adapters
         self._dispatcher = dispatcher
         sampling = llm.model_config.get_diff_sampling_param()
         self._sampling = {key: value for key, value in sampling.items() if key != "max_tokens"}
         self._context: int = llm.model_config.max_model_len
+        self._read_priority = -1 if llm.vllm_config.scheduler_config.policy == "priority" else 0
 
     async def read(self, read: Read) -> Logprobs:
         prompt = await self._prepare(read.prompt, room=1)
@@ -56,9 +69,8 @@ class EngineReader:
         )
         watch = Watch(script=script, pooling=asdict(read.pooling) if read.pooling else None)
         prompt, params = self._dispatcher.address(prompt, params, Controls(read.steering), watch)
-        output = await self._run(
-            prompt, params, self._adapters[read.adapter] if read.adapter else None
-        )
+        adapter = self._adapters[read.adapter] if read.adapter else None
+        output = await self._run(prompt, params, adapter, self._read_priority)
         returned = (output.outputs[0].logprobs or [{}])[-1]
         values = [
             returned[label].logprob if label in returned else math.nan for label in read.labels
@@ -73,7 +85,7 @@ class EngineReader:
         watch = Watch(pooling={"start": start, "task": None, "key": key})
         params = SamplingParams(max_tokens=1, temperature=0.0, detokenize=False)
         prompt = await self._prepare(tokens, room=1)
-        await self._run(*self._dispatcher.address(prompt, params, Controls(), watch), None)
+        await self._run(*self._dispatcher.address(prompt, params, Controls(), watch))
         found: list[list[float] | None] = await self._llm.collective_rpc(
             "take_features", args=(key,)
         )
@@ -99,7 +111,8 @@ class EngineReader:
         prompt, params = self._dispatcher.address(
             prompt, params, generation.controls, Watch(generation.inside)
         )
-        output = await self._run(prompt, params, None)
+        async with self._thought_slots:
+            output = await self._run(prompt, params)
         choice = output.outputs[0]
         ended_text = choice.finish_reason == "stop" and choice.stop_reason != generation.stop
         ids = list(choice.token_ids)
@@ -129,12 +142,18 @@ class EngineReader:
             )
 
     async def _run(
-        self, prompt: dict[str, Any], params: SamplingParams, adapter: LoRARequest | None
+        self,
+        prompt: dict[str, Any],
+        params: SamplingParams,
+        adapter: LoRARequest | None = None,
+        priority: int = 0,
     ) -> RequestOutput:
         params.output_kind = RequestOutputKind.FINAL_ONLY
         params.skip_clone = True
-        with _engine_errors():
-            outputs = self._llm.generate(prompt, params, uuid.uuid4().hex, lora_request=adapter)
+        with _engine_errors(self._llm):
+            outputs = self._llm.generate(
+                prompt, params, uuid.uuid4().hex, lora_request=adapter, priority=priority
+            )
             (output,) = [output async for output in outputs]
         if output.outputs[0].finish_reason not in ("stop", "length"):
             raise EngineFault(f"the engine ended a pass with {output.outputs[0].finish_reason!r}")
@@ -142,15 +161,17 @@ class EngineReader:
 
 
 @contextmanager
-def _engine_errors() -> Iterator[None]:
+def _engine_errors(llm: AsyncLLM) -> Iterator[None]:
     try:
         yield
-    except EngineDeadError:
-        raise Unavailable("the engine has stopped and is being replaced") from None
     except GracefulHTTPError as error:
         raise Unavailable(str(error)) from None
     except VLLMClientError as error:
         raise BadRequest(str(error)) from None
+    except Exception:
+        if llm.errored:
+            raise EngineLost(ENGINE_STOPPED) from None
+        raise
 
 
 def _usage(output: RequestOutput) -> Usage:

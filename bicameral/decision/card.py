@@ -10,6 +10,7 @@ from typing import Any
 from bicameral.decision.head import Head
 from bicameral.decision.tasks import Task
 from bicameral.decision.types import Kind
+from bicameral.errors import ModelChanged
 from bicameral.profile import Profile
 from bicameral.steering.settings import Catalog
 
@@ -30,3 +31,11 @@ class ModelCard:
     hybrid: bool = False
     """Whether some layers keep a recurrent state in place of keys and values."""
     steering: Catalog = field(default_factory=Catalog)
+    edition: str = ""
+    """A digest of the files that were loaded. A later replica may find others in their place."""
+
+
+def check_edition(expected: str, found: str) -> None:
+    """One task's options over another's head would give wrong answers without a sign."""
+    if expected != found:
+        raise ModelChanged("a new replica found changed files for this model; try again")

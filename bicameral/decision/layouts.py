@@ -38,7 +38,9 @@ def make_offer(question: Question, shown: Sequence[int], labels: Sequence[str] |
     return Offer(names, answers, lettered=bool(labels))
 
 
-def lay_out(question: Question, offer: Offer, layout: Layout, *, plain: bool) -> list[str | Image]:
+def lay_out(
+    question: Question, offer: Offer, *, state_first: bool, plain: bool
+) -> list[str | Image]:
     """The prompt up to the cue. An example is shown only if its answer is on offer."""
     asked = f"Question: {question.text}\n"
     solved = [
@@ -46,7 +48,7 @@ def lay_out(question: Question, offer: Offer, layout: Layout, *, plain: bool) ->
         for example in question.examples
         if example.answer in offer.answers
     ]
-    if layout == "state_first" or (layout == "auto" and _state_goes_first(question, offer)):
+    if state_first:
         state = _case(question.state) if state_size(question.state) else []
         return [*_solved_cases(solved, asked), *state, offer.listing, asked]
     named = not offer.lettered and question.kind != "score"
@@ -57,8 +59,10 @@ def lay_out(question: Question, offer: Offer, layout: Layout, *, plain: bool) ->
     return [asked, offer.listing, "\n", *_solved_cases(solved), *_case(question.state)]
 
 
-def _state_goes_first(question: Question, offer: Offer) -> bool:
+def state_goes_first(question: Question, offer: Offer, layout: Layout) -> bool:
     """Mostly, whether the state and not the question is the part to keep in the prefix cache."""
+    if layout != "auto":
+        return layout == "state_first"
     size = state_size(question.state)
     longer = size > max(len(question.text) + len(offer.listing), _LONG_STATE)
     pictured = any(isinstance(part, Image) for part in question.state)

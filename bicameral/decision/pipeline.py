@@ -72,7 +72,7 @@ async def decide(
     threshold = config.threshold if thinking.threshold is None else thinking.threshold
     budget = config.think_budget if thinking.budget is None else thinking.budget
     _refuse_unmet(info, question, thinking, mode)
-    question = replace(question, task=_task_for(info, question, thinking))
+    question = replace(question, task=_task_for(info, question, thinking), edition=info.edition)
     controls = resolve(steering, model.steering, info.steering)
     if mode == "off" and steering.asks_for_any:
         raise BadRequest("steering and nowait act on the thought, so it cannot be off", "thinking")

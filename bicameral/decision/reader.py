@@ -18,6 +18,11 @@ class Tokens:
     ids: list[int]
     images: tuple[Image, ...] = ()
     cache_key: str | None = None
+    affinity: str | None = None
+    """Equal for prompts that share a prefix worth a trip to the replica that has it."""
+
+    def pinned(self, affinity: str | None) -> "Tokens":
+        return replace(self, affinity=affinity)
 
     def then(self, ids: Sequence[int]) -> "Tokens":
         return replace(self, ids=[*self.ids, *ids])

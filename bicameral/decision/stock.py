@@ -4,9 +4,10 @@ from collections.abc import Sequence
 from functools import cached_property
 
 from bicameral.config import DecideConfig
+from bicameral.decision.affinity import pass_affinity, prompt_affinity
 from bicameral.decision.card import ModelCard
 from bicameral.decision.labels import Labels, labels_between
-from bicameral.decision.layouts import CUE, lay_out, make_offer
+from bicameral.decision.layouts import CUE, lay_out, make_offer, state_goes_first
 from bicameral.decision.probability import temper
 from bicameral.decision.prompt import Encoder, Markup, Part
 from bicameral.decision.reader import Read, Reader
@@ -50,17 +51,21 @@ class StockPass:
         offer = make_offer(
             question, shown, self._labels.first(len(shown)).texts if lettered else None
         )
-        layout = question.layout or self._config.layout
-        content = lay_out(question, offer, layout, plain=self._template is None)
+        state_first = state_goes_first(question, offer, question.layout or self._config.layout)
+        content = lay_out(question, offer, state_first=state_first, plain=self._template is None)
         prompt = self._encoder.encode(self._frame(content))
-
-        async def read_after(path: Path, tokens: list[int]) -> list[float]:
-            return (await reader.read(Read(prompt.then(path), tokens))).values
-
         # One-token labels make a trie of one node, so both read-outs end here.
         paths = make_distinct(
             [self._path(answer) for answer in offer.answers.values()], self._card.end_of_text
         )
+        affinity = pass_affinity(question, shown, state_first=state_first)
+        if affinity is None and len({path[0] for path in paths}) < len(paths):
+            affinity = prompt_affinity(prompt)  # Later levels continue it.
+        prompt = prompt.pinned(affinity)
+
+        async def read_after(path: Path, tokens: list[int]) -> list[float]:
+            return (await reader.read(Read(prompt.then(path), tokens))).values
+
         probabilities = await read_trie(read_after, paths, self._config.prune_below)
         return temper(probabilities, self._card.temperatures.get(question.kind, 1.0))
 

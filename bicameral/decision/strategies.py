@@ -15,12 +15,12 @@ Pass = Callable[[Sequence[int]], Awaitable[Distribution]]
 """Shows the options with these indices, in this order, and gives a probability for each."""
 
 GROUP_SIZE = 16
-_SHUFFLES = 3
+SHUFFLES = 3
 
 
 async def permute(ask: Pass, count: int, question: str) -> Distribution:
     random = Random(zlib.crc32(question.encode()))
-    orders = [list(range(count))] + [random.sample(range(count), count) for _ in range(_SHUFFLES)]
+    orders = [list(range(count))] + [random.sample(range(count), count) for _ in range(SHUFFLES)]
     totals = [0.0] * count
     for order, answer in zip(orders, await in_parallel(map(ask, orders)), strict=True):
         for option, probability in zip(order, answer, strict=True):

@@ -49,6 +49,8 @@ class Intuiter:
             steering=card.steering,
             hybrid=card.hybrid,
             tasks={name: task.info(name) for name, task in card.tasks.items()},
+            readout=config.readout,
+            edition=card.edition,
         )
         self.prompt_form = f"head {card.head.digest}" if card.head else config.prompt
         self._encoder, self._tasks = encoder, card.tasks
@@ -73,7 +75,7 @@ class Intuiter:
         metered = MeteredReader(reader, question.cache_key)
         ask = partial(self._pass.ask, metered, question)
         count = len(question.options)
-        adaptation = self._adaptation(question)
+        adaptation = self.info.adaptation(question)
         if adaptation == "tournament":
             probabilities = await tournament(ask, count, self._merge)
         elif adaptation == "permute":
@@ -96,10 +98,3 @@ class Intuiter:
         by_option = dict(zip(task.options, probabilities, strict=True))
         ordered = [by_option[option] for option in question.options]
         return Intuition(ordered, adaptation, True, metered.usage, name)
-
-    def _adaptation(self, question: Question) -> str:
-        if question.kind != "choice":
-            return "native" if self.info.trained else "single"
-        if len(question.options) <= self.info.native_choice_options:
-            return "native"
-        return question.strategy or self.info.strategy

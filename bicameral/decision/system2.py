@@ -6,6 +6,7 @@ import zlib
 from dataclasses import dataclass
 
 from bicameral.config import ModelConfig
+from bicameral.decision.affinity import prompt_affinity
 from bicameral.decision.card import ModelCard
 from bicameral.decision.labels import labels_between
 from bicameral.decision.probability import softmax
@@ -54,6 +55,7 @@ class Thinker:
         variables = {**thinking.variables, "enable_thinking": True}
         turn = self._template.user_turn([*question.state, asked], variables)
         prompt = self._encoder.encode(turn)
+        prompt = prompt.pinned(prompt_affinity(prompt))  # The read continues the thought.
 
         inside = self._markers is not None and opens_thought(turn, self._markers)
         metered = MeteredReader(reader, question.cache_key)

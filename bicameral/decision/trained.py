@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from bicameral.decision.affinity import pass_affinity
 from bicameral.decision.card import ModelCard
 from bicameral.decision.head import Head
 from bicameral.decision.labels import line_labels
@@ -39,7 +40,9 @@ class TrainedPass:
             *question.state,
             f"\n[question] {question.text}\n[options]\n{lines}\n[decision]:",
         ]
-        logprobs = await reader.read(Read(self._encoder.encode(prompt), ids, self._adapter))
+        affinity = pass_affinity(question, shown, state_first=True)
+        tokens = self._encoder.encode(prompt).pinned(affinity)
+        logprobs = await reader.read(Read(tokens, ids, self._adapter))
         bias = self._head.bias[span] + [0.0] * len(ids)
         scores = [value + shift for value, shift in zip(logprobs.values, bias, strict=False)]
         return softmax(scores, self._card.temperatures.get(question.kind, 1.0))

@@ -49,6 +49,8 @@ class Question:
     """The task that answers it, whose options are these in its own order."""
     cache_key: str | None = None
     """Passes share cached prefixes only with others of the same key."""
+    edition: str = ""
+    """That of the `ModelInfo` which the question was checked against."""
 
     @property
     def longest_field(self) -> str:
@@ -156,6 +158,15 @@ class ModelInfo:
     steering: Catalog
     hybrid: bool
     tasks: dict[str, TaskInfo]
+    readout: Readout
+    edition: str
+
+    def adaptation(self, question: Question) -> str:
+        if question.kind != "choice":
+            return "native" if self.trained else "single"
+        if len(question.options) <= self.native_choice_options:
+            return "native"
+        return question.strategy or self.strategy
 
     @cached_property
     def tasks_by_question(self) -> dict[tuple[object, ...], TaskInfo]:

@@ -4,7 +4,8 @@ import asyncio
 
 import pytest
 
-from bicameral.decision.reader import Read, Tokens
+from bicameral.decision.reader import Generation, Read, Tokens
+from bicameral.steering.settings import Controls
 from tests.support.engine import post, running_engine
 from tests.support.reference import Reference
 
@@ -92,3 +93,26 @@ async def test_a_seeded_request_samples_the_same_when_its_prefill_is_chunked(eng
     chunked, cached = [await post(engine, "/v1/completions", **asked) for _ in range(2)]
     assert (chunked["aux_info"]["reuse_len"], cached["aux_info"]["reuse_len"]) == (0, 384)
     assert chunked["choices"] == cached["choices"]
+
+
+async def test_thoughts_leave_room_for_reads(workshop):
+    async with running_engine(workshop.untrained("llama"), engine={"max_num_seqs": 2}) as engine:
+        engine.reader._sampling |= {"ignore_eos": True}
+        endless = Generation(Tokens([5, 6]), None, 1, "never written", 0, Controls(), False)
+        thoughts = [asyncio.ensure_future(engine.reader.generate(endless)) for _ in range(4)]
+        for _ in range(5):
+            await engine.reader.read(Read(Tokens([7, 8]), [1, 2]))
+        assert not any(thought.done() for thought in thoughts)
+        assert engine.llm.output_processor.get_num_unfinished_requests() == 1
+        for thought in thoughts:
+            thought.cancel()
+        await asyncio.wait(thoughts)
+
+        # Two replies fill the batch, and the read goes ahead of the four that wait.
+        asked = {"prompt": [5, 6], "max_tokens": 200, "ignore_eos": True}
+        replies = [asyncio.ensure_future(post(engine, "/v1/completions", **asked)) for _ in range(6)]
+        while engine.llm.output_processor.get_num_unfinished_requests() < 6:
+            await asyncio.sleep(0.001)
+        await engine.reader.read(Read(Tokens([7, 8]), [1, 2]))
+        assert sum(reply.done() for reply in replies) <= 2
+        await asyncio.gather(*replies)

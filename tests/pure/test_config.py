@@ -11,11 +11,9 @@ from bicameral.config import parse_config
 from bicameral.decision.head import load_temperatures
 from bicameral.errors import ConfigError
 from bicameral.preflight import checked_config
-from deployments.app import gpus_per_replica
 from tests.support.pure import model_config
 from tests.support.server import bicameral, free_port, write_config
 
-ROOT = Path(__file__).parents[2]
 HEAD = {
     "verbalizer_ids": list(range(10)),
     "bias": [0] * 10,
@@ -47,6 +45,11 @@ def one_model(**settings):
         (one_model(engine={"port": 1}), "models[0].engine: port"),
         (one_model(engine={"tensor-parallel-size": "two"}), "tensor_parallel_size"),
         (one_model(aliases=["m"]), "'m' is used twice"),
+        (one_model(gpus_per_replica=1.5), "gpus_per_replica must be a fraction"),
+        (one_model(gpus_per_replica=1, engine={"tensor_parallel_size": 2}), "one for each rank"),
+        (one_model(autoscaling={"min_replicas": 2, "max_replicas": 1}), "models[0].autoscaling"),
+        ({**one_model(), "autoscaling": {"router": {"min_replicas": 0}}}, "autoscaling.router"),
+        ({**one_model(), "cors_origins": ["https://a.example/"]}, "cors_origins[0]"),
     ],
 )
 def test_a_bad_config_names_its_key(args, named):
@@ -87,19 +90,6 @@ def test_head_files_open_as_editors_save_them(tmp_path, encoding):
 def test_a_bad_head_file_names_its_cause(tmp_path, files, cause):
     with pytest.raises(ConfigError, match=cause):
         checked_config(head_files(tmp_path, **files))
-
-
-def test_the_starter_config_places_itself_with_and_without_gpus():
-    document = yaml.safe_load((ROOT / "serve_config.yaml").read_text())
-    config = checked_config(document["applications"][0]["args"])
-    assert document["http_options"]["host"] == "127.0.0.1"
-    assert (gpus_per_replica(config, 0), gpus_per_replica(config, 4)) == ([0], [1])
-
-
-def test_models_that_would_wait_for_a_gpu_forever_are_refused():
-    config = parse_config({"models": [{"source": "a"}, {"source": "b"}]})
-    with pytest.raises(ConfigError, match=r"models\[0\].gpus_per_replica"):
-        gpus_per_replica(config, 1)
 
 
 def test_the_command_refuses_a_bad_config_before_it_starts_anything(tmp_path):

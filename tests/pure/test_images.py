@@ -1,6 +1,4 @@
 import base64
-import threading
-from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pytest
 
@@ -12,27 +10,6 @@ from bicameral.errors import BadRequest
 from tests.support.pictures import data_url, png
 
 RED = png("red")
-
-
-@pytest.fixture
-def host():
-    """A server of our own, as 127.0.0.1 (which is allowed) and as localhost (which is not)."""
-    asked = []
-
-    class Handler(BaseHTTPRequestHandler):
-        def do_GET(self):
-            asked.append(self.path)
-            elsewhere = f"http://localhost:{server.server_port}/red"
-            target = {"/near": "/red", "/far": elsewhere}.get(self.path)
-            self.send_response(302 if target else 200)
-            self.send_header("location", target)
-            self.end_headers()
-            self.wfile.write(RED)
-
-    with HTTPServer(("127.0.0.1", 0), Handler) as server:
-        threading.Thread(target=server.serve_forever, args=(0.01,)).start()
-        yield f"http://127.0.0.1:{server.server_port}", asked
-        server.shutdown()
 
 
 def loader(**settings):
@@ -84,3 +61,30 @@ async def test_a_listed_host_is_asked_once_and_its_redirects_are_checked(host):
     with pytest.raises(BadRequest, match="allowed_hosts"):
         await images.load(f"{url}/far", "f")
     assert asked == ["/near", "/red", "/far"]
+
+
+@pytest.mark.parametrize(
+    "part",
+    [
+        {"type": "image_url", "image_url": {"url": data_url(RED)}},
+        {"type": "input_image", "image_url": data_url(RED)},
+        {"type": "image", "source": {"type": "base64", "data": base64.b64encode(RED).decode()}},
+    ],
+)
+async def test_images_in_chat_meet_the_same_limits(part):
+    def chat(count):
+        return {"messages": [{"role": "user", "content": [part] * count}]}
+
+    await loader(max_image_pixels=64 * 64).weigh_inline(chat(8))
+    for settings, count, cause in [
+        ({"max_image_pixels": 64 * 64}, 9, "images together"),
+        ({"max_image_pixels": 100}, 1, "100 pixels"),
+        ({"max_image_bytes": 10}, 1, "10 bytes"),
+    ]:
+        with pytest.raises(BadRequest, match=f"messages: .*{cause}"):
+            await loader(**settings).weigh_inline(chat(count))
+
+
+async def test_an_image_counts_each_time_that_a_state_shows_it():
+    with pytest.raises(BadRequest, match=r"state\[8\]: the images together"):
+        await read_state([{"image": data_url(RED)}] * 9, loader(max_image_pixels=64 * 64), "state")

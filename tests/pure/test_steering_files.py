@@ -22,7 +22,6 @@ from tests.support.steering import (
 )
 
 SHAPE = Shape(layers=2, width=8, heads=4)
-EXAMPLES = Path(__file__).parents[2] / "examples"
 
 
 class Trap:
@@ -160,11 +159,6 @@ def test_nowait_matches_one_keyword_with_one_mark_on_each_side():
 )
 def test_grading(reply, answer, correct):
     assert is_correct(reply, answer) == correct
-
-
-@pytest.mark.parametrize("path", sorted(EXAMPLES.rglob("*.yaml")), ids=lambda path: path.name)
-def test_example_configs_are_valid(path):
-    assert parse_config(yaml.safe_load(path.read_text())["applications"][0]["args"]).models
 
 
 def test_gating_takes_any_id_that_a_batch_can_hold():

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import signal
 import socket
 import subprocess
@@ -13,6 +14,7 @@ from pathlib import Path
 import httpx
 import psutil
 import yaml
+from prometheus_client.parser import text_string_to_metric_families
 
 from tests.support.replies import added_up, chunks_of, essence
 
@@ -21,6 +23,15 @@ START_SECONDS = 900
 # Taken before any test imports vLLM, which changes the environment. A test never joins a running
 # cluster, and counts log lines that Ray would fold together.
 _ENVIRONMENT = {**os.environ, "RAY_ADDRESS": "local", "RAY_DEDUP_LOGS": "0"}
+
+
+def until(holds, what, seconds=60, step=0.5):
+    """Returns how long it took. The limit only ends a test that would hang."""
+    began = time.monotonic()
+    while not holds():
+        assert time.monotonic() < began + seconds, f"waited in vain for: {what}"
+        time.sleep(step)
+    return time.monotonic() - began
 
 
 def free_port():
@@ -32,6 +43,7 @@ def write_config(folder, args, port):
     path = folder / "serve_config.yaml"
     application = {"name": "bicameral", "import_path": "deployments.app:build", "args": args}
     document = {"http_options": {"host": "127.0.0.1", "port": port}, "applications": [application]}
+    document["proxy_location"] = "HeadOnly"  # The nodes of a test's cluster share their ports.
     path.write_text(yaml.safe_dump(document))
     return path
 
@@ -77,13 +89,28 @@ class Server(httpx.Client):
 
     def await_log(self, text, count):
         """Waits until the log has `text` that often."""
-        deadline = time.monotonic() + 60
-        while (found := self.logged(text)) < count:
-            assert time.monotonic() < deadline, f"{text!r} was logged {found} times, not {count}"
-            time.sleep(0.05)
+        until(lambda: self.logged(text) >= count, f"{text!r} logged {count} times", step=0.05)
 
     def logged(self, text):
         return self.log.read_text().count(text)
+
+    def watched_at(self, what):
+        """The address of the `dashboard` or the `metrics`, as the server announced it."""
+        return re.search(rf"is ready on .*{what}: ([^ ,)]+)", self.log.read_text())[1]
+
+    def details(self):
+        """The deployments, as the Ray dashboard has them."""
+        token = (Path.home() / ".ray/auth_token").read_text().strip()
+        url = f"{self.watched_at('dashboard')}/api/serve/applications/"
+        reply = self.get(url, headers={"authorization": f"Bearer {token}"})
+        return reply.raise_for_status().json()["applications"]["bicameral"]["deployments"]
+
+    def replicas(self, deployment, state="RUNNING"):
+        return [one for one in self.details()[deployment]["replicas"] if one["state"] == state]
+
+    def samples(self):
+        families = text_string_to_metric_families(self.get(self.watched_at("metrics")).text)
+        return [sample for family in families for sample in family.samples]
 
     @contextmanager
     def impatient_client(self, path, **body):
@@ -127,7 +154,7 @@ def running(command, url, log, is_ready, env=None):
 def _end(family):
     """Waits for the processes, then kills and names those that stayed."""
     deadline = time.monotonic() + 90
-    while (left := list(filter(_lives, family))) and time.monotonic() < deadline:
+    while (left := list(filter(lives, family))) and time.monotonic() < deadline:
         time.sleep(0.2)
     names = [member.name() for member in left]
     for member in left:
@@ -135,7 +162,7 @@ def _end(family):
     return names
 
 
-def _lives(process):
+def lives(process):
     try:
         return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
     except psutil.NoSuchProcess:

@@ -10,7 +10,7 @@ from vllm.v1.engine.exceptions import EngineDeadError
 
 from bicameral.chat.amend import Amender
 from bicameral.chat.exchange import Exchange
-from bicameral.errors import BadRequest, BicameralError, EngineFault, Unavailable
+from bicameral.errors import ENGINE_STOPPED, BadRequest, BicameralError, EngineFault, Unavailable
 
 logger = logging.getLogger("ray.serve")
 _DATA = b"data: {"
@@ -20,7 +20,7 @@ def as_ours(error: Exception) -> BicameralError:
     if isinstance(error, BicameralError):
         return error
     if isinstance(error, EngineDeadError):
-        return Unavailable("the engine has stopped and is being replaced")
+        return Unavailable(ENGINE_STOPPED)
     known = create_error_response(error).error
     if known.code >= 500 and known.code != 503:
         logger.error("The engine failed", exc_info=error)

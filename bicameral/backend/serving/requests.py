@@ -32,6 +32,7 @@ class RequestReader:
         self._model = model
         self._dispatcher = dispatcher
         self._ranks: int = engine.parallel_config.data_parallel_size
+        self._vocabulary_size: int = engine.model_config.get_vocab_size()
         self._transfers = bool(engine.kv_transfer_config or engine.ec_transfer_config)
 
     def read(self, request: HttpRequest) -> tuple[HttpRequest, dict[str, Any], Exchange | None]:
@@ -49,6 +50,8 @@ class RequestReader:
             controls = resolve(steering, self._model.steering, self._dispatcher.catalog)
             _check_controls(body, controls)
             exchange = self._exchange(path, body, sent_name, controls)
+        elif path == "/detokenize":
+            self._check_known(body.get("tokens"))
         elif steering.asks_for_any and not path.endswith("tokenize"):
             raise BadRequest(f"{path} generates nothing to steer", "steering")
         return replace(request, body=json.dumps(body).encode()), body, exchange
@@ -86,6 +89,13 @@ class RequestReader:
                 "needs a model with a thinking channel, and no speculative decoding",
                 "finish_thinking" if options.think_budget is None else "think_budget",
             )
+
+    def _check_known(self, tokens: object) -> None:
+        """The tokenizer would leave an unknown id out of the text, or overflow on it."""
+        for token in tokens if isinstance(tokens, list) else ():
+            if type(token) is not int or not 0 <= token < self._vocabulary_size:
+                last = self._vocabulary_size - 1
+                raise BadRequest(f"must be token ids from 0 to {last}", "tokens")
 
     def _check_rank(self, request: HttpRequest) -> None:
         rank = request.headers.get(_RANK_HEADER)

@@ -13,6 +13,7 @@ def server(workshop, tmp_path_factory):
     small = {"kv_cache_memory_bytes": 1 << 28}
     models = [{"name": name, "source": source, "engine": small} for name, source in sources.items()]
     args = {"models": models, "require_api_key": True, "max_body_bytes": 1 << 20}
+    args["cors_origins"] = ["https://app.example"]
     keys = {"BICAMERAL_API_KEYS": ", ".join(KEYS)}
     with running_graph(tmp_path_factory.mktemp("keyed"), args, keys) as graph:
         graph.headers["authorization"] = f"Bearer {KEYS[0]}"

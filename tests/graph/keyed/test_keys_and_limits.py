@@ -74,3 +74,13 @@ def test_a_large_body_and_an_unknown_encoding_are_refused(server):
         server.post("/v1/decide", content=ASKED, headers={"content-encoding": "br"}).status_code
         == 415
     )
+
+
+def test_a_listed_origin_alone_may_call_from_a_browser(server):
+    def allowed(origin):
+        asks = {"origin": origin, "access-control-request-method": "POST"}
+        reply = httpx.options(f"{server.url}/v1/decide", headers=asks, trust_env=False)
+        return reply.headers.get("access-control-allow-origin")
+
+    assert allowed("https://app.example") == "https://app.example"
+    assert allowed("https://other.example") is None

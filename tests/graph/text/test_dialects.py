@@ -124,8 +124,12 @@ def test_an_image_in_each_dialects_own_way(server, sdk, client, colour):
     assert (
         sdk.system_one({"photo": picture}, question, model="vision").choices["q"].choice == colour
     )
-    inside = {"q": typesafe.Choice(instructions=f"What colour is {picture}?", criteria=criteria)}
-    found = sdk.system_one("a", inside, model="vision").choices["q"].probabilities
+    lost = {"q": typesafe.Choice(instructions=f"What colour is {picture}?", criteria=criteria)}
+    with pytest.raises(typesafe.TypeSafeUnprocessableEntityError, match="was not sent"):
+        sdk.system_one("a", lost, model="vision")
+    inside = {"q": typesafe.Choice(instructions="What colour is PIC?", criteria=criteria)}
+    reply = sdk.system_one("a", inside, model="vision", assets={"PIC": picture})
+    found = reply.choices["q"].probabilities
     state = ["a\n[image 1] ", {"image": data_url(png(colour))}]
     asked = {"kind": "choice", "question": "What colour is [image 1]?", "options": COLOURS}
     assert list(found.values()) == same(

@@ -1,0 +1,86 @@
+"""The fixed limits on a request's shape. Each is set well above real use."""
+
+import math
+from typing import Any
+
+from bicameral.errors import BadRequest, TooLarge
+from bicameral.wire import MOST_STOPS
+
+MOST_EXAMPLES = 2048
+_DEEPEST_JSON = 64
+_MOST_VALUES = 4_000_000
+_MOST_CHOICES = 128
+_MOST_SEQUENCES = 2048
+_LONGEST_STOP = 1024
+_MOST_IDS = 1024
+"""Longer lists have been reported to kill vLLM's engine."""
+_LONGEST_TOKENIZED = 4_000_000
+
+_STOP_FIELDS = ("stop", "stop_sequences")
+_ID_FIELDS = ("allowed_token_ids", "logit_bias", "stop_token_ids")
+_BATCH_FIELDS = "prompt input documents queries items text_1 text_2 data_1 data_2".split()
+
+
+def too_deep() -> BadRequest:
+    return BadRequest(f"the JSON is nested past the limit of {_DEEPEST_JSON} levels", "body")
+
+
+def check_json(value: Any) -> None:
+    level, count = [value], 0
+    for _ in range(_DEEPEST_JSON + 1):
+        if (count := count + len(level)) > _MOST_VALUES:
+            raise TooLarge(f"the JSON has more than the limit of {_MOST_VALUES} values", "body")
+        below: list[Any] = []
+        containers = 0
+        for item in level:
+            if (kind := type(item)) is list or kind is dict:
+                below += item if kind is list else item.values()
+                containers += 1
+            elif kind is float and math.isinf(item):  # As 1e999 is parsed.
+                raise BadRequest("not valid JSON: a number is out of range", "body")
+        if not containers:
+            return
+        level = below
+    raise too_deep()
+
+
+def check_relayed(path: str, fields: dict[str, Any]) -> int:
+    """How many sequences a request of the OpenAI surface puts into the engine."""
+    for field in _STOP_FIELDS:
+        stops = fields.get(field)
+        _check_length(stops if isinstance(stops, list) else None, MOST_STOPS, field, "strings")
+        for stop in stops if isinstance(stops, list) else [stops]:
+            _check_length(stop, _LONGEST_STOP, field, "characters in a string")
+    for field in _ID_FIELDS:
+        _check_length(fields.get(field), _MOST_IDS, field, "token ids")
+    if path.endswith("tokenize"):
+        _check_length(fields.get("prompt"), _LONGEST_TOKENIZED, "prompt", "characters")
+        return 1
+
+    choices = _whole(fields.get("n"))
+    if choices > _MOST_CHOICES:
+        raise BadRequest(f"is over the limit of {_MOST_CHOICES}", "n")
+    # The list under `input` of a response is one conversation.
+    batched = () if path == "/v1/responses" else _BATCH_FIELDS
+    prompts, field = max(((_batch_size(fields.get(f)), f) for f in batched), default=(1, "n"))
+    if (sequences := prompts * choices) > _MOST_SEQUENCES:
+        raise BadRequest(f"makes {sequences} sequences, over the limit of {_MOST_SEQUENCES}", field)
+    return sequences
+
+
+def _check_length(value: object, most: int, field: str, unit: str) -> None:
+    if isinstance(value, str | list | dict) and len(value) > most:
+        raise BadRequest(f"has {len(value)} {unit}, over the limit of {most}", field)
+
+
+def _batch_size(value: object) -> int:
+    """A list of token ids is one prompt."""
+    return len(value) if isinstance(value, list) and value and not isinstance(value[0], int) else 1
+
+
+def _whole(value: Any) -> int:
+    """As leniently as vLLM reads a count. What it cannot read, it refuses itself."""
+    try:
+        return max(1, int(value if isinstance(value, int) else float(value)))
+    except (TypeError, ValueError, OverflowError):
+        return 1

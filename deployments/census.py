@@ -1,0 +1,125 @@
+"""Follows how many replicas each deployment has, and fails the requests that none will serve.
+
+The controller is asked and not the replicas, so that a busy model never looks down.
+"""
+
+import asyncio
+import contextvars
+import logging
+import time
+from collections.abc import AsyncIterator, Mapping
+from contextlib import asynccontextmanager, suppress
+from functools import cached_property
+
+import ray
+from ray import serve
+from ray.serve.schema import DeploymentStatusOverview
+
+from bicameral.api.graph import Census, Replicas
+from bicameral.config import Config
+from bicameral.errors import Unavailable
+
+_SERVING = ("RUNNING", "PENDING_MIGRATION", "UPDATING", "RECOVERING")
+_FAILING = ("UNHEALTHY", "DEPLOY_FAILED")
+_LONGEST_PERIOD_SECONDS = 5
+_PATIENCE_SECONDS = 2
+logger = logging.getLogger("ray.serve")
+
+
+def dashboard_url() -> str | None:
+    address = ray._private.worker.get_dashboard_url()
+    return f"http://{address}" if address else None
+
+
+class CensusTaker:
+    def __init__(self, config: Config, engine_names: Mapping[str, str]) -> None:
+        self._config = config
+        self._engine_names = engine_names
+        self._app_name = serve.get_replica_context().app_name
+        self._latest: Census | None = None
+        self._wanted = asyncio.Event()
+        self._next = asyncio.Event()
+        self._follower: asyncio.Task[None] | None = None
+        self._calls: dict[asyncio.Timeout, tuple[str, float]] = {}
+
+    async def current(self, model: str | None = None) -> Census:
+        """Bad news, of `model` or of anything, is checked before it is passed on."""
+        if self._follower is None:
+            # In a context of its own, or its log lines would carry this request's id.
+            self._follower = asyncio.create_task(self._follow(), context=contextvars.Context())
+        latest = self._latest
+        if latest is None or (latest.engines[model].down if model else latest.down):
+            self._wanted.set()
+            with suppress(TimeoutError):
+                await asyncio.wait_for(self._next.wait(), _PATIENCE_SECONDS if latest else None)
+        if self._latest is None:
+            raise Unavailable("Ray Serve's controller does not answer")
+        return self._latest
+
+    @asynccontextmanager
+    async def serving(self, model: str) -> AsyncIterator[None]:
+        """Serve would let a call wait for a replica for ever."""
+        if (await self.current(model)).engines[model].down:
+            raise Unavailable(f"{model} has no replica running; try again")
+        try:
+            async with asyncio.timeout(None) as timeout:
+                self._calls[timeout] = model, time.monotonic()
+                try:
+                    yield
+                finally:
+                    self._calls.pop(timeout, None)
+        except TimeoutError:
+            raise Unavailable(f"{model} has no replica running; try again") from None
+
+    async def _follow(self) -> None:
+        while True:
+            self._wanted.clear()
+            done, self._next = self._next, asyncio.Event()
+            try:
+                self._latest = await asyncio.to_thread(self._take)
+                self._end_hopeless_calls(self._latest)
+            except Exception:  # Serve goes on serving without its controller, and so do we.
+                logger.exception("Cannot count the replicas")
+            done.set()
+            # However many Routers there are, the controller is asked about once a second.
+            routers = self._latest.router.running if self._latest else 1
+            with suppress(TimeoutError):
+                period = min(max(1, routers), _LONGEST_PERIOD_SECONDS)
+                await asyncio.wait_for(self._wanted.wait(), period)
+
+    def _end_hopeless_calls(self, census: Census) -> None:
+        too_early = time.monotonic() - self._config.timeouts.load_s
+        for timeout, (model, began) in list(self._calls.items()):
+            engine = census.engines[model]
+            if not engine.running and not engine.stopping and (engine.down or began < too_early):
+                del self._calls[timeout]
+                timeout.reschedule(0)
+
+    def _take(self) -> Census:
+        found = serve.status().applications[self._app_name].deployments
+        engines = {
+            model.name: _count(
+                found, self._engine_names[model.name], model.name, model.autoscaling.min_replicas
+            )
+            for model in self._config.models
+        }
+        systems = _count(found, "System1"), _count(found, "System2")
+        return Census(_count(found, "Router"), systems, engines, self._dashboard)
+
+    @cached_property
+    def _dashboard(self) -> str | None:
+        return dashboard_url()
+
+
+def _count(
+    found: Mapping[str, DeploymentStatusOverview],
+    name: str,
+    model: str | None = None,
+    least: int = 1,
+) -> Replicas:
+    states = found[name].replica_states
+    running = sum(states.get(state, 0) for state in _SERVING)
+    down = not running and (least > 0 or found[name].status in _FAILING)
+    return Replicas(
+        name, model, running, states.get("STARTING", 0), states.get("STOPPING", 0), down
+    )

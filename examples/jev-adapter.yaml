@@ -1,0 +1,18 @@
+# A JEV adapter over its base model. Not run: a test builds its graph, and loads no model.
+http_options:
+  host: 127.0.0.1
+  port: 8000
+
+applications:
+  - name: bicameral
+    import_path: deployments.app:build
+    args:
+      models:
+        - source: jev/base  # The model that adapter_config.json names, as a folder or a hub name.
+          engine:
+            max_model_len: 32768
+          decide:
+            # The folder with decision_head.json. Its parent has calibration.json.
+            head: {adapter: jev/adapter}
+            thinking: auto
+            threshold: 0.8

@@ -1,0 +1,17 @@
+# Qwen3 on one GPU of 24 GB or more. Not run: a test builds its graph, and loads no model.
+http_options:
+  host: 127.0.0.1
+  port: 8000
+
+applications:
+  - name: bicameral
+    import_path: deployments.app:build
+    args:
+      models:
+        - source: Qwen/Qwen3-8B
+          aliases: [qwen3]
+          engine:
+            max_model_len: 16384
+            enable_auto_tool_choice: true
+            tool_call_parser: hermes
+          decide: {thinking: auto, think_budget: 2048}

@@ -1,0 +1,100 @@
+"""Models that start at zero replicas, on a cluster with three logical GPUs."""
+
+import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
+
+import pytest
+import ray
+
+from tests.support.load import load, open_stream, tiny_model, wide_question
+from tests.support.server import until
+
+QUICK = {"upscale_delay_s": 1, "downscale_delay_s": 5, "look_back_period_s": 3}
+ELASTIC = "Engine0-tiny"
+LOADING_SECONDS = 500
+QUESTION = wide_question(0)
+
+
+@pytest.fixture(scope="module")
+def server(workshop, on_cluster):
+    asleep = {**QUICK, "min_replicas": 0, "max_replicas": 1}
+    elastic = {**asleep, "max_replicas": 2, "target_ongoing_requests": 3}
+    models = [
+        tiny_model(workshop, gpus_per_replica=0.5, autoscaling=elastic),
+        tiny_model(workshop, {"tensor_parallel_size": 2}, name="tensor", autoscaling=asleep),
+        tiny_model(workshop, {"pipeline_parallel_size": 2}, name="pipeline", autoscaling=asleep),
+        tiny_model(workshop, name="unplaceable", gpus_per_replica=4, autoscaling=asleep)
+        | {"engine": {"tensor_parallel_size": 4}},
+    ]
+    system1 = {**QUICK, "max_replicas": 2, "target_ongoing_requests": 3}
+    others = {"max_replicas": 1}
+    scaling = {"system1": system1, "router": {**system1, "downscale_delay_s": 600}, "system2": others}
+    with on_cluster({"models": models, "autoscaling": scaling, "timeouts": {"load_s": 150}}) as graph:
+        yield graph
+
+
+@pytest.fixture(scope="module")
+def connected(cluster):
+    ray.init(cluster.address, log_to_driver=False)
+    yield
+    ray.shutdown()
+
+
+def gpus_in_use():
+    return 3 - ray.available_resources().get("GPU", 0)
+
+
+@pytest.fixture(scope="module")
+def answer(server, connected):
+    for path in ("/health", "/v1/models", "/openapi.json", "/"):
+        assert server.get(path).status_code == 200
+    assert (server.details()[ELASTIC]["replicas"], gpus_in_use()) == ([], 0)
+    began = time.monotonic()
+    probabilities = server.decide(**QUESTION)["probabilities"]
+    print(f"the first request loaded the model in {time.monotonic() - began:.0f} s")
+    assert gpus_in_use() == 0.5
+    return pytest.approx(probabilities, abs=1e-4)
+
+
+def test_replicas_follow_the_load_up_and_down_to_zero_and_no_stream_is_cut(server, answer):
+    def counts():
+        return [len(server.replicas(name)) for name in (ELASTIC, "System1", "Router", "System2")]
+
+    with ExitStack() as streams, ThreadPoolExecutor(2) as pool:
+        with load(server, [("/v1/decide", QUESTION)], clients=16) as outcomes:
+            up = until(lambda: counts() == [2, 2, 2, 1], "more replicas", LOADING_SECONDS, step=2)
+        assert len({replica["node_id"] for replica in server.replicas(ELASTIC)}) == 2
+        assert gpus_in_use() == 1
+        # Two streams are under the target of one replica, and each takes the less loaded one.
+        opened = [streams.enter_context(open_stream(server, 9000)) for _ in range(2)]
+        replies = [pool.submit(list, events) for events in opened]
+        down = until(lambda: server.replicas(ELASTIC, "STOPPING"), "a replica to drain", step=1)
+        drained = until(lambda: not server.replicas(ELASTIC, "STOPPING"), "its end", 900, step=2)
+        assert drained > 20, "Serve's default would not have cut it either"
+        for reply in replies:
+            *_, last, usage, done = reply.result()
+            assert (last["choices"][0]["finish_reason"], done) == ("length", "[DONE]")
+            assert usage["usage"]["completion_tokens"] == 9000
+    for outcome in outcomes:
+        assert outcome.reply.json()["probabilities"] == answer
+    until(lambda: gpus_in_use() == 0 and counts()[:2] == [0, 1], "zero replicas", 120)
+    assert server.get("/health").status_code == 200
+    print(f"up in {up:.0f} s; down after {down:.0f} s, draining for {drained:.0f} s")
+
+
+@pytest.mark.parametrize(
+    ("model", "bundles"), [("tensor", [{"GPU": 2}]), ("pipeline", [{"GPU": 1}, {"GPU": 1}])]
+)
+def test_two_ranks_take_their_bundles_and_give_the_same_answer(server, answer, model, bundles):
+    until(lambda: gpus_in_use() == 0, "free GPUs", 120)
+    assert server.decide(**QUESTION, model=model)["probabilities"] == answer
+    groups = ray.util.placement_group_table().values()
+    (group,) = (group for group in groups if group["state"] == "CREATED")
+    assert list(group["bundles"].values()) == bundles
+    assert gpus_in_use() == 2
+
+
+def test_a_request_does_not_wait_for_ever_for_gpus_that_are_not_there(server):
+    error = server.refusal("/v1/decide", 503, **QUESTION, model="unplaceable")
+    assert "no replica" in error["message"]

@@ -1,0 +1,81 @@
+"""The dashboard, the metrics and the logs."""
+
+import json
+import re
+import uuid
+from pathlib import Path
+
+from tests.support.replies import says
+from tests.support.server import until
+
+ROOT = Path(__file__).parents[3]
+NOUL = {"kind": "noul", "question": "Is it?", "state": "a long enough state " * 20}
+
+
+def test_the_dashboard_shows_each_deployment_with_its_health_and_logs(server):
+    deployments = server.details()
+    assert {"Router", "System1", "System2", "Engine0-smol"} < deployments.keys()
+    for deployment in deployments.values():
+        (replica,) = deployment["replicas"]
+        assert (deployment["status"], replica["state"]) == ("HEALTHY", "RUNNING")
+        assert replica["log_file_path"]
+    listed = server.get("/v1/status").json()
+    assert {one["name"]: one["running"] for one in listed["deployments"]} == dict.fromkeys(deployments, 1)
+    assert listed["dashboard"] == server.watched_at("dashboard")
+
+
+def total(samples, name, **labels):
+    return sum(s.value for s in samples if s.name == name and labels.items() <= s.labels.items())
+
+
+def test_a_scrape_counts_decisions_and_has_every_name_that_grafana_and_the_docs_use(server):
+    own = {"model": "random", "kind": "score"}
+    counted = "ray_bicameral_decisions_total"
+    before = server.samples()
+    asked = {**NOUL, **own, "think_budget": 3}
+    for thinking in ({}, {}, {}, {"thinking": "on"}, {"thinking": "on"}, {"system2_only": True}):
+        server.decide(**asked, **thinking)
+
+    def gained():
+        now = server.samples()
+        return [
+            total(now, counted, **own, system=system) - total(before, counted, **own, system=system)
+            for system in ("1", "both", "2")
+        ]
+
+    until(lambda: gained() == [3, 2, 1], "the decisions in a scrape")
+    texts = [(ROOT / name).read_text() for name in ("examples/grafana.json", "docs/metrics.md")]
+    assert len(json.loads(texts[0])["panels"]) > 8
+    # Only an overloaded server has refusals; tests/full holds that name.
+    used = set(re.findall(r"\bray_(?:bicameral|vllm|serve)_\w+", " ".join(texts)))
+    used -= {"ray_bicameral_refusals_total"}
+    assert len(used) > 12
+
+    def missing():
+        return used - {re.sub(end, "", s.name) for s in server.samples() for end in ("$", "_bucket$")}
+
+    until(lambda: not missing(), f"{missing()} in a scrape")
+
+
+def test_logs_have_the_request_id_and_none_of_the_prompt(server):
+    secret, request_id = f"secret{uuid.uuid4().hex}", uuid.uuid4().hex
+    for path, body in [
+        ("/v1/decide", {**NOUL, "state": secret, "thinking": "on", "think_budget": 2}),
+        ("/v1/decide", {**NOUL, "state": f"{secret} " * 3000}),
+        ("/v1/decide", {**NOUL, "kind": secret}),
+        ("/v1/chat/completions", {"messages": says(secret), "max_tokens": 2, "stream": True}),
+        ("/v1/chat/completions", {"messages": says(f"{secret} " * 3000)}),
+        ("/v1/chat/completions", {"messages": [{"role": 1, "content": [secret, 1]}]}),
+        ("/v1/completions", {"prompt": secret, "max_tokens": secret}),
+        ("/v1/responses", {"input": [{"type": secret}]}),
+    ]:
+        server.post(path, json={"model": "random", **body}, headers={"x-request-id": request_id})
+    logs = Path("/tmp/ray/session_latest/logs")
+
+    def holding(text):
+        files = [server.log, *(path for path in logs.rglob("*") if path.is_file())]
+        return " ".join(path.name for path in files if text.encode() in path.read_bytes())
+
+    deployments = ("Router", "System1", "System2", "Engine3-random")
+    until(lambda: all(name in holding(request_id) for name in deployments), "the id in each log")
+    assert holding(secret) == ""

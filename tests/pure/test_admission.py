@@ -1,0 +1,95 @@
+import asyncio
+from contextlib import asynccontextmanager
+
+import pytest
+
+from tests.support.pure_graph import PureGraph
+
+SMALL = {"engine": {"max_num_seqs": 4}}  # 16 reads, 8 thoughts and 16 replies.
+NOUL = {"kind": "noul", "question": "Is it?"}
+WIDE = {"kind": "choice", "question": "Which?", "options": [f"o{i}" for i in range(48)]}
+
+
+def questions(count):
+    return {"state": "s", "questions": {f"q{i}": {"type": "noul"} for i in range(count)}}
+
+
+@asynccontextmanager
+async def stuck(graph, path, body, count):
+    """Sends requests that the engine sits on until the way out, and gives the refusals."""
+    graph.open.clear()
+    sent = [asyncio.ensure_future(graph.client.post(path, json=body)) for _ in range(count)]
+    for _ in range(50):
+        await asyncio.sleep(0)
+    yield [request.result() for request in sent if request.done()]
+    waiting = [request for request in sent if not request.done()]
+    graph.open.set()
+    assert {reply.status_code for reply in await asyncio.gather(*waiting)} == {200}
+
+
+@pytest.mark.parametrize(
+    ("path", "body", "admitted", "lane"),
+    [
+        ("/v1/decide", NOUL, 16, "reads"),
+        ("/v1/decide", {**WIDE, "strategy": "permute"}, 4, "reads"),
+        ("/v1/decide", {**WIDE, "strategy": "tournament"}, 4, "reads"),
+        ("/v1/decide", {**WIDE, "readout": "names"}, 2, "reads"),
+        ("/v1/decide", {**NOUL, "system2_only": True}, 8, "thoughts"),
+        ("/v1/completions", {"prompt": ["a", "b"], "n": 2}, 4, "replies"),
+    ],
+)
+async def test_admission_counts_passes_and_ends_with_the_load(path, body, admitted, lane):
+    graph = PureGraph(**SMALL)
+    for _ in range(2):
+        async with stuck(graph, path, body, 20) as refused:
+            assert graph.in_flight == admitted
+            assert [reply.status_code for reply in refused] == [429] * (20 - admitted)
+            assert refused[0].headers["retry-after"] == "1"
+    assert set(graph.refusals) == {lane}
+
+
+@pytest.mark.parametrize(("routers", "engines", "admitted"), [(1, 2, 32), (4, 2, 8), (1, 0, 16)])
+async def test_the_limit_follows_the_replicas(routers, engines, admitted):
+    graph = PureGraph(routers, engines, **SMALL)
+    async with stuck(graph, "/v1/decide", NOUL, 40):
+        assert graph.in_flight == admitted
+
+
+async def test_a_request_of_any_size_is_answered_and_leaves_room_for_others():
+    graph = PureGraph(**SMALL)
+    async with stuck(graph, "/v1/systemone", questions(400), 1):
+        assert graph.in_flight == 8
+        async with stuck(graph, "/v1/decide", NOUL, 8) as refused:
+            assert refused == []
+    assert graph.most_in_flight == 16
+
+
+async def test_full_lanes_of_thoughts_and_replies_do_not_refuse_a_read():
+    graph = PureGraph(**SMALL)
+    async with (
+        stuck(graph, "/v1/decide", {**NOUL, "system2_only": True}, 20),
+        stuck(graph, "/v1/completions", {"prompt": "a"}, 20),
+        stuck(graph, "/v1/decide", NOUL, 16) as refused,
+    ):
+        assert refused == []
+
+
+async def test_a_client_that_leaves_gives_its_room_back():
+    graph = PureGraph(**SMALL)
+    graph.open.clear()
+    for _ in range(3):
+        with pytest.raises(TimeoutError):
+            await asyncio.wait_for(graph.client.post("/v1/systemone", json=questions(50)), 0.05)
+    async with stuck(graph, "/v1/decide", NOUL, 16) as refused:
+        assert refused == []
+
+
+async def test_each_dialect_is_refused_in_its_own_shape():
+    graph = PureGraph(**SMALL)
+    async with stuck(graph, "/v1/decide", NOUL, 16), stuck(graph, "/v1/messages", {}, 16):
+        typesafe = await graph.client.post("/v1/systemone", json=questions(1))
+        anthropic = await graph.client.post("/v1/messages", json={})
+        openai = await graph.client.post("/v1/chat/completions", json={})
+    assert typesafe.json()["detail"]["error_type"] == "rate_limit_error"
+    assert anthropic.json()["error"]["type"] == "rate_limit_error"
+    assert openai.json()["error"]["code"] == 429

@@ -1,0 +1,106 @@
+import cProfile
+import json
+import pstats
+import tracemalloc
+
+import pytest
+
+from tests.support.pure_graph import PureGraph
+
+NOUL = {"kind": "noul", "question": "Is it?"}
+
+
+def nested(depth):
+    return json.loads("[" * depth + "]" * depth)
+
+
+@pytest.mark.parametrize(
+    ("path", "field", "make", "most"),
+    [
+        ("/v1/completions", "n", lambda size: size, 128),
+        ("/v1/completions", "n", str, 128),
+        ("/v1/completions", "prompt", lambda size: ["a"] * size, 2048),
+        ("/v1/embeddings", "input", lambda size: [[1, 2]] * size, 2048),
+        ("/v1/completions", "stop", lambda size: ["a"] * size, 64),
+        ("/v1/messages", "stop_sequences", lambda size: ["a" * size], 1024),
+        ("/v1/chat/completions", "stop", lambda size: "a" * size, 1024),
+        ("/v1/completions", "allowed_token_ids", lambda size: [1] * size, 1024),
+        ("/v1/completions", "stop_token_ids", lambda size: [1] * size, 1024),
+        ("/v1/completions", "logit_bias", lambda size: dict.fromkeys(range(size), 1), 1024),
+        ("/tokenize", "prompt", lambda size: "a" * size, 4_000_000),
+        ("/v1/decide", "examples", lambda size: [{"state": "", "answer": True}] * size, 2048),
+    ],
+)
+async def test_each_limit_is_exact_and_its_refusal_names_it(path, field, make, most):
+    client = PureGraph().client
+    assert (await client.post(path, json={**NOUL, field: make(most)})).status_code == 200
+    error = (await client.post(path, json={**NOUL, field: make(most + 1)})).json()["error"]
+    assert (error["code"], error["param"]) == (400, field)
+    assert str(most) in error["message"]
+
+
+@pytest.mark.parametrize(("depth", "status"), [(63, 200), (64, 400), (500, 400)])
+async def test_json_may_be_64_levels_deep(depth, status):
+    reply = await PureGraph().client.post("/v1/decide", json={**NOUL, "state": nested(depth)})
+    assert reply.status_code == status
+    assert status == 200 or "64 levels" in reply.text
+
+
+async def test_a_body_of_countless_values_is_refused():
+    reply = await PureGraph().client.post("/v1/decide", json={**NOUL, "state": [0] * 4_000_000})
+    assert (reply.status_code, "4000000 values" in reply.text) == (413, True)
+
+
+async def test_cors_is_off_unless_configured():
+    asks = {"origin": "https://app.example", "access-control-request-method": "POST"}
+    client = PureGraph().client
+    for reply in (
+        await client.options("/v1/decide", headers=asks),
+        await client.post("/v1/decide", json=NOUL, headers=asks),
+    ):
+        assert "access-control-allow-origin" not in reply.headers
+
+
+def choice(count, **more):
+    options = [f"option {i} of many" for i in range(count)]
+    return "/v1/decide", {"kind": "choice", "question": "Which?", "options": options, **more}
+
+
+GROWING = {
+    "state": lambda k: ("/v1/decide", {**NOUL, "state": "a few words " * 100 * k}),
+    "parts": lambda k: ("/v1/decide", {**NOUL, "state": ["a", {"b": 1}] * 50 * k}),
+    "letters": lambda k: choice(20 * k),
+    "tournament": lambda k: choice(25 * k, strategy="tournament"),
+    "examples": lambda k: (
+        "/v1/decide",
+        {**NOUL, "examples": [{"state": "a", "answer": True}] * 20 * k},
+    ),
+    "questions": lambda k: (
+        "/v1/systemone",
+        {"state": "s", "questions": {f"q{i}": {"type": "noul"} for i in range(40 * k)}},
+    ),
+    "messages": lambda k: (
+        "/v1/chat/completions",
+        {"messages": [{"role": "user", "content": "an image " * 20}] * 20 * k},
+    ),
+}
+
+
+@pytest.mark.parametrize("part", GROWING)
+async def test_work_and_memory_grow_linearly(part):
+    """Counted in function calls and bytes, which a busy machine does not change."""
+    client = PureGraph().client
+
+    async def cost(times):
+        path, body = GROWING[part](times)
+        tracemalloc.start()
+        with cProfile.Profile() as profile:
+            assert (await client.post(path, json=body)).status_code == 200
+        peak = tracemalloc.get_traced_memory()[1]
+        tracemalloc.stop()
+        return pstats.Stats(profile).total_calls, peak
+
+    await cost(1)
+    usual, tenfold = await cost(1), await cost(10)
+    assert tenfold[0] <= 11 * usual[0]
+    assert tenfold[1] <= 11 * usual[1]
