@@ -4,7 +4,7 @@ DEVICE ?= $(shell nvidia-smi -L 2>/dev/null | grep -q GPU && echo gpu || echo cp
 UV := .tools/bin/uv
 BIN := .venv/bin
 
-.PHONY: install serve test test-pure test-full lint bench
+.PHONY: install serve test test-pure test-full test-package lint bench
 
 install: .venv/.$(DEVICE)-installed
 
@@ -30,6 +30,10 @@ test-pure: install
 # -rP prints the figures that the tests measure.
 test-full: test
 	$(BIN)/pytest -rP tests/full
+
+# Installs twice, into new environments.
+test-package: install
+	UV=$(abspath $(UV)) $(BIN)/pytest -rP tests/package
 
 lint: install
 	$(BIN)/ruff check .

@@ -1,6 +1,6 @@
-# Every key under `args` is described in docs/configuration.md.
+# A Ray Serve config. Every key under `args` is described in docs/configuration.md.
 http_options:
-  host: 127.0.0.1
+  host: 127.0.0.1  # Before you open it to others, set BICAMERAL_API_KEYS in the environment.
   port: 8000
 
 applications:
@@ -9,12 +9,15 @@ applications:
     route_prefix: /
     args:
       version: 1
-      models:
+      models:  # The first is the default.
         - source: HuggingFaceTB/SmolLM2-360M-Instruct
           aliases: [smollm2]
-          gpus_per_replica: auto
           engine:  # Any vLLM flag.
             max_model_len: 8192
-          decide:  # What suits a very small model. From about 4B parameters, remove both.
-            prompt: plain
-            readout: names
+          decide:
+            prompt: plain  # These two suit a very small model. From about 4B parameters,
+            readout: names  # use chat and letters.
+            # tasks: tasks  # The folder that `bicameral fit --out tasks/NAME` writes to.
+          gpus_per_replica: auto  # One for each rank, or none on a machine that has none.
+          # autoscaling: {min_replicas: 1, max_replicas: auto}
+          # steering: {directions: {reflect: directions/reflect.safetensors}}

@@ -1,6 +1,7 @@
 """What is read from the environment, and what is set in it before Ray and vLLM are imported."""
 
 import os
+import socket
 from pathlib import Path
 
 from bicameral.errors import ConfigError
@@ -16,7 +17,18 @@ LOCAL_VARIABLES = {
     "VLLM_HOST_IP": "127.0.0.1",
     "GLOO_SOCKET_IFNAME": "lo",
 }
+THROUGHPUT_VARIABLES = {
+    "RAY_SERVE_RUN_USER_CODE_IN_SEPARATE_THREAD": "0",
+    "RAY_SERVE_RUN_ROUTER_IN_SEPARATE_LOOP": "0",
+    "RAY_SERVE_USE_GRPC_BY_DEFAULT": "1",
+    "RAY_SERVE_REPLICA_GRPC_MAX_MESSAGE_LENGTH": str(2**31 - 1),
+    # Ten wake-ups a second in each process stall an engine that shares the cores.
+    "RAY_SERVE_CONTROL_LOOP_INTERVAL_S": "0.5",
+    "RAY_SERVE_METRICS_EXPORT_INTERVAL_MS": "2000",
+}
+"""Those of Ray's settings for speed that open no port and hold back no log line."""
 RAY_VARIABLES = {
+    **THROUGHPUT_VARIABLES,
     # Under `uv run`, Ray would repackage the directory for every worker.
     "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",
     # Or a frozen replica would keep its GPU for as long as a healthy one may drain.
@@ -36,6 +48,11 @@ def stay_local() -> None:
     bootstrap = Path.home() / "ray_bootstrap_config.yaml"
     if not bootstrap.exists():
         bootstrap.write_text("provider: {type: local}\n")
+
+
+def free_port() -> int:
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        return int(probe.getsockname()[1])
 
 
 def api_keys(required: bool = False) -> list[str]:

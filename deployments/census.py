@@ -21,7 +21,8 @@ from bicameral.errors import Unavailable
 
 _SERVING = ("RUNNING", "PENDING_MIGRATION", "UPDATING", "RECOVERING")
 _FAILING = ("UNHEALTHY", "DEPLOY_FAILED")
-_LONGEST_PERIOD_SECONDS = 5
+_PERIOD_SECONDS = 5
+_FRESH_SECONDS = 1
 _PATIENCE_SECONDS = 2
 logger = logging.getLogger("ray.serve")
 
@@ -37,18 +38,20 @@ class CensusTaker:
         self._engine_names = engine_names
         self._app_name = serve.get_replica_context().app_name
         self._latest: Census | None = None
+        self._taken = 0.0
         self._wanted = asyncio.Event()
         self._next = asyncio.Event()
         self._follower: asyncio.Task[None] | None = None
         self._calls: dict[asyncio.Timeout, tuple[str, float]] = {}
 
     async def current(self, model: str | None = None) -> Census:
-        """Bad news, of `model` or of anything, is checked before it is passed on."""
+        """Bad news of `model` is checked before it is passed on. With no model, all is fresh."""
         if self._follower is None:
             # In a context of its own, or its log lines would carry this request's id.
             self._follower = asyncio.create_task(self._follow(), context=contextvars.Context())
         latest = self._latest
-        if latest is None or (latest.engines[model].down if model else latest.down):
+        stale = time.monotonic() > self._taken + _FRESH_SECONDS
+        if latest is None or (latest.engines[model].down if model else stale or latest.down):
             self._wanted.set()
             with suppress(TimeoutError):
                 await asyncio.wait_for(self._next.wait(), _PATIENCE_SECONDS if latest else None)
@@ -77,15 +80,13 @@ class CensusTaker:
             done, self._next = self._next, asyncio.Event()
             try:
                 self._latest = await asyncio.to_thread(self._take)
+                self._taken = time.monotonic()
                 self._end_hopeless_calls(self._latest)
             except Exception:  # Serve goes on serving without its controller, and so do we.
                 logger.exception("Cannot count the replicas")
             done.set()
-            # However many Routers there are, the controller is asked about once a second.
-            routers = self._latest.router.running if self._latest else 1
             with suppress(TimeoutError):
-                period = min(max(1, routers), _LONGEST_PERIOD_SECONDS)
-                await asyncio.wait_for(self._wanted.wait(), period)
+                await asyncio.wait_for(self._wanted.wait(), _PERIOD_SECONDS)
 
     def _end_hopeless_calls(self, census: Census) -> None:
         too_early = time.monotonic() - self._config.timeouts.load_s

@@ -13,11 +13,17 @@ from ray.serve.schema import ApplicationStatus
 from ray.serve.scripts import run
 
 from deployments.census import dashboard_url
+from deployments.front import fast_front
 
 _POLL_SECONDS = 0.5
 
 
-def main(config_path: str, url: str, *options: str) -> int:
+def main(config_path: str, host: str, port: str, *options: str) -> int:
+    with fast_front(host):
+        return _run(config_path, f"http://{f'[{host}]' if ':' in host else host}:{port}", *options)
+
+
+def _run(config_path: str, url: str, *options: str) -> int:
     # A shell that starts this with & makes it ignore SIGINT.
     signal.signal(signal.SIGINT, signal.default_int_handler)
     try:
@@ -27,7 +33,9 @@ def main(config_path: str, url: str, *options: str) -> int:
         if failure := _await_start():
             print(f"Bicameral could not start.\n{failure}", file=sys.stderr)
             return 1
-        print(f"Bicameral is ready on {url} ({_where_to_watch()})", flush=True)
+        print(
+            f"Bicameral is ready on {url} (console: {url}/console, {_where_to_watch()})", flush=True
+        )
         while True:
             signal.pause()
     except KeyboardInterrupt:

@@ -6,7 +6,6 @@ import pytest
 from hypothesis import settings
 
 from bicameral.environment import stay_local
-from tests.support.pictures import png
 
 stay_local()
 pytest.register_assert_rewrite("tests.support")
@@ -27,6 +26,8 @@ def workshop(tmp_path_factory):
 @pytest.fixture
 def host():
     """A picture server of our own, as 127.0.0.1 and as localhost, and the paths asked of it."""
+    from tests.support.pictures import png
+
     asked = []
 
     class Handler(BaseHTTPRequestHandler):

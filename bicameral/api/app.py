@@ -6,6 +6,7 @@ from fastapi import FastAPI
 from starlette.middleware.cors import CORSMiddleware
 
 from bicameral.api.admission import Admission
+from bicameral.api.console import Console
 from bicameral.api.decide import decide_routes
 from bicameral.api.error_shapes import handle_errors
 from bicameral.api.gate import Gate
@@ -29,6 +30,7 @@ def create_app(config: Config, graph: Graph) -> FastAPI:
     app.include_router(status_routes(config, graph, documents))
     app.include_router(documentation_routes(app, config, documents))
     app.add_middleware(Gate, keys=api_keys(config.require_api_key))
+    app.add_middleware(Console)
     if config.cors_origins:
         # Outside the gate, because a browser's preflight carries no key.
         app.add_middleware(

@@ -8,6 +8,7 @@ from fastapi import FastAPI
 from starlette.exceptions import HTTPException
 from starlette.requests import Request
 from starlette.responses import JSONResponse
+from starlette.types import Scope
 
 from bicameral.errors import BicameralError
 
@@ -26,6 +27,11 @@ _HEADERS = {
 }
 
 logger = logging.getLogger("ray.serve")
+
+
+def route_path(scope: Scope) -> str:
+    """Without the application's `route_prefix`."""
+    return str(scope["path"]).removeprefix(scope.get("root_path", ""))
 
 
 def as_known(error: Exception) -> BicameralError:
@@ -62,7 +68,7 @@ def error_response(path: str, error: BicameralError) -> JSONResponse:
 
 def handle_errors(app: FastAPI) -> None:
     async def respond(request: Request, error: Exception) -> JSONResponse:
-        response = error_response(request.scope["path"], as_known(error))
+        response = error_response(route_path(request.scope), as_known(error))
         if isinstance(error, HTTPException):
             response.headers.update(error.headers or {})
         return response

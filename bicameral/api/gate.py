@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from starlette.datastructures import Headers, MutableHeaders
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from bicameral.api.error_shapes import error_response
+from bicameral.api.error_shapes import error_response, route_path
 from bicameral.errors import Unauthorized
 
 _OPEN_PATHS = ("/health", "/ping")
@@ -38,8 +38,9 @@ class Gate:
                 MutableHeaders(scope=message)["x-typesafe-request-id"] = headers["x-request-id"]
             await send(message)
 
-        refusal = None if scope["path"] in _OPEN_PATHS else self._refusal(headers)
-        app = error_response(scope["path"], refusal) if refusal else self._app
+        path = route_path(scope)
+        refusal = None if path in _OPEN_PATHS else self._refusal(headers)
+        app = error_response(path, refusal) if refusal else self._app
         await app(scope, receive, send_with_id)
 
     def _refusal(self, headers: Headers) -> Unauthorized | None:

@@ -53,4 +53,4 @@ class Graph(Systems, Protocol):
         """The reply of the model's Engine to a request of the OpenAI surface."""
 
     async def census(self, model: str | None = None) -> Census:
-        """At most seconds old, and taken anew if it says that `model`, or anything, is down."""
+        """For a `model`, seconds old at most, and taken anew if it is down. Otherwise fresh."""

@@ -22,7 +22,6 @@ from bicameral.errors import BadRequest
 from bicameral.steering.settings import take_steering
 from bicameral.validation import validate
 
-
 _SDK_REFERENCE = re.compile(r"<image:[0-9a-f]{32}>")
 """What the SDK makes of an image in an f-string. It then leaves the image itself behind."""
 

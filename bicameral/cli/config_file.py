@@ -1,14 +1,34 @@
 """Finding our settings in a Ray Serve config file."""
 
+import sys
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
+import typer
 import yaml
 
+from bicameral.cli.starter import config_text
 from bicameral.errors import ConfigError
 
 USUAL_CONFIG = Path("serve_config.yaml")
 _BUILDER = "deployments.app:build"
+
+Source = Annotated[
+    str | None,
+    typer.Option("--model", help="A Hugging Face name or a folder, in place of the starter model."),
+]
+
+
+def chosen_config(path: Path | None, source: str | None = None) -> dict[str, Any]:
+    """The file that is named, or else the usual one, or else what `bicameral init` would write."""
+    if path and source is not None:
+        raise ConfigError(f"set the model in {path}, or leave the file out", "--model")
+    if path or (source is None and USUAL_CONFIG.exists()):
+        return read_config(path or USUAL_CONFIG)
+    if USUAL_CONFIG.exists():
+        print(f"With --model, {USUAL_CONFIG} is not read.", file=sys.stderr)
+    document: dict[str, Any] = yaml.safe_load(config_text(source))
+    return document
 
 
 def read_config(path: Path) -> dict[str, Any]:

@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from bicameral.cli import questions as q
-from bicameral.cli.config_file import USUAL_CONFIG, application_args, read_config
+from bicameral.cli.config_file import application_args, chosen_config
 from bicameral.cli.output import (
     SCORE_HEADER,
     check_writable,
@@ -45,8 +45,8 @@ def fit(
     state_column: q.StateColumn = None,
     label_column: q.LabelColumn = None,
     config: Annotated[
-        Path, typer.Option(help="The config that will serve the task.")
-    ] = USUAL_CONFIG,
+        Path | None, typer.Option(help="The config that will serve the task. As for `serve`.")
+    ] = None,
     model: q.ModelName = None,
     compare: Annotated[bool, typer.Option(help="Try a corrected prior and examples too.")] = True,
     overwrite: Annotated[bool, typer.Option(help="Replace the task in --out.")] = False,
@@ -64,7 +64,7 @@ def fit(
     rows = usable_rows(rows, asking.options, file)
     out = out.resolve()
     _check_free(out, overwrite)
-    settings = parse_config(application_args(read_config(config))[0])
+    settings = parse_config(application_args(chosen_config(config))[0])
     chosen = settings.find_model(model)
     if not chosen.decide.enabled:
         raise BadRequest(f"decisions are turned off for {chosen.name}", "--model")

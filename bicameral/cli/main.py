@@ -1,7 +1,9 @@
 """The `bicameral` command."""
 
 import sys
+from importlib.metadata import version
 from io import TextIOWrapper
+from typing import Annotated
 
 import typer
 
@@ -10,11 +12,13 @@ from bicameral.cli.calibrate import calibrate
 from bicameral.cli.decide import decide
 from bicameral.cli.evaluate import evaluate
 from bicameral.cli.fit import fit
+from bicameral.cli.init import init
 from bicameral.cli.serve import serve
 from bicameral.errors import BicameralError
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 app.command()(serve)
+app.command()(init)
 app.command()(decide)
 app.command("eval")(evaluate)
 app.command()(calibrate)
@@ -22,8 +26,18 @@ app.command()(fit)
 app.add_typer(directions.app, name="directions")
 
 
+def _print_version(asked: bool) -> None:
+    if asked:
+        print(f"bicameral {version('bicameral')}")
+        raise typer.Exit
+
+
 @app.callback()
-def bicameral() -> None:
+def bicameral(
+    _: Annotated[
+        bool, typer.Option("--version", callback=_print_version, help="Print the version.")
+    ] = False,
+) -> None:
     """Typed decisions and the OpenAI API, from one vLLM engine."""
 
 

@@ -4,36 +4,51 @@ import os
 import socket
 import sys
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
+import yaml
 
-from bicameral.cli.config_file import USUAL_CONFIG, application_args, read_config
+from bicameral.cli.config_file import Source, application_args, chosen_config
 from bicameral.environment import stay_local
 from bicameral.errors import ConfigError
 from bicameral.preflight import checked_config
 
 
 def serve(
-    config: Annotated[Path, typer.Argument(help="A Ray Serve config.")] = USUAL_CONFIG,
+    config: Annotated[
+        Path | None,
+        typer.Argument(help="By default serve_config.yaml, or else the starter config."),
+    ] = None,
+    source: Source = None,
+    port: Annotated[int | None, typer.Option(min=1, max=65535, help="For the API.")] = None,
     metrics_port: Annotated[
         int | None, typer.Option(min=1, max=65535, help="For Prometheus. By default a free one.")
     ] = None,
 ) -> None:
     """Check the config, run the graph on this machine, and say when it is ready."""
-    document = read_config(config)
+    document = chosen_config(config, source)
     for args in application_args(document):
         checked_config(args)
-    http = document.get("http_options") or {}
-    host, port = http.get("host", "0.0.0.0"), http.get("port", 8000)  # Serve's defaults.
+    # Serve's defaults.
+    http = {"host": "0.0.0.0", "port": 8000, **(document.get("http_options") or {})}
+    host, port = http["host"], port or http["port"]
+    document["http_options"] = {**http, "port": port}
     _check_free(host, port, "http_options")
     if metrics_port:
         _check_free("127.0.0.1", metrics_port, "--metrics-port")
     stay_local()
-    command = [sys.executable, "-m", "deployments.launch", str(config), f"http://{host}:{port}"]
+    command = [sys.executable, "-m", "deployments.launch", _as_file(document), host, str(port)]
     if metrics_port:
         command += ["--metrics-export-port", str(metrics_port)]
     os.execv(sys.executable, command)
+
+
+def _as_file(document: dict[str, Any]) -> str:
+    """A file in memory, which outlives `execv` and leaves nothing behind."""
+    descriptor = os.memfd_create("serve_config.yaml", flags=0)
+    os.write(descriptor, yaml.safe_dump(document, sort_keys=False).encode())
+    return f"/proc/self/fd/{descriptor}"
 
 
 def _check_free(host: str, port: int, setting: str) -> None:

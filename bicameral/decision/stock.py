@@ -1,7 +1,7 @@
 """One pass of System 1 with a stock model: frame the prompt, then read labels or names."""
 
 from collections.abc import Sequence
-from functools import cached_property
+from functools import cached_property, lru_cache
 
 from bicameral.config import DecideConfig
 from bicameral.decision.affinity import pass_affinity, prompt_affinity
@@ -21,6 +21,9 @@ from bicameral.decision.types import (
 )
 from bicameral.errors import ConfigError
 
+_KNOWN_ANSWERS = 8192
+_LONGEST_KNOWN = 256
+
 
 class StockPass:
     protocol = "bicameral-stock-v1"
@@ -39,6 +42,7 @@ class StockPass:
             end_of_answer = self._template.end_of_turn()
         after_word = encoder.markup_ids("a" + end_of_answer)[len(encoder.markup_ids("a")) :]
         self._terminator = after_word[0] if after_word else card.end_of_text
+        self._known_path = lru_cache(_KNOWN_ANSWERS)(self._path)
 
     @property
     def max_options(self) -> int:
@@ -55,9 +59,11 @@ class StockPass:
         content = lay_out(question, offer, state_first=state_first, plain=self._template is None)
         prompt = self._encoder.encode(self._frame(content))
         # One-token labels make a trie of one node, so both read-outs end here.
-        paths = make_distinct(
-            [self._path(answer) for answer in offer.answers.values()], self._card.end_of_text
-        )
+        spelled = [
+            (self._known_path if len(answer) <= _LONGEST_KNOWN else self._path)(answer)
+            for answer in offer.answers.values()
+        ]
+        paths = make_distinct(spelled, self._card.end_of_text)
         affinity = pass_affinity(question, shown, state_first=state_first)
         if affinity is None and len({path[0] for path in paths}) < len(paths):
             affinity = prompt_affinity(prompt)  # Later levels continue it.

@@ -5,9 +5,10 @@ import sys
 import httpx
 import pytest
 
+from bicameral.environment import free_port
 from tests.support.engine import post, running_engine
 from tests.support.models import SMOLLM
-from tests.support.server import free_port, running
+from tests.support.server import running
 
 CHAT, TEXT = "/v1/chat/completions", "/v1/completions"
 FLAGS = {"max_model_len": 1024, "kv_cache_memory_bytes": 1 << 28, "tool_call_parser": "hermes"}

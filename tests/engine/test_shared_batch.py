@@ -110,7 +110,9 @@ async def test_thoughts_leave_room_for_reads(workshop):
 
         # Two replies fill the batch, and the read goes ahead of the four that wait.
         asked = {"prompt": [5, 6], "max_tokens": 200, "ignore_eos": True}
-        replies = [asyncio.ensure_future(post(engine, "/v1/completions", **asked)) for _ in range(6)]
+        replies = [
+            asyncio.ensure_future(post(engine, "/v1/completions", **asked)) for _ in range(6)
+        ]
         while engine.llm.output_processor.get_num_unfinished_requests() < 6:
             await asyncio.sleep(0.001)
         await engine.reader.read(Read(Tokens([7, 8]), [1, 2]))

@@ -3,7 +3,8 @@ import os
 import pytest
 from ray.cluster_utils import Cluster
 
-from tests.support.server import free_port, running_graph
+from bicameral.environment import free_port
+from tests.support.server import running_graph
 
 
 @pytest.fixture(scope="module")

@@ -22,7 +22,10 @@ MIXED = [
     ("/v1/systemone", QUESTIONS),
     ("/v1/chat/completions", CHAT),
     ("/v1/chat/completions", {**CHAT, "stream": True}),
-    ("/v1/decisions", {"input": "a", "questions": [{"type": "predicate", "instructions": "Is it?"}]}),
+    (
+        "/v1/decisions",
+        {"input": "a", "questions": [{"type": "predicate", "instructions": "Is it?"}]},
+    ),
     ("/v1/decide", wide_question(1, options=3, thinking="on", think_budget=2)),
     ("/v1/messages", CHAT),
 ]
@@ -46,7 +49,9 @@ def test_ten_times_capacity_is_refused_in_each_dialect_and_service_returns(serve
         path, reply = MIXED[outcome.index][0], outcome.reply
         if reply.status_code == 429:
             assert reply.headers["retry-after"] == "1"
-            assert "in flight" in reply.json()["detail" if "systemone" in path else "error"]["message"]
+            assert (
+                "in flight" in reply.json()["detail" if "systemone" in path else "error"]["message"]
+            )
         elif outcome.index == 0:
             assert reply.json()["probabilities"] == pytest.approx(answer, abs=1e-4)
     for path, body in MIXED:
@@ -74,10 +79,14 @@ def test_schemathesis_finds_no_server_error(server, tmp_path):
 
 
 def test_memory_stays_flat_over_ten_thousand_requests(server):
-    processes = {name: psutil.Process(one["replicas"][0]["pid"]) for name, one in server.details().items()}
+    processes = {
+        name: psutil.Process(one["replicas"][0]["pid"]) for name, one in server.details().items()
+    }
     processes["vLLM"] = max(processes["Engine"].children(), key=lambda p: p.memory_info().rss)
     (processes["proxy"],) = (
-        one for one in psutil.Process(server.process.pid).children(True) if "ProxyActor" in one.name()
+        one
+        for one in psutil.Process(server.process.pid).children(True)
+        if "ProxyActor" in one.name()
     )
 
     def mebibytes():

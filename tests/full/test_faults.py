@@ -100,7 +100,9 @@ def test_the_groups_of_a_tournament_spread(server):
 
 def test_a_busy_replica_spills_over(server):
     def crowd():
-        asked = [wide_question(300, f"{n} " * 300) | {"layout": "question_first"} for n in range(48)]
+        asked = [
+            wide_question(300, f"{n} " * 300) | {"layout": "question_first"} for n in range(48)
+        ]
         with ThreadPoolExecutor(24) as pool:
             list(pool.map(lambda one: server.decide(**one), asked))
 
@@ -117,7 +119,10 @@ FAULTS = {
     "engine process": ("Engine", lambda cluster, replica: engine_process(replica).kill()),
     "frozen engine": ("Engine", lambda cluster, replica: engine_process(replica).suspend()),
     "Engine replica": ("Engine", lambda cluster, replica: os.kill(replica["pid"], signal.SIGKILL)),
-    "System1 replica": ("System1", lambda cluster, replica: os.kill(replica["pid"], signal.SIGKILL)),
+    "System1 replica": (
+        "System1",
+        lambda cluster, replica: os.kill(replica["pid"], signal.SIGKILL),
+    ),
     "worker node": ("Engine", kill_node),
 }
 
@@ -144,7 +149,9 @@ def test_with_a_second_replica_no_decision_fails_or_changes(server, cluster, ans
 
     for outcome in outcomes:
         assert outcome.reply.status_code == 200, outcome.reply.text
-        assert outcome.reply.json()["probabilities"] == pytest.approx(answers[outcome.index], abs=1e-4)
+        assert outcome.reply.json()["probabilities"] == pytest.approx(
+            answers[outcome.index], abs=1e-4
+        )
     until(lambda: not any(map(lives, family)), "the old replica's processes to end")
     slowest = max(outcome.seconds for outcome in outcomes)
     print(

@@ -29,8 +29,14 @@ def server(workshop, on_cluster):
     ]
     system1 = {**QUICK, "max_replicas": 2, "target_ongoing_requests": 3}
     others = {"max_replicas": 1}
-    scaling = {"system1": system1, "router": {**system1, "downscale_delay_s": 600}, "system2": others}
-    with on_cluster({"models": models, "autoscaling": scaling, "timeouts": {"load_s": 150}}) as graph:
+    scaling = {
+        "system1": system1,
+        "router": {**system1, "downscale_delay_s": 600},
+        "system2": others,
+    }
+    with on_cluster(
+        {"models": models, "autoscaling": scaling, "timeouts": {"load_s": 150}}
+    ) as graph:
         yield graph
 
 

@@ -21,8 +21,8 @@ async def stuck(graph, path, body, count):
     sent = [asyncio.ensure_future(graph.client.post(path, json=body)) for _ in range(count)]
     for _ in range(50):
         await asyncio.sleep(0)
-    yield [request.result() for request in sent if request.done()]
     waiting = [request for request in sent if not request.done()]
+    yield [request.result() for request in sent if request.done()]
     graph.open.set()
     assert {reply.status_code for reply in await asyncio.gather(*waiting)} == {200}
 

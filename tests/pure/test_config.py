@@ -2,17 +2,16 @@ import json
 import re
 import subprocess
 import sys
-from pathlib import Path
 
 import pytest
 import yaml
 
-from bicameral.config import parse_config
 from bicameral.decision.head import load_temperatures
+from bicameral.environment import free_port
 from bicameral.errors import ConfigError
 from bicameral.preflight import checked_config
 from tests.support.pure import model_config
-from tests.support.server import bicameral, free_port, write_config
+from tests.support.server import bicameral, write_config
 
 HEAD = {
     "verbalizer_ids": list(range(10)),

@@ -48,15 +48,28 @@ def test_one_config_fills_the_cluster_that_it_finds(gpus, models, expected):
     [
         ({"tensor_parallel_size": 4}, [{"GPU": 4}], "STRICT_PACK"),
         ({"tensor_parallel_size": 2, "pipeline_parallel_size": 2}, [{"GPU": 1}] * 4, "PACK"),
-        ({"tensor_parallel_size": 2, "distributed_executor_backend": "ray"}, [{"GPU": 1}] * 2, "PACK"),
-        ({"pipeline_parallel_size": 2, "distributed_executor_backend": "mp"}, [{"GPU": 2}], "STRICT_PACK"),
+        (
+            {"tensor_parallel_size": 2, "distributed_executor_backend": "ray"},
+            [{"GPU": 1}] * 2,
+            "PACK",
+        ),
+        (
+            {"pipeline_parallel_size": 2, "distributed_executor_backend": "mp"},
+            [{"GPU": 2}],
+            "STRICT_PACK",
+        ),
     ],
 )
 def test_ranks_get_the_bundles_that_their_executor_needs(engine, bundles, strategy):
     found = options(8, {"engine": engine}).engines["m0"]
-    assert (found["placement_group_bundles"], found["placement_group_strategy"]) == (bundles, strategy)
+    assert (found["placement_group_bundles"], found["placement_group_strategy"]) == (
+        bundles,
+        strategy,
+    )
     # vLLM's actors need every GPU of their bundles for themselves.
-    assert found["ray_actor_options"]["num_gpus"] == (0 if strategy == "PACK" else bundles[0]["GPU"])
+    assert found["ray_actor_options"]["num_gpus"] == (
+        0 if strategy == "PACK" else bundles[0]["GPU"]
+    )
 
 
 @pytest.mark.parametrize("models", [[{}, {}], [{"autoscaling": {"min_replicas": 2}}]])
@@ -97,4 +110,6 @@ def test_each_shipped_config_builds(path, gpus):
 
 def test_the_image_sets_what_every_node_needs():
     dockerfile = (ROOT / "examples/kuberay/Dockerfile").read_text()
-    assert [name for name, value in RAY_VARIABLES.items() if f"{name}={value}" not in dockerfile] == []
+    assert [
+        name for name, value in RAY_VARIABLES.items() if f"{name}={value}" not in dockerfile
+    ] == []

@@ -4,10 +4,9 @@ from pathlib import Path
 
 import pytest
 import torch
-import yaml
 from safetensors.torch import save_file
 
-from bicameral.config import SteeringConfig, parse_config
+from bicameral.config import SteeringConfig
 from bicameral.errors import BadFile, ConfigError
 from bicameral.offline.grading import is_correct
 from bicameral.steering.assets import Shape, check_defaults, load_assets

@@ -22,7 +22,13 @@ def tiny_model(workshop, engine=None, **settings):
 
 def wide_question(number, state="a state", options=20, **more):
     names = [f"option {i} of question {number}" for i in range(options)]
-    return {"kind": "choice", "question": f"Which is {number}?", "options": names, "state": state, **more}
+    return {
+        "kind": "choice",
+        "question": f"Which is {number}?",
+        "options": names,
+        "state": state,
+        **more,
+    }
 
 
 @dataclass(frozen=True)
@@ -43,7 +49,9 @@ def load(server, requests, clients, pause=0.0):
             for turn in itertools.count(offset):
                 path, body = requests[index := turn % len(requests)]
                 began = time.monotonic()
-                outcomes.append(Outcome(index, http.post(path, json=body), time.monotonic() - began))
+                outcomes.append(
+                    Outcome(index, http.post(path, json=body), time.monotonic() - began)
+                )
                 if ended.wait(pause) or began > deadline:
                     return
 

@@ -16,7 +16,7 @@ from tests.support.pure import RecordingReader, card_of
 class PureGraph:
     """Its calls wait while `open` is cleared, and it notes how many were in flight at most."""
 
-    def __init__(self, routers=1, engines=1, **settings):
+    def __init__(self, routers=1, engines=1, prefix="", **settings):
         self.config = parse_config({"models": [{"source": "m", **settings}]})
         model, card = self.config.models[0], card_of(context=1 << 16)
         self._intuiter, self._thinker = Intuiter(model, card), Thinker(model, card)
@@ -25,7 +25,7 @@ class PureGraph:
         self.open.set()
         self.meter, self.refusals, self.relayed = self, [], []
         self.in_flight = self.most_in_flight = 0
-        transport = httpx.ASGITransport(create_app(self.config, self))
+        transport = httpx.ASGITransport(create_app(self.config, self), root_path=prefix)
         self.client = httpx.AsyncClient(transport=transport, base_url="http://pure")
 
     async def _held(self):

@@ -16,6 +16,7 @@ import psutil
 import yaml
 from prometheus_client.parser import text_string_to_metric_families
 
+from bicameral.environment import free_port
 from tests.support.replies import added_up, chunks_of, essence
 
 BICAMERAL = str(Path(sys.executable).with_name("bicameral"))
@@ -32,11 +33,6 @@ def until(holds, what, seconds=60, step=0.5):
         assert time.monotonic() < began + seconds, f"waited in vain for: {what}"
         time.sleep(step)
     return time.monotonic() - began
-
-
-def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        return probe.getsockname()[1]
 
 
 def write_config(folder, args, port):

@@ -72,7 +72,10 @@ def image_requests(url):
     return [
         ("/v1/decide", {"kind": "noul", "question": "Red?", "state": [{"image": url}]}),
         ("/v1/systemone", {"state": "", "images": [url], "questions": {"q": {"type": "noul"}}}),
-        ("/v1/decisions", {"input": response, "questions": [{"type": "predicate", "instructions": "Red?"}]}),
+        (
+            "/v1/decisions",
+            {"input": response, "questions": [{"type": "predicate", "instructions": "Red?"}]},
+        ),
         ("/v1/chat/completions", {"messages": chat, "max_tokens": 1}),
         ("/v1/chat/completions/render", {"messages": chat}),
         ("/tokenize", {"messages": chat}),

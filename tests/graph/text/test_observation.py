@@ -20,7 +20,9 @@ def test_the_dashboard_shows_each_deployment_with_its_health_and_logs(server):
         assert (deployment["status"], replica["state"]) == ("HEALTHY", "RUNNING")
         assert replica["log_file_path"]
     listed = server.get("/v1/status").json()
-    assert {one["name"]: one["running"] for one in listed["deployments"]} == dict.fromkeys(deployments, 1)
+    assert {one["name"]: one["running"] for one in listed["deployments"]} == dict.fromkeys(
+        deployments, 1
+    )
     assert listed["dashboard"] == server.watched_at("dashboard")
 
 
@@ -52,7 +54,9 @@ def test_a_scrape_counts_decisions_and_has_every_name_that_grafana_and_the_docs_
     assert len(used) > 12
 
     def missing():
-        return used - {re.sub(end, "", s.name) for s in server.samples() for end in ("$", "_bucket$")}
+        return used - {
+            re.sub(end, "", s.name) for s in server.samples() for end in ("$", "_bucket$")
+        }
 
     until(lambda: not missing(), f"{missing()} in a scrape")
 

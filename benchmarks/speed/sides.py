@@ -1,0 +1,89 @@
+"""The ways to ask for decisions: of Bicameral, of the peer, and of vLLM's plain server."""
+
+from collections.abc import Awaitable, Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from benchmarks.speed.bench import Bench
+from benchmarks.speed.servers import Server
+from bicameral.decision.probability import first_maximum
+from bicameral.decision.reader import Generated, Generation, Logprobs, Read, in_parallel
+from bicameral.decision.system1 import Intuiter
+from bicameral.decision.types import FIXED_OPTIONS, Question, Usage
+
+
+@dataclass(frozen=True)
+class Case:
+    question: str
+    options: Sequence[str]
+    state: str
+    answer: str = ""
+
+
+Choose = Callable[[Case], Awaitable[str]]
+AskAll = Callable[[str, Sequence[str]], Awaitable[object]]
+"""Yes-or-no questions about one state."""
+
+
+def decide_body(case: Case, **fields: Any) -> dict[str, Any]:
+    asked = {"question": case.question, "options": list(case.options), "state": case.state}
+    return {"kind": "choice", **asked, **fields}
+
+
+def by_decide(server: Server, **fields: Any) -> Choose:
+    async def choose(case: Case) -> str:
+        return str((await server.post("/v1/decide", decide_body(case, **fields)))["choice"])
+
+    return choose
+
+
+class SystemOne:
+    """TypeSafe's dialect, which both Bicameral and the peer speak."""
+
+    def __init__(self, server: Server) -> None:
+        self._server = server
+
+    async def choose(self, case: Case) -> str:
+        criteria = dict.fromkeys(case.options)
+        asked = {"type": "choice", "instructions": case.question, "criteria": criteria}
+        body = {"state": case.state, "questions": {"q": asked}}
+        return str((await self._server.post("/v1/systemone", body))["answers"]["q"]["choice"])
+
+    async def ask_all(self, state: str, questions: Sequence[str]) -> object:
+        asked = {f"q{i}": {"type": "noul", "instructions": q} for i, q in enumerate(questions)}
+        return await self._server.post("/v1/systemone", {"state": state, "questions": asked})
+
+
+class Baseline:
+    """Our own prompt, state first, with one `/v1/completions` label read for each pass."""
+
+    def __init__(self, bench: Bench, plain: Server) -> None:
+        self._plain = plain
+        self._intuiter = Intuiter(bench.config.models[0], bench.described.card)
+
+    async def choose(self, case: Case) -> str:
+        asked = Question(
+            "choice",
+            case.question,
+            tuple(case.options),
+            (case.state,),
+            readout="letters",
+            layout="state_first",
+        )
+        return case.options[first_maximum((await self._intuiter.decide(self, asked)).probabilities)]
+
+    async def ask_all(self, state: str, questions: Sequence[str]) -> object:
+        asked = (
+            Question("noul", text, FIXED_OPTIONS["noul"], (state,), layout="state_first")
+            for text in questions
+        )
+        return await in_parallel(self._intuiter.decide(self, question) for question in asked)
+
+    async def read(self, read: Read) -> Logprobs:
+        body = {"prompt": read.prompt.ids, "max_tokens": 1, "temperature": 0, "logprobs": 1}
+        reply = await self._plain.post("/v1/completions", body | {"logprob_token_ids": read.labels})
+        found = reply["choices"][0]["logprobs"]["top_logprobs"][0]
+        return Logprobs([found[f"token_id:{label}"] for label in read.labels], Usage())
+
+    async def generate(self, generation: Generation) -> Generated:
+        raise NotImplementedError("the baseline has no System 2")

@@ -1,0 +1,23 @@
+"""`bicameral init`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from bicameral.cli.config_file import USUAL_CONFIG, Source
+from bicameral.cli.starter import config_text
+from bicameral.errors import BadFile
+
+
+def init(
+    config: Annotated[Path, typer.Argument(help="The file to write.")] = USUAL_CONFIG,
+    source: Source = None,
+) -> None:
+    """Write a commented config."""
+    try:
+        with config.open("x", encoding="utf-8") as file:
+            file.write(config_text(source))
+    except OSError as error:
+        raise BadFile(f"cannot write {config}: {error.strerror}") from None
+    print(f"Wrote {config}. Serve it with: bicameral serve {config}")

@@ -1,0 +1,47 @@
+"""Puts Ray's HAProxy in place of its Python proxy, which takes most of the graph's time."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from tempfile import TemporaryDirectory
+
+from ray.serve._private.haproxy import haproxy_metrics_auth_required
+
+from bicameral.environment import free_port
+
+_SWITCH = "RAY_SERVE_ENABLE_HA_PROXY"
+_REACHABLE_HOSTS = ("127.0.0.1", "localhost", "0.0.0.0")
+"""HAProxy calls the Router on loopback, and the Router listens where the API does."""
+_FILES = {
+    "CONFIG_FILE_LOC": "haproxy.cfg",
+    "SOCKET_PATH": "admin.sock",
+    "EXPORTER_SOCKET_PATH": "exporter.sock",
+    "METRICS_SOCKET_PATH": "metrics.sock",
+    "SERVER_STATE_BASE": "",
+    "SERVER_STATE_FILE": "server-state",
+}
+_DAY = 24 * 3600
+
+
+@contextmanager
+def fast_front(host: str) -> Iterator[None]:
+    """Acts on a Ray that is started inside it. Variables that are set keep their values."""
+    # Without Ray's token, HAProxy's statistics would be open on every interface.
+    suits = host in _REACHABLE_HOSTS and haproxy_metrics_auth_required()
+    if os.environ.setdefault(_SWITCH, str(int(suits))) != "1":
+        yield
+        return
+    # A private folder, because its admin socket is open to every user. Short, to fit a socket.
+    with TemporaryDirectory(prefix="bicameral-", dir="/tmp", ignore_cleanup_errors=True) as folder:
+        variables = {f"HAPROXY_{name}": f"{folder}/{file}" for name, file in _FILES.items()}
+        variables |= {
+            "HAPROXY_METRICS_PORT": str(free_port()),
+            "FALLBACK_PROXY_HTTP_PORT": str(free_port()),
+            # It reloads when Routers come or go, and would cut what is open after two minutes.
+            "HAPROXY_HARD_STOP_AFTER_S": str(_DAY),
+            # No outside balancer has to learn of a Router's end.
+            "DIRECT_INGRESS_MIN_DRAINING_PERIOD_S": "2",
+        }
+        for name, value in variables.items():
+            os.environ.setdefault(f"RAY_SERVE_{name}", value)
+        yield

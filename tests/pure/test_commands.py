@@ -1,0 +1,45 @@
+from importlib.metadata import version
+from pathlib import Path
+
+import pytest
+
+from bicameral.cli.config_file import application_args, chosen_config
+from bicameral.config import parse_config
+from tests.support.pure_graph import PureGraph
+from tests.support.server import bicameral
+
+ROOT = Path(__file__).parents[2]
+
+
+def source_of(document):
+    return parse_config(application_args(document)[0]).models[0].source
+
+
+def test_version():
+    assert bicameral("--version").stdout == f"bicameral {version('bicameral')}\n"
+
+
+def test_init_writes_the_starter_config_and_never_over_a_file(tmp_path):
+    bicameral("init", cwd=tmp_path)
+    assert "exists" in bicameral("init", "--model", "other", cwd=tmp_path, status=1).stderr
+    assert (tmp_path / "serve_config.yaml").read_text() == (ROOT / "serve_config.yaml").read_text()
+
+
+@pytest.mark.parametrize("source", ["Qwen/Qwen3-8B", "yes", "my: {models}/é #1 😀"])
+def test_a_model_or_else_the_usual_file_or_else_the_starter(tmp_path, monkeypatch, source):
+    monkeypatch.chdir(tmp_path)
+    assert source_of(chosen_config(None)) == "HuggingFaceTB/SmolLM2-360M-Instruct"
+    bicameral("init", "--model", source)
+    assert source_of(chosen_config(None)) == source
+    assert source_of(chosen_config(None, "other")) == "other"
+
+
+def test_a_model_beside_a_config_is_refused():
+    assert "--model" in bicameral("serve", ROOT / "serve_config.yaml", "--model=m", status=1).stderr
+
+
+async def test_under_a_route_prefix_the_console_and_the_error_shapes_follow():
+    client = PureGraph(prefix="/judge").client
+    page = await client.get("/judge/", headers={"accept": "text/html"}, follow_redirects=True)
+    assert (page.url.path, "<h1>" in page.text) == ("/judge/console", True)
+    assert (await client.post("/judge/v1/systemone", json={})).status_code == 422
