@@ -41,4 +41,4 @@ lint: install
 	$(BIN)/mypy
 
 bench: install
-	$(BIN)/python -m benchmarks.speed --uv $(UV) $(ARGS)
+	$(BIN)/python -m benchmarks.speed --uv $(UV) --config $(CONFIG) $(ARGS)

@@ -8,26 +8,25 @@ from bicameral.errors import ConfigError
 
 # vLLM's own variable counts too: whoever set it expects the server to be closed.
 _KEY_VARIABLES = ("BICAMERAL_API_KEYS", "VLLM_API_KEY")
-LOCAL_VARIABLES = {
+_QUIET_VARIABLES = {
     "RAY_USAGE_STATS_ENABLED": "0",
     "VLLM_NO_USAGE_STATS": "1",
     "HF_HUB_DISABLE_TELEMETRY": "1",
+}
+_LOOPBACK_VARIABLES = {
     # Despite its name, this keeps a single node on loopback on Linux too.
     "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
     "VLLM_HOST_IP": "127.0.0.1",
     "GLOO_SOCKET_IFNAME": "lo",
 }
 THROUGHPUT_VARIABLES = {
-    "RAY_SERVE_RUN_USER_CODE_IN_SEPARATE_THREAD": "0",
-    "RAY_SERVE_RUN_ROUTER_IN_SEPARATE_LOOP": "0",
-    "RAY_SERVE_USE_GRPC_BY_DEFAULT": "1",
-    "RAY_SERVE_REPLICA_GRPC_MAX_MESSAGE_LENGTH": str(2**31 - 1),
     # Ten wake-ups a second in each process stall an engine that shares the cores.
     "RAY_SERVE_CONTROL_LOOP_INTERVAL_S": "0.5",
     "RAY_SERVE_METRICS_EXPORT_INTERVAL_MS": "2000",
+    "RAY_worker_niceness": "0",  # Or the engine would yield to every other process.
 }
-"""Those of Ray's settings for speed that open no port and hold back no log line."""
-RAY_VARIABLES = {
+NODE_VARIABLES = {
+    **_QUIET_VARIABLES,
     **THROUGHPUT_VARIABLES,
     # Under `uv run`, Ray would repackage the directory for every worker.
     "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",
@@ -37,13 +36,18 @@ RAY_VARIABLES = {
 """Every node of a cluster needs these."""
 
 
-def stay_local() -> None:
-    """Keeps Ray and vLLM on this machine. Variables that are already set keep their values."""
-    for name, value in (LOCAL_VARIABLES | RAY_VARIABLES).items():
-        os.environ.setdefault(name, value)
-    if os.environ["RAY_USAGE_STATS_ENABLED"] == "0":
+def variables(*, loopback: bool) -> dict[str, str]:
+    """For Ray and vLLM. Those that are already set keep their values."""
+    wanted = NODE_VARIABLES | (_LOOPBACK_VARIABLES if loopback else {})
+    if os.environ.get("RAY_USAGE_STATS_ENABLED", "0") == "0":
         # A cluster not made by `ray.init` would still report that it does not report.
-        os.environ.setdefault("RAY_USAGE_STATS_REPORT_URL", "")
+        wanted["RAY_USAGE_STATS_REPORT_URL"] = ""
+    return {name: os.environ.get(name, value) for name, value in wanted.items()}
+
+
+def stay_local() -> None:
+    """Keeps Ray and vLLM on this machine."""
+    os.environ.update(variables(loopback=True))
     # Without this file, Ray's dashboard asks cloud metadata addresses where it runs.
     bootstrap = Path.home() / "ray_bootstrap_config.yaml"
     if not bootstrap.exists():

@@ -24,7 +24,6 @@ P = ParamSpec("P")
 T = TypeVar("T")
 
 _ATTEMPTS = 3
-_KEPT_HANDLES = 1024
 _STOPPED = "a replica stopped; try again"
 logger = logging.getLogger("ray.serve")
 
@@ -54,7 +53,7 @@ async def call(
     """For calls that change nothing, and so are safe to make again."""
     lost: list[str] = []
     for _ in range(_ATTEMPTS):
-        response = _hinted(method, routing_hint(affinity, lost)).remote(*args)
+        response = _hinted(method, affinity, lost).remote(*args)
         try:
             with _following(response):
                 result = await response
@@ -77,7 +76,7 @@ async def stream(
     """Made again only if the engine never saw it, in case it is what stopped the engine."""
     lost: list[str] = []
     for _ in range(_ATTEMPTS):
-        response = _hinted(method, routing_hint(affinity, lost)).remote(*args)
+        response = _hinted(method, affinity, lost).remote(*args)
         try:
             with _following(response):
                 async for item in response:
@@ -92,12 +91,8 @@ async def stream(
     raise Unavailable(_STOPPED)
 
 
-@functools.lru_cache(_KEPT_HANDLES)
-def _hinted(method: DeploymentHandle, hint: str) -> DeploymentHandle:
-    # Plain pickle is several times as fast as Ray's usual one, and all our values are importable.
-    return method.options(
-        session_id=hint, request_serialization="pickle", response_serialization="pickle"
-    )
+def _hinted(method: DeploymentHandle, affinity: str | None, lost: list[str]) -> DeploymentHandle:
+    return method.options(session_id=routing_hint(affinity, lost)) if affinity or lost else method
 
 
 @contextmanager

@@ -1,7 +1,9 @@
 """Engine: one vLLM engine for each replica."""
 
-from collections.abc import AsyncGenerator
-from contextlib import aclosing
+import logging
+from collections.abc import AsyncGenerator, Iterator
+from contextlib import aclosing, contextmanager
+from logging.handlers import MemoryHandler
 
 from bicameral.config import Config, ModelConfig
 from bicameral.decision.card import ModelCard, check_edition
@@ -11,14 +13,27 @@ from bicameral.wire import HttpRequest, ReplyPart
 from deployments.calls import as_value, carries_errors
 
 
+@contextmanager
+def _serve_log_kept() -> Iterator[None]:
+    """vLLM's logging set-up closes every handler, which cuts Serve's off from its file."""
+    handlers = logging.getLogger("ray.serve").handlers
+    targets = {one: one.target for one in handlers if isinstance(one, MemoryHandler)}
+    try:
+        yield
+    finally:
+        for handler, target in targets.items():
+            handler.setTarget(target)
+
+
 class Engine:
     async def __init__(self, model: ModelConfig, config: Config) -> None:  # type: ignore[misc]
-        # Imported here, because the builder and the other deployments import this module.
-        from bicameral.backend.engine import VllmEngine
-        from bicameral.backend.pulse import Pulse
+        with _serve_log_kept():
+            # Imported here, because the builder and the other deployments import this module.
+            from bicameral.backend.engine import VllmEngine
+            from bicameral.backend.pulse import Pulse
 
-        self._engine = VllmEngine(model, config.media)
-        await self._engine.start(ray_metrics=True)
+            self._engine = VllmEngine(model, config.media)
+            await self._engine.start(ray_metrics=True)
         self._pulse = Pulse(self._engine.llm, config.timeouts.stall_s)
 
     async def __del__(self) -> None:

@@ -6,6 +6,7 @@ from contextlib import contextmanager
 from tempfile import TemporaryDirectory
 
 from ray.serve._private.haproxy import haproxy_metrics_auth_required
+from ray.serve.schema import HTTPOptionsSchema
 
 from bicameral.environment import free_port
 
@@ -24,10 +25,12 @@ _DAY = 24 * 3600
 
 
 @contextmanager
-def fast_front(host: str) -> Iterator[None]:
+def fast_front(http: HTTPOptionsSchema) -> Iterator[None]:
     """Acts on a Ray that is started inside it. Variables that are set keep their values."""
     # Without Ray's token, HAProxy's statistics would be open on every interface.
-    suits = host in _REACHABLE_HOSTS and haproxy_metrics_auth_required()
+    suits = haproxy_metrics_auth_required() and http.host in _REACHABLE_HOSTS
+    # Ray's template for it has neither.
+    suits = suits and not http.ssl_certfile and not http.root_path
     if os.environ.setdefault(_SWITCH, str(int(suits))) != "1":
         yield
         return

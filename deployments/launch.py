@@ -6,10 +6,12 @@ Run by `bicameral serve`, which first sets the variables that Ray reads at impor
 import signal
 import sys
 import time
+from pathlib import Path
 
 import ray
+import yaml
 from ray import serve
-from ray.serve.schema import ApplicationStatus
+from ray.serve.schema import ApplicationStatus, HTTPOptionsSchema
 from ray.serve.scripts import run
 
 from deployments.census import dashboard_url
@@ -18,9 +20,13 @@ from deployments.front import fast_front
 _POLL_SECONDS = 0.5
 
 
-def main(config_path: str, host: str, port: str, *options: str) -> int:
-    with fast_front(host):
-        return _run(config_path, f"http://{f'[{host}]' if ':' in host else host}:{port}", *options)
+def main(config_path: str, *options: str) -> int:
+    document = yaml.safe_load(Path(config_path).read_bytes())
+    http = HTTPOptionsSchema(**document["http_options"])
+    host = f"[{http.host}]" if ":" in http.host else http.host
+    url = f"{'https' if http.ssl_certfile else 'http'}://{host}:{http.port}"
+    with fast_front(http):
+        return _run(config_path, url, *options)
 
 
 def _run(config_path: str, url: str, *options: str) -> int:
@@ -65,6 +71,7 @@ def _await_start() -> str | None:
                 causes = [deployment.message for deployment in application.deployments.values()]
                 return "\n".join(filter(None, [application.message, *causes]))
         if applications and all(app.status == ApplicationStatus.RUNNING for app in applications):
+            serve.context._get_global_client().wait_for_proxies_serving()
             return None
         time.sleep(_POLL_SECONDS)
 

@@ -68,7 +68,8 @@ def _describe(config: Config, direction: Path) -> Described:
 
 class Bench:
     def __init__(self, model: dict[str, Any], folder: Path, uv: str) -> None:
-        self.model = model
+        # The other sides have no System 2.
+        self.model = model = {**model, "decide": {**model.get("decide", {}), "thinking": "off"}}
         self.config = parse_config({"models": [model]})
         self.name = self.config.models[0].name
         self.folder = folder
@@ -93,7 +94,7 @@ class Bench:
             with (self.folder / "fit.log").open("w") as log:
                 subprocess.run([*command, "--no-compare", "--overwrite"], stdout=log, check=True)
             fitted_for.write_text(json.dumps(self.model))
-        return {**self.model, "decide": {**self.model.get("decide", {}), "tasks": str(tasks)}}
+        return {**self.model, "decide": {**self.model["decide"], "tasks": str(tasks)}}
 
     def graph(
         self,
@@ -107,7 +108,7 @@ class Bench:
         command = [_BICAMERAL, "serve", config]
         if import_path:
             self._write_config([{**application, "import_path": import_path}, *others], port)
-            command = [sys.executable, "-m", "deployments.launch", config, "127.0.0.1", str(port)]
+            command = [sys.executable, "-m", "deployments.launch", config]
         changed = {**os.environ, "RAY_ADDRESS": "local", **(variables or {})}
         environment = {name: value for name, value in changed.items() if value is not None}
         return running(command, port, self.folder / "graph.log", environment, "is ready on")

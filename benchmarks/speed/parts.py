@@ -28,7 +28,9 @@ async def versus(bench: Bench, rounds: int) -> Measured:
     async def alike(side: str, server: Server, asker: Baseline | SystemOne, turn: int) -> Measured:
         yield f"{side} state", await work.questions_on_a_state(asker.ask_all, encoder, turn)
         yield f"{side} chat", await work.chat(server, turn)
-        yield f"{side} server", {"start": server.start_seconds, "memory": server.gigabytes()}
+
+    def cost(server: Server) -> Figures:
+        return {"start": server.start_seconds, "memory": server.gigabytes()}
 
     for turn in range(rounds):
         few, unshared = intent_cases(16 * scale, turn), unshared_cases(32 * scale, turn)
@@ -38,6 +40,7 @@ async def versus(bench: Bench, rounds: int) -> Measured:
             yield "plain unshared", await decisions(baseline.choose, unshared)
             async for figures in alike("plain", plain, baseline, turn):
                 yield figures
+            yield "plain server", cost(plain)
             async with bench.peer(plain) as front:
                 peer = SystemOne(front)
                 yield "peer letters", await decisions(peer.choose, few)
@@ -52,6 +55,7 @@ async def versus(bench: Bench, rounds: int) -> Measured:
             yield "ours task", await decisions(by_decide(ours, task="banking"), many)
             yield "ours names", await decisions(by_decide(ours, readout="names"), few)
             yield "ours thoughts", await work.beside_thoughts(ours, turn)
+            yield "ours server", cost(ours)
 
 
 async def engines(bench: Bench, rounds: int) -> Measured:
@@ -86,7 +90,7 @@ async def engines(bench: Bench, rounds: int) -> Measured:
 
 async def graph(bench: Bench, rounds: int) -> Measured:
     """Our graph with no engine to wait for, against an empty one in the same cluster."""
-    model = {"source": str(bench.card_file), "decide": bench.model.get("decide", {})}
+    model = {"source": str(bench.card_file), "decide": bench.model["decide"]}
     empty = {
         "name": "empty",
         "route_prefix": "/empty",

@@ -31,6 +31,7 @@ def _rows() -> Iterator[Row]:
     yield Row("Nothing shared", "ours unshared:rate", "plain unshared:rate", "≥ 0.93")
     sixteen = "ours state:sixteen"
     yield Row("16 questions on a state, against one", sixteen, "ours state:one", "≤ 2.5")
+    yield Row("The same, against the baseline", sixteen, "plain state:sixteen", "≤ 1")
     yield Row("The same, against the peer", sixteen, "peer state:sixteen", "≤ 1")
     yield Row("Chat tokens, 8 streams", "ours chat:rate", "plain chat:rate", "≥ 0.9")
     yield Row("First token, 8 streams", "ours chat:first", "plain chat:first", "≤ 25 ms")

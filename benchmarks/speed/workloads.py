@@ -89,7 +89,7 @@ async def streams(
 ) -> Figures:
     """One reply for each client, all of the same length."""
     firsts: list[float] = []
-    tokens = _STREAM_TOKENS if clients > 1 else 2
+    tokens = _STREAM_TOKENS if clients > 1 else 4
 
     async def stream(number: int) -> None:
         messages = [{"role": "user", "content": _ROWS[(turn * CLIENTS + number) % len(_ROWS)][0]}]
@@ -97,7 +97,8 @@ async def streams(
         body |= {"stream_options": {"include_usage": True}, **fields(number)}
         began, times = time.perf_counter(), []
         async for event in server.events("/v1/chat/completions", body):
-            times += [time.perf_counter() for c in event["choices"] if c["delta"].get("content")]
+            deltas = (choice["delta"] for choice in event["choices"])
+            times += [time.perf_counter() for d in deltas if d.get("content") or d.get("reasoning")]
         assert event["usage"]["completion_tokens"] == tokens
         firsts.append(times[0] - began)
 

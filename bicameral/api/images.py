@@ -47,13 +47,14 @@ class ImageLoader:
 
     async def weigh_inline(self, fields: dict[str, Any]) -> None:
         """Holds the images inside a request that vLLM will decode to the same limits."""
+        found = [(field, url) for field, value in fields.items() for url in _inline_urls(value)]
 
         def weigh() -> None:
-            for field, value in fields.items():
-                for url in _inline_urls(value):
-                    self._count(self._measure(_decode(url, field), field), field)
+            for field, url in found:
+                self._count(self._measure(_decode(url, field), field), field)
 
-        await asyncio.to_thread(weigh)
+        if found:
+            await asyncio.to_thread(weigh)
 
     def _count(self, pixels: int, field: str) -> None:
         self._pixels += pixels

@@ -68,8 +68,7 @@ def openai_routes(config: Config, admission: Admission) -> APIRouter:
             raise BadRequest("must be a string", "model")
         model = config.find_model(name or None)
         sequences = check_relayed(path, fields)
-        if b"image" in body:
-            await ImageLoader(config.media).weigh_inline(fields)
+        await ImageLoader(config.media).weigh_inline(fields)
         affinity = _affinity(fields, headers) if path in GENERATING_PATHS else None
         relayed = HttpRequest("POST", ENGINE_PATHS[path], headers, body, affinity)
         return await respond(path, admission.caller().relay(model, relayed, sequences))

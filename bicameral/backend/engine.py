@@ -13,6 +13,7 @@ from vllm.reasoning import ReasoningParserManager
 from vllm.tool_parsers import ToolParserManager
 from vllm.usage.usage_lib import UsageContext
 from vllm.v1.engine.async_llm import AsyncLLM
+from vllm.v1.metrics.loggers import PrometheusStatLogger
 from vllm.v1.metrics.ray_wrappers import RayPrometheusStatLogger
 
 from bicameral.backend import grammar_gate
@@ -94,7 +95,8 @@ class VllmEngine:
         self.llm = AsyncLLM.from_vllm_config(
             self._config,
             usage_context=UsageContext.OPENAI_API_SERVER,
-            stat_loggers=[RayPrometheusStatLogger] if exports else None,
+            # The load-metrics header reads the second.
+            stat_loggers=[RayPrometheusStatLogger, PrometheusStatLogger] if exports else None,
             enable_log_requests=arguments.enable_log_requests,
             disable_log_stats=arguments.disable_log_stats,
         )

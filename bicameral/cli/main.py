@@ -10,6 +10,7 @@ import typer
 from bicameral.cli import directions
 from bicameral.cli.calibrate import calibrate
 from bicameral.cli.decide import decide
+from bicameral.cli.env import env
 from bicameral.cli.evaluate import evaluate
 from bicameral.cli.fit import fit
 from bicameral.cli.init import init
@@ -19,6 +20,7 @@ from bicameral.errors import BicameralError
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 app.command()(serve)
 app.command()(init)
+app.command()(env)
 app.command()(decide)
 app.command("eval")(evaluate)
 app.command()(calibrate)

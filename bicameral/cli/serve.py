@@ -38,7 +38,10 @@ def serve(
     if metrics_port:
         _check_free("127.0.0.1", metrics_port, "--metrics-port")
     stay_local()
-    command = [sys.executable, "-m", "deployments.launch", _as_file(document), host, str(port)]
+    # Or it would replace the applications of a cluster that happens to run here, and end them.
+    if os.environ.setdefault("RAY_ADDRESS", "local") != "local" and metrics_port:
+        raise ConfigError("the cluster at RAY_ADDRESS already has its own", "--metrics-port")
+    command = [sys.executable, "-m", "deployments.launch", _as_file(document)]
     if metrics_port:
         command += ["--metrics-export-port", str(metrics_port)]
     os.execv(sys.executable, command)

@@ -1,6 +1,7 @@
 # Not run on Kubernetes: a test builds the graph of serveConfigV2, and loads no model.
 #   docker build -f examples/kuberay/Dockerfile -t bicameral:latest .
-#   kubectl create secret generic bicameral --from-literal=BICAMERAL_API_KEYS=...
+#   kubectl create secret generic bicameral --from-literal=BICAMERAL_API_KEYS=... \
+#     --from-literal=RAY_AUTH_TOKEN=...  # KubeRay's operator needs it too: see its guide to tokens.
 #   kubectl apply -f examples/kuberay/rayservice.yaml
 apiVersion: ray.io/v1
 kind: RayService

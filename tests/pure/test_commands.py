@@ -34,6 +34,12 @@ def test_a_model_or_else_the_usual_file_or_else_the_starter(tmp_path, monkeypatc
     assert source_of(chosen_config(None, "other")) == "other"
 
 
+def test_the_variables_for_a_cluster_turn_reports_off_and_leave_loopback_out():
+    alone, joined = (set(bicameral("env", *more).stdout.splitlines()) for more in ([], ["--cluster"]))
+    assert {"export RAY_USAGE_STATS_ENABLED=0", "export RAY_USAGE_STATS_REPORT_URL=''"} < joined
+    assert "export VLLM_HOST_IP=127.0.0.1" in alone - joined
+
+
 def test_a_model_beside_a_config_is_refused():
     assert "--model" in bicameral("serve", ROOT / "serve_config.yaml", "--model=m", status=1).stderr
 

@@ -8,7 +8,7 @@ from ray.serve.schema import ServeDeploySchema
 from bicameral.api.admission import lane_sizes
 from bicameral.cli.config_file import application_args
 from bicameral.config import parse_config
-from bicameral.environment import RAY_VARIABLES
+from bicameral.environment import NODE_VARIABLES
 from bicameral.errors import ConfigError
 from deployments.app import bind
 from deployments.options import graph_options
@@ -111,5 +111,5 @@ def test_each_shipped_config_builds(path, gpus):
 def test_the_image_sets_what_every_node_needs():
     dockerfile = (ROOT / "examples/kuberay/Dockerfile").read_text()
     assert [
-        name for name, value in RAY_VARIABLES.items() if f"{name}={value}" not in dockerfile
+        name for name, value in NODE_VARIABLES.items() if f"{name}={value}" not in dockerfile
     ] == []

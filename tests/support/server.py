@@ -94,18 +94,20 @@ class Server(httpx.Client):
         """The address of the `dashboard` or the `metrics`, as the server announced it."""
         return re.search(rf"is ready on .*{what}: ([^ ,)]+)", self.log.read_text())[1]
 
+    def from_ray(self, url):
+        token = (Path.home() / ".ray/auth_token").read_text().strip()
+        return self.get(url, headers={"authorization": f"Bearer {token}"}).raise_for_status()
+
     def details(self):
         """The deployments, as the Ray dashboard has them."""
-        token = (Path.home() / ".ray/auth_token").read_text().strip()
-        url = f"{self.watched_at('dashboard')}/api/serve/applications/"
-        reply = self.get(url, headers={"authorization": f"Bearer {token}"})
-        return reply.raise_for_status().json()["applications"]["bicameral"]["deployments"]
+        reply = self.from_ray(f"{self.watched_at('dashboard')}/api/serve/applications/")
+        return reply.json()["applications"]["bicameral"]["deployments"]
 
     def replicas(self, deployment, state="RUNNING"):
         return [one for one in self.details()[deployment]["replicas"] if one["state"] == state]
 
     def samples(self):
-        families = text_string_to_metric_families(self.get(self.watched_at("metrics")).text)
+        families = text_string_to_metric_families(self.from_ray(self.watched_at("metrics")).text)
         return [sample for family in families for sample in family.samples]
 
     @contextmanager

@@ -19,6 +19,7 @@ from bicameral.chat.budget import finishing_point
 from bicameral.chat.choice import Rules
 from bicameral.chat.exchange import ChoiceRecord, Exchange, PromptRecord, current_exchange
 from bicameral.config import ChatConfig
+from bicameral.errors import BadRequest
 
 Outputs = AsyncGenerator[RequestOutput, None]
 
@@ -143,6 +144,11 @@ class ReplyClient:
                 if index == 0:
                     record.cached_tokens = result.num_cached_tokens or 0
                 (output,) = result.outputs
+                if output.finish_reason == "error" and params.structured_outputs:
+                    raise BadRequest(
+                        "no token fits the grammar and the request's other constraints",
+                        "structured_outputs",
+                    )
                 for part in stream.take(output, output.finish_reason == "stop"):
                     if part.finish_reason and not result.finished:
                         await results.aclose()

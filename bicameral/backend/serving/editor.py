@@ -79,10 +79,13 @@ class ReplyEditor:
         status = self._start["status"]
         if status == 501:
             raise BadRequest(self._unsupported, "model")
+        if status == 500 and b"--allowed-local-media-path" in body:
+            raise BadRequest("this server reads no local files; send the media as a data: URL")
         if status == 500:
             logger.error("vLLM answered 500: %s", body[:2000])
             raise EngineFault("the engine failed; its log has the cause, under this request's id")
-        if status != 200 or self._amender is None:
+        # vLLM answers null to a client that has left.
+        if status != 200 or self._amender is None or body == b"null":
             return body
         reply = json.loads(body)
         self._amender.amend(reply, streamed=False)

@@ -41,6 +41,7 @@ class RequestReader:
         if request.headers.get("content-type") != "application/json":
             return request, {}, None
         body = json.loads(request.body)
+        _check_whole_numbers(body)
         sent_name = body.get("model") or self._model.name
         steering = take_steering(body)
         if body.get("model") not in self._model.served_names:
@@ -103,6 +104,15 @@ class RequestReader:
             raise BadRequest(f"must be a rank from 0 to {self._ranks - 1}", _RANK_HEADER)
         if rank is not None and self._ranks > 1 and request.path not in AMENDED_PATHS:
             raise BadRequest("only chat and completions honour it", _RANK_HEADER)
+
+
+def _check_whole_numbers(body: dict[str, Any]) -> None:
+    """vLLM would take the request, and then fail to send it to the engine."""
+    for field, value in body.items():
+        inner = value.values() if isinstance(value, dict) else value
+        for number in inner if isinstance(value, dict | list) else [value]:
+            if type(number) is int and not -(1 << 63) <= number < 1 << 63:
+                raise BadRequest("has a number that does not fit 64 bits", field)
 
 
 def _check_controls(body: dict[str, Any], controls: Controls) -> None:
