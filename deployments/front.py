@@ -1,11 +1,13 @@
 """Puts Ray's HAProxy in place of its Python proxy, which takes most of the graph's time."""
 
 import os
+import shlex
 from collections.abc import Iterator
 from contextlib import contextmanager
+from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from ray.serve._private.haproxy import haproxy_metrics_auth_required
+from ray.serve._private.haproxy import get_haproxy_binary, haproxy_metrics_auth_required
 from ray.serve.schema import HTTPOptionsSchema
 
 from bicameral.environment import free_port
@@ -21,21 +23,19 @@ _FILES = {
     "SERVER_STATE_BASE": "",
     "SERVER_STATE_FILE": "server-state",
 }
+_TEMP = "/tmp"  # Short, to fit the name of a socket.
 _DAY = 24 * 3600
 
 
 @contextmanager
 def fast_front(http: HTTPOptionsSchema) -> Iterator[None]:
     """Acts on a Ray that is started inside it. Variables that are set keep their values."""
-    # Without Ray's token, HAProxy's statistics would be open on every interface.
-    suits = haproxy_metrics_auth_required() and http.host in _REACHABLE_HOSTS
-    # Ray's template for it has neither.
-    suits = suits and not http.ssl_certfile and not http.root_path
-    if os.environ.setdefault(_SWITCH, str(int(suits))) != "1":
+    if os.environ.setdefault(_SWITCH, str(int(_suits(http)))) != "1":
         yield
         return
-    # A private folder, because its admin socket is open to every user. Short, to fit a socket.
-    with TemporaryDirectory(prefix="bicameral-", dir="/tmp", ignore_cleanup_errors=True) as folder:
+    # A private folder, because its admin socket is open to every user.
+    with TemporaryDirectory(prefix="bicameral-", dir=_TEMP, ignore_cleanup_errors=True) as folder:
+        os.environ["RAY_SERVE_HAPROXY_BINARY_PATH"] = _without_splicing(Path(folder))
         variables = {f"HAPROXY_{name}": f"{folder}/{file}" for name, file in _FILES.items()}
         variables |= {
             "HAPROXY_METRICS_PORT": str(free_port()),
@@ -48,3 +48,22 @@ def fast_front(http: HTTPOptionsSchema) -> Iterator[None]:
         for name, value in variables.items():
             os.environ.setdefault(f"RAY_SERVE_{name}", value)
         yield
+
+
+def _suits(http: HTTPOptionsSchema) -> bool:
+    return (
+        # Without Ray's token, HAProxy's statistics would be open on every interface.
+        haproxy_metrics_auth_required()
+        and http.host in _REACHABLE_HOSTS
+        # Ray's template for it has neither.
+        and not (http.ssl_certfile or http.root_path)
+        and not os.statvfs(_TEMP).f_flag & os.ST_NOEXEC
+    )
+
+
+def _without_splicing(folder: Path) -> str:
+    """Ray's template has it splice bodies, and then it can miss that a client has hung up."""
+    script = folder / "haproxy"
+    script.write_text(f'#!/bin/sh\nexec {shlex.quote(get_haproxy_binary())} -dS "$@"\n')
+    script.chmod(0o700)
+    return str(script)

@@ -35,7 +35,9 @@ def test_a_model_or_else_the_usual_file_or_else_the_starter(tmp_path, monkeypatc
 
 
 def test_the_variables_for_a_cluster_turn_reports_off_and_leave_loopback_out():
-    alone, joined = (set(bicameral("env", *more).stdout.splitlines()) for more in ([], ["--cluster"]))
+    alone, joined = (
+        set(bicameral("env", *more).stdout.splitlines()) for more in ([], ["--cluster"])
+    )
     assert {"export RAY_USAGE_STATS_ENABLED=0", "export RAY_USAGE_STATS_REPORT_URL=''"} < joined
     assert "export VLLM_HOST_IP=127.0.0.1" in alone - joined
 
