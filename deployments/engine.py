@@ -25,6 +25,17 @@ def _serve_log_kept() -> Iterator[None]:
             handler.setTarget(target)
 
 
+@contextmanager
+def _plain_errors() -> Iterator[None]:
+    """To unpickle an error of vLLM's, the controller or a caller would stop to import vLLM."""
+    try:
+        yield
+    except BicameralError:
+        raise
+    except Exception as error:
+        raise RuntimeError(f"{type(error).__name__}: {error}") from error
+
+
 class Engine:
     async def __init__(self, model: ModelConfig, config: Config) -> None:  # type: ignore[misc]
         with _serve_log_kept():
@@ -41,7 +52,8 @@ class Engine:
             await self._engine.stop()
 
     async def check_health(self) -> None:
-        await self._pulse.check()
+        with _plain_errors():
+            await self._pulse.check()
 
     @carries_errors
     async def card(self) -> ModelCard:
@@ -54,18 +66,21 @@ class Engine:
     @carries_errors
     async def read(self, read: Read, edition: str) -> Logprobs:
         check_edition(edition, self._card().edition)
-        return await self._engine.reader.read(read)
+        with _plain_errors():
+            return await self._engine.reader.read(read)
 
     @carries_errors
     async def generate(self, generation: Generation, edition: str) -> Generated:
         check_edition(edition, self._card().edition)
-        return await self._engine.reader.generate(generation)
+        with _plain_errors():
+            return await self._engine.reader.generate(generation)
 
     async def http(self, request: HttpRequest) -> AsyncGenerator[ReplyPart | BicameralError, None]:
         try:
-            async with aclosing(self._engine.serve_http(request)) as reply:
-                async for part in reply:
-                    yield part
+            with _plain_errors():
+                async with aclosing(self._engine.serve_http(request)) as reply:
+                    async for part in reply:
+                        yield part
         except BicameralError as error:
             yield as_value(error)
 

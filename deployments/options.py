@@ -75,8 +75,9 @@ def gpus_per_replica(config: Config, cluster_gpus: float) -> list[float]:
         share * model.autoscaling.min_replicas
         for model, share in zip(config.models, shares, strict=True)
     )
-    # With a number for every model, the operator may be counting on Ray to add nodes.
-    if "auto" in given and cluster_gpus and (needed := max(needed, *shares)) > cluster_gpus:
+    # With a number, the operator may be counting on Ray to add nodes.
+    guessed = [auto for own, auto in zip(given, automatic, strict=True) if own == "auto"]
+    if guessed and cluster_gpus and (needed := max(needed, *guessed)) > cluster_gpus:
         raise ConfigError(
             f"the models need {needed:g} GPUs and the cluster has {cluster_gpus:g}; "
             "give each model a number or a fraction",

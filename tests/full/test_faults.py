@@ -64,6 +64,18 @@ def engine_process(replica):
     return core
 
 
+def light_processes(server):
+    serve = server.from_ray(f"{server.watched_at('dashboard')}/api/serve/applications/").json()
+    # The controller's log is named for its process.
+    controller = int(re.search(r"(\d+)\.log", serve["controller_info"]["log_file_path"])[1])
+    callers = (one for name in ("Router", "System1", "System2") for one in server.replicas(name))
+    return [psutil.Process(pid) for pid in (controller, *(one["pid"] for one in callers))]
+
+
+def has_torch(process):
+    return any("libtorch" in region.path for region in process.memory_maps())
+
+
 def reads_by_replica(server, least, action):
     def count():
         return Counter(re.findall(r"Engine pid=(\d+).*Added request", server.log.read_text()))
@@ -153,6 +165,7 @@ def test_with_a_second_replica_no_decision_fails_or_changes(server, cluster, ans
             answers[outcome.index], abs=1e-4
         )
     until(lambda: not any(map(lives, family)), "the old replica's processes to end")
+    assert not any(map(has_torch, light_processes(server)))
     slowest = max(outcome.seconds for outcome in outcomes)
     print(
         f"{fault}: {len(outcomes)} decisions, the slowest {slowest:.1f} s; "

@@ -14,6 +14,7 @@ from deployments.app import bind
 from deployments.options import graph_options
 
 ROOT = Path(__file__).parents[2]
+TWO_RANKS_ASLEEP = {"engine": {"tensor_parallel_size": 2}, "autoscaling": {"min_replicas": 0}}
 
 
 def options(gpus, *models, **settings):
@@ -36,6 +37,7 @@ def most(deployment):
         (8, [{"autoscaling": {"max_replicas": 2}}], [(1, 2)]),
         (0, [{"autoscaling": {"min_replicas": 2}}], [(0, 2)]),
         (1, [{"autoscaling": {"min_replicas": 0}}] * 2, [(1, 1), (1, 1)]),
+        (1, [{}, {**TWO_RANKS_ASLEEP, "gpus_per_replica": 2}], [(1, 1), (2, 1)]),
     ],
 )
 def test_one_config_fills_the_cluster_that_it_finds(gpus, models, expected):
@@ -72,7 +74,9 @@ def test_ranks_get_the_bundles_that_their_executor_needs(engine, bundles, strate
     )
 
 
-@pytest.mark.parametrize("models", [[{}, {}], [{"autoscaling": {"min_replicas": 2}}]])
+@pytest.mark.parametrize(
+    "models", [[{}, {}], [{"autoscaling": {"min_replicas": 2}}], [TWO_RANKS_ASLEEP]]
+)
 def test_models_that_would_wait_for_a_gpu_forever_are_refused(models):
     with pytest.raises(ConfigError, match=r"models\[0\].gpus_per_replica"):
         options(1, *models)
