@@ -28,6 +28,8 @@ THROUGHPUT_VARIABLES = {
 NODE_VARIABLES = {
     **_QUIET_VARIABLES,
     **THROUGHPUT_VARIABLES,
+    # With an arena for each of Ray's threads, a replica would grow by what it has freed.
+    "MALLOC_ARENA_MAX": "2",
     # Under `uv run`, Ray would repackage the directory for every worker.
     "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",
     # Or a frozen replica would keep its GPU for as long as a healthy one may drain.
