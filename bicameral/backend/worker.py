@@ -6,6 +6,7 @@ from typing import Any
 
 import torch
 from safetensors.torch import load
+from vllm.distributed import get_pp_group
 from vllm.model_executor.layers.fused_moe import layer as moe_layer
 from vllm.model_executor.layers.logits_processor import LogitsProcessor
 from vllm.platforms import current_platform
@@ -57,10 +58,15 @@ class Worker(DeviceWorker):  # type: ignore[misc]
         targets = self.lora_config and self.lora_config.target_modules
         with _experts_without_lora() if _spares_experts(targets) else nullcontext():
             super().load_model(*args, **kwargs)
+        runner, model = self.model_runner, self.model_config
+        if current_platform.is_cpu() and not get_pp_group().is_first_rank:
+            # vLLM makes a later stage's input buffer in its warm-up, which an eager CPU skips.
+            runner.intermediate_tensors = runner.get_model().make_empty_intermediate_tensors(
+                batch_size=runner.max_num_tokens, dtype=model.dtype, device=self.device
+            )
         if (loaded := assets_in_worker(self.vllm_config)) is None:
             return
         config, assets = loaded
-        runner, model = self.model_runner, self.model_config
         hooks = Hooks(runner.get_model(), assets, model.dtype, self.device)
         hooks.attach_heads()
         if not assets.directions:

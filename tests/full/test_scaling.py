@@ -2,13 +2,15 @@
 
 import time
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack
+from contextlib import ExitStack, contextmanager
 
 import pytest
 import ray
+from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from tests.support.load import load, open_stream, tiny_model, wide_question
 from tests.support.server import until
+from tests.support.steering import random_components, write_reflctrl
 
 QUICK = {"upscale_delay_s": 1, "downscale_delay_s": 5, "look_back_period_s": 3}
 ELASTIC = "Engine0-tiny"
@@ -17,15 +19,20 @@ QUESTION = wide_question(0)
 
 
 @pytest.fixture(scope="module")
-def server(workshop, on_cluster):
+def server(workshop, on_cluster, tmp_path_factory):
+    direction = tmp_path_factory.mktemp("scaling") / "reflect_dir.pt"
+    write_reflctrl(direction, random_components(2, 64, seed=0))
     asleep = {**QUICK, "min_replicas": 0, "max_replicas": 1}
     elastic = {**asleep, "max_replicas": 2, "target_ongoing_requests": 3}
     models = [
-        tiny_model(workshop, gpus_per_replica=0.5, autoscaling=elastic),
+        tiny_model(workshop, gpus_per_replica=0.75, autoscaling=elastic),
         tiny_model(workshop, {"tensor_parallel_size": 2}, name="tensor", autoscaling=asleep),
         tiny_model(workshop, {"pipeline_parallel_size": 2}, name="pipeline", autoscaling=asleep),
         tiny_model(workshop, name="unplaceable", gpus_per_replica=4, autoscaling=asleep)
         | {"engine": {"tensor_parallel_size": 4}},
+    ]
+    models = [
+        {**model, "steering": {"directions": {"reflect": str(direction)}}} for model in models
     ]
     system1 = {**QUICK, "max_replicas": 2, "target_ongoing_requests": 3}
     others = {"max_replicas": 1}
@@ -59,19 +66,46 @@ def answer(server, connected):
     began = time.monotonic()
     probabilities = server.decide(**QUESTION)["probabilities"]
     print(f"the first request loaded the model in {time.monotonic() - began:.0f} s")
-    assert gpus_in_use() == 0.5
+    assert gpus_in_use() == 0.75
     return pytest.approx(probabilities, abs=1e-4)
 
 
-def test_replicas_follow_the_load_up_and_down_to_zero_and_no_stream_is_cut(server, answer):
+def logprobs(server, strength, **more):
+    asked = {"prompt": "a word", "max_tokens": 8, "temperature": 0, "logprobs": 0, **more}
+    reply = server.ok("/v1/completions", **asked, steering={"strength": strength})
+    return reply["choices"][0]["logprobs"]["token_logprobs"]
+
+
+@pytest.fixture(scope="module")
+def steered(server, answer):
+    wanted = pytest.approx(logprobs(server, 5), abs=1e-4)
+    assert logprobs(server, 0) != wanted
+    return wanted
+
+
+@contextmanager
+def one_gpu_on_each_node():
+    """Another job takes a GPU of the larger node, so two replicas cannot share a node."""
+    larger = max(ray.nodes(), key=lambda node: node["Resources"].get("GPU", 0))
+    place = NodeAffinitySchedulingStrategy(larger["NodeID"], soft=False)
+    hold = ray.remote(num_cpus=0, num_gpus=1, scheduling_strategy=place)(lambda: time.sleep(3600))
+    job = hold.remote()
+    try:
+        until(lambda: gpus_in_use() == 1.75, "the other job")
+        yield
+    finally:
+        ray.cancel(job, force=True)
+
+
+def test_replicas_follow_the_load_up_and_down_to_zero_and_no_stream_is_cut(server, answer, steered):
     def counts():
         return [len(server.replicas(name)) for name in (ELASTIC, "System1", "Router", "System2")]
 
-    with ExitStack() as streams, ThreadPoolExecutor(2) as pool:
+    with one_gpu_on_each_node(), ExitStack() as streams, ThreadPoolExecutor(2) as pool:
         with load(server, [("/v1/decide", QUESTION)], clients=16) as outcomes:
             up = until(lambda: counts() == [2, 2, 2, 1], "more replicas", LOADING_SECONDS, step=2)
         assert len({replica["node_id"] for replica in server.replicas(ELASTIC)}) == 2
-        assert gpus_in_use() == 1
+        assert gpus_in_use() == 2.5
         # Two streams are under the target of one replica, and each takes the less loaded one.
         opened = [streams.enter_context(open_stream(server, 9000)) for _ in range(2)]
         replies = [pool.submit(list, events) for events in opened]
@@ -92,9 +126,12 @@ def test_replicas_follow_the_load_up_and_down_to_zero_and_no_stream_is_cut(serve
 @pytest.mark.parametrize(
     ("model", "bundles"), [("tensor", [{"GPU": 2}]), ("pipeline", [{"GPU": 1}, {"GPU": 1}])]
 )
-def test_two_ranks_take_their_bundles_and_give_the_same_answer(server, answer, model, bundles):
+def test_two_ranks_take_their_bundles_and_give_the_same_answer(
+    server, answer, steered, model, bundles
+):
     until(lambda: gpus_in_use() == 0, "free GPUs", 120)
     assert server.decide(**QUESTION, model=model)["probabilities"] == answer
+    assert logprobs(server, 5, model=model) == steered
     groups = ray.util.placement_group_table().values()
     (group,) = (group for group in groups if group["state"] == "CREATED")
     assert list(group["bundles"].values()) == bundles
