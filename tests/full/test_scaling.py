@@ -23,7 +23,7 @@ def server(workshop, on_cluster, tmp_path_factory):
     direction = tmp_path_factory.mktemp("scaling") / "reflect_dir.pt"
     write_reflctrl(direction, random_components(2, 64, seed=0))
     asleep = {**QUICK, "min_replicas": 0, "max_replicas": 1}
-    elastic = {**asleep, "max_replicas": 2, "target_ongoing_requests": 3}
+    elastic = {**asleep, "max_replicas": 2, "target_ongoing_requests": 3.5}
     models = [
         tiny_model(workshop, gpus_per_replica=0.75, autoscaling=elastic),
         tiny_model(workshop, {"tensor_parallel_size": 2}, name="tensor", autoscaling=asleep),
@@ -101,13 +101,13 @@ def test_replicas_follow_the_load_up_and_down_to_zero_and_no_stream_is_cut(serve
     def counts():
         return [len(server.replicas(name)) for name in (ELASTIC, "System1", "Router", "System2")]
 
-    with one_gpu_on_each_node(), ExitStack() as streams, ThreadPoolExecutor(2) as pool:
+    with one_gpu_on_each_node(), ExitStack() as streams, ThreadPoolExecutor(3) as pool:
         with load(server, [("/v1/decide", QUESTION)], clients=16) as outcomes:
             up = until(lambda: counts() == [2, 2, 2, 1], "more replicas", LOADING_SECONDS, step=2)
         assert len({replica["node_id"] for replica in server.replicas(ELASTIC)}) == 2
         assert gpus_in_use() == 2.5
-        # Two streams are under the target of one replica, and each takes the less loaded one.
-        opened = [streams.enter_context(open_stream(server, 9000)) for _ in range(2)]
+        # Three are under one replica's target. Some Router has two, and sends one to each replica.
+        opened = [streams.enter_context(open_stream(server, 9000)) for _ in range(3)]
         replies = [pool.submit(list, events) for events in opened]
         down = until(lambda: server.replicas(ELASTIC, "STOPPING"), "a replica to drain", step=1)
         drained = until(lambda: not server.replicas(ELASTIC, "STOPPING"), "its end", 900, step=2)
