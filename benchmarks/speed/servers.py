@@ -2,7 +2,6 @@
 
 import asyncio
 import json
-import signal
 import subprocess
 import time
 from collections.abc import AsyncIterator, Mapping
@@ -75,7 +74,7 @@ async def running(
     finally:
         if process.poll() is None:
             family = [process, *process.children(recursive=True)]
-            process.send_signal(signal.SIGINT)
+            process.terminate()
             for left in psutil.wait_procs(family, _STOP_SECONDS)[1]:
                 with suppress(psutil.NoSuchProcess):
                     left.kill()
