@@ -18,6 +18,7 @@ from pydantic import (
 )
 
 from bicameral.errors import ConfigError, NotFound, field_path
+from bicameral.passthrough import SIZE_FLAGS, checked_flags
 
 DEFAULT_MODEL_ALIAS = "jev-latest"
 STRENGTH_SUFFIX = "_intv="
@@ -37,24 +38,6 @@ Name = Annotated[str, Field(min_length=1)]
 Share = Annotated[float, Field(ge=0, le=1)]
 Seconds = Annotated[float, Field(gt=0)]
 LocalPath = Annotated[Path, AfterValidator(lambda path: path.expanduser().absolute())]
-
-_HTTP_FLAGS = """host port uds grpc_port root_path ssl_keyfile ssl_certfile ssl_ca_certs
-    ssl_cert_reqs ssl_ciphers enable_ssl_refresh uvicorn_log_level disable_uvicorn_access_log
-    disable_access_log_for_endpoints allow_credentials allowed_origins allowed_methods
-    allowed_headers headless api_server_count h11_max_incomplete_event_size h11_max_header_count
-    enable_offline_docs disable_fastapi_docs enable_request_id_headers enable_scale_out"""
-_OWNED_FLAGS = {
-    **dict.fromkeys(_HTTP_FLAGS.split(), "Ray Serve and the Router own the HTTP server"),
-    "api_key": "set BICAMERAL_API_KEYS in the environment",
-    "model": "set source",
-    "served_model_name": "set name and aliases",
-    "allowed_media_domains": "set media.allowed_hosts",
-    "worker_cls": "Bicameral's own worker is needed for correct reads",
-    "config": "put the flags under engine",
-}
-_SIZE_FLAGS = ("tensor_parallel_size", "pipeline_parallel_size", "data_parallel_size")
-_COUNT_FLAGS = {*_SIZE_FLAGS, "max_num_seqs", "max_loras"}
-"""The flags that Bicameral reads too."""
 
 
 def _spell_switch(value: object) -> object:
@@ -225,29 +208,12 @@ class ModelConfig(Section):
     cpu_threads: Annotated[int, Field(ge=1)] | None = None
     autoscaling: EngineAutoscaling = EngineAutoscaling()
     queue_factor: Annotated[float, Field(ge=1)] = 4
-    engine: dict[str, Any] = {}
+    engine: Annotated[dict[str, Any], AfterValidator(checked_flags)] = {}
     profile: ProfileConfig = ProfileConfig()
     decide: DecideConfig = DecideConfig()
     sampling: SamplingConfig = SamplingConfig()
     chat: ChatConfig = ChatConfig()
     steering: SteeringConfig = SteeringConfig()
-
-    @field_validator("engine")
-    @classmethod
-    def _spell_flags(cls, flags: dict[str, Any]) -> dict[str, Any]:
-        spelled = {key.lstrip("-").replace("-", "_"): value for key, value in flags.items()}
-        if len(spelled) < len(flags):
-            raise ValueError("a flag is given twice, in two spellings")
-        for key in spelled.keys() & _OWNED_FLAGS.keys():
-            raise ValueError(f"{key} is not passed to vLLM: {_OWNED_FLAGS[key]}")
-        for key in spelled.keys() & _COUNT_FLAGS:
-            if type(spelled[key]) is not int or spelled[key] < 1:
-                raise ValueError(f"{key} must be a whole number, at least 1")
-        if (loras := spelled.get("lora_modules")) is not None:
-            spelled["lora_modules"] = [
-                _lora_module(lora) for lora in (loras if isinstance(loras, list) else [loras])
-            ]
-        return spelled
 
     @model_validator(mode="after")
     def _placeable(self) -> Self:
@@ -275,7 +241,7 @@ class ModelConfig(Section):
     @property
     def ranks(self) -> int:
         """How many devices one replica spans."""
-        return math.prod(self.engine.get(size, 1) for size in _SIZE_FLAGS)
+        return math.prod(self.engine.get(size, 1) for size in SIZE_FLAGS)
 
     @property
     def lora_modules(self) -> list[dict[str, Any]]:
@@ -297,15 +263,6 @@ class ModelConfig(Section):
     @property
     def served_names(self) -> list[str]:
         return [self.name, *self.aliases, *self.adapter_names]
-
-
-def _lora_module(entry: object) -> dict[str, Any]:
-    if isinstance(entry, str) and "=" in entry:
-        name, _, path = entry.partition("=")
-        return {"name": name, "path": path}
-    if isinstance(entry, dict) and {"name", "path"} <= entry.keys():
-        return entry
-    raise ValueError("lora_modules takes entries of the form NAME=PATH or {name, path}")
 
 
 class MediaConfig(Section):
