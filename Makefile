@@ -4,7 +4,7 @@ DEVICE ?= $(shell nvidia-smi -L 2>/dev/null | grep -q GPU && echo gpu || echo cp
 UV := .tools/bin/uv
 BIN := .venv/bin
 
-.PHONY: install serve test test-pure test-full test-package lint bench
+.PHONY: install serve test test-pure test-full test-models test-package lint bench
 
 install: .venv/.$(DEVICE)-installed
 
@@ -19,7 +19,7 @@ $(UV):
 	.tools/bin/pip install --quiet 'uv>=0.13,<0.14'
 
 serve: install
-	exec $(BIN)/bicameral serve $(CONFIG)
+	exec $(BIN)/bicameral serve $(CONFIG) $(ARGS)
 
 test: install
 	$(BIN)/pytest
@@ -30,6 +30,10 @@ test-pure: install
 # -rP prints the figures that the tests measure.
 test-full: test
 	$(BIN)/pytest -rP tests/full
+
+# Downloads SmolLM3-3B (6 GB), and needs 20 GB of memory.
+test-models: install
+	$(BIN)/pytest -rP tests/models
 
 # Installs twice, into new environments.
 test-package: install

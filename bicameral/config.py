@@ -25,12 +25,13 @@ STRENGTH_SUFFIX = "_intv="
 """ReflCtrl's clients put a steering strength in the model's name, after this."""
 MEBIBYTE = 1 << 20
 _USUAL_BATCH = 256
+_MAX_DEFAULT_BATCH = 1024
+_BATCH_FOR_A_CPU_RANK = 128
 
 Strategy = Literal["single", "tournament", "permute"]
 Readout = Literal["letters", "names"]
 Layout = Literal["auto", "question_first", "state_first"]
 TournamentMerge = Literal["odds", "jev"]
-Family = Literal["qwen", "gemma"]
 Component = Literal["attention", "mlp"]
 ThinkingMode = Literal["off", "auto", "on"]
 
@@ -101,7 +102,7 @@ class DecideConfig(Section):
 class ProfileConfig(Section):
     """Overrides of what the model's family implies."""
 
-    family: Family | None = None
+    family: Name | None = None
     prefix: str | None = None
     image: Name | None = None
     thinks: bool | None = None
@@ -206,6 +207,7 @@ class ModelConfig(Section):
     aliases: tuple[Name, ...] = ()
     gpus_per_replica: Annotated[float, Field(ge=0)] | Literal["auto"] = "auto"
     cpu_threads: Annotated[int, Field(ge=1)] | None = None
+    cpu_weights: Literal["auto", "float32"] = "auto"
     autoscaling: EngineAutoscaling = EngineAutoscaling()
     queue_factor: Annotated[float, Field(ge=1)] = 4
     engine: Annotated[dict[str, Any], AfterValidator(checked_flags)] = {}
@@ -227,6 +229,22 @@ class ModelConfig(Section):
     def batch_size(self) -> int:
         """Without the flag, vLLM's own choice is known only on the device, and is near this."""
         return int(self.engine.get("max_num_seqs", _USUAL_BATCH))
+
+    @property
+    def max_batch_size(self) -> int:
+        """The most that vLLM may choose, on any device."""
+        largest = max(_MAX_DEFAULT_BATCH, _BATCH_FOR_A_CPU_RANK * self.ranks)
+        doubled = self.engine.get("performance_mode") == "throughput"
+        return int(self.engine.get("max_num_seqs", largest * (2 if doubled else 1)))
+
+    @property
+    def eager_on_cpu(self) -> bool:
+        """Compiling adds minutes to every start on CPU, so it must be asked for."""
+        return bool(self.engine.get("enforce_eager", "compilation_config" not in self.engine))
+
+    @property
+    def shares_gpu(self) -> bool:
+        return self.gpus_per_replica != "auto" and 0 < self.gpus_per_replica < 1
 
     def thoughts_within(self, batch_size: int) -> int:
         return self.decide.max_thoughts or max(1, batch_size // 2)

@@ -8,11 +8,13 @@ from bicameral.errors import ConfigError
 
 # vLLM's own variable counts too: whoever set it expects the server to be closed.
 _KEY_VARIABLES = ("BICAMERAL_API_KEYS", "VLLM_API_KEY")
-_QUIET_VARIABLES = {
-    "RAY_USAGE_STATS_ENABLED": "0",
+REPLICA_VARIABLES = {
     "VLLM_NO_USAGE_STATS": "1",
     "HF_HUB_DISABLE_TELEMETRY": "1",
+    # With an arena for each of Ray's threads, a replica would grow by what it has freed.
+    "MALLOC_ARENA_MAX": "2",
 }
+"""The builder gives these to each replica, if its node lacks them."""
 _LOOPBACK_VARIABLES = {
     # Despite its name, this keeps a single node on loopback on Linux too.
     "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
@@ -26,10 +28,9 @@ THROUGHPUT_VARIABLES = {
     "RAY_worker_niceness": "0",  # Or the engine would yield to every other process.
 }
 NODE_VARIABLES = {
-    **_QUIET_VARIABLES,
+    "RAY_USAGE_STATS_ENABLED": "0",
+    **REPLICA_VARIABLES,
     **THROUGHPUT_VARIABLES,
-    # With an arena for each of Ray's threads, a replica would grow by what it has freed.
-    "MALLOC_ARENA_MAX": "2",
     # Under `uv run`, Ray would repackage the directory for every worker.
     "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",
     # Or a frozen replica would keep its GPU for as long as a healthy one may drain.
@@ -50,15 +51,26 @@ def variables(*, loopback: bool) -> dict[str, str]:
 def stay_local() -> None:
     """Keeps Ray and vLLM on this machine."""
     os.environ.update(variables(loopback=True))
-    # Without this file, Ray's dashboard asks cloud metadata addresses where it runs.
-    bootstrap = Path.home() / "ray_bootstrap_config.yaml"
-    if not bootstrap.exists():
+    if not (bootstrap := bootstrap_file()).exists():
         bootstrap.write_text("provider: {type: local}\n")
+
+
+def bootstrap_file() -> Path:
+    """Without it, Ray's dashboard asks cloud metadata addresses where it runs."""
+    return Path.home() / "ray_bootstrap_config.yaml"
 
 
 def free_port() -> int:
     with socket.create_server(("127.0.0.1", 0)) as probe:
         return int(probe.getsockname()[1])
+
+
+def check_port(host: str, port: int, setting: str) -> None:
+    try:
+        family = socket.AF_INET6 if ":" in host else socket.AF_INET
+        socket.create_server((host, port), family=family).close()
+    except (OSError, TypeError, OverflowError) as error:
+        raise ConfigError(f"cannot listen on {host}:{port}: {error}", setting) from None
 
 
 def api_keys(required: bool = False) -> list[str]:

@@ -85,6 +85,10 @@ class BadFile(BicameralError):
 class ConfigError(BicameralError):
     """A setting or a file that the server cannot start with."""
 
+    def under(self, section: str) -> "ConfigError":
+        """The same error, with its key spelled from the top of the config."""
+        return ConfigError(self.message, f"{section}.{self.param}" if self.param else section)
+
 
 def field_path(location: Iterable[str | int]) -> str:
     """Spell a pydantic location as users write it: `models[0].decide.mix`."""

@@ -1,5 +1,6 @@
 """Which of vLLM's flags may pass through a model's `engine` key, and in what spelling."""
 
+import json
 from typing import Any
 
 _HTTP_FLAGS = """host port uds grpc_port root_path ssl_keyfile ssl_certfile ssl_ca_certs
@@ -19,6 +20,8 @@ _OWNED_FLAGS = {
 SIZE_FLAGS = ("tensor_parallel_size", "pipeline_parallel_size", "data_parallel_size")
 _COUNT_FLAGS = {*SIZE_FLAGS, "max_num_seqs", "max_loras"}
 """The flags that Bicameral reads too."""
+_MERGED_FLAGS = {"hf_overrides", "override_generation_config"}
+"""Bicameral adds keys of its own to these."""
 
 
 def checked_flags(flags: dict[str, Any]) -> dict[str, Any]:
@@ -30,6 +33,11 @@ def checked_flags(flags: dict[str, Any]) -> dict[str, Any]:
     for key in spelled.keys() & _COUNT_FLAGS:
         if type(spelled[key]) is not int or spelled[key] < 1:
             raise ValueError(f"{key} must be a whole number, at least 1")
+    for key in spelled.keys() & _MERGED_FLAGS:
+        if isinstance(spelled[key], str):  # As on vLLM's command line.
+            spelled[key] = json.loads(spelled[key])
+        if not isinstance(spelled[key], dict | None):
+            raise ValueError(f"{key} must be a mapping")
     if (loras := spelled.get("lora_modules")) is not None:
         spelled["lora_modules"] = [
             _lora_module(lora) for lora in (loras if isinstance(loras, list) else [loras])

@@ -8,6 +8,7 @@ from bicameral.decision.head import load_head, load_temperatures
 from bicameral.decision.tasks import load_tasks
 from bicameral.environment import api_keys
 from bicameral.errors import ConfigError
+from bicameral.model.families import find_family
 
 
 def checked_config(args: Mapping[str, Any]) -> Config:
@@ -15,12 +16,13 @@ def checked_config(args: Mapping[str, Any]) -> Config:
     api_keys(config.require_api_key)
     for index, model in enumerate(config.models):
         try:
+            find_family("", model.profile.family)
             load_head(model.decide.head)
             load_temperatures(model.decide)
             load_tasks(model.decide.tasks, model.own_names)
             _check_present(model.steering)
         except ConfigError as error:
-            raise ConfigError(error.message, f"models[{index}].{error.param}") from None
+            raise error.under(f"models[{index}]") from None
     return config
 
 

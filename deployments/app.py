@@ -11,9 +11,11 @@ from deployments.decide import System1, System2
 from deployments.engine import Engine
 from deployments.options import graph_options
 from deployments.router import Router
+from deployments.serve_run import watch_serve_run
 
 
 def build(args: dict[str, Any]) -> serve.Application:
+    watch_serve_run()  # First, so that it reports a bad config too.
     config = checked_config(args)
     # The builder runs in a task that has no GPU of its own, so torch would see none.
     gpus = ray.cluster_resources().get("GPU", 0)

@@ -6,18 +6,21 @@ The controller is asked and not the replicas, so that a busy model never looks d
 import asyncio
 import contextvars
 import logging
+import os
 import time
 from collections.abc import AsyncIterator, Mapping
 from contextlib import asynccontextmanager, suppress
 from functools import cached_property
 
-import ray
 from ray import serve
+from ray._private.services import get_webui_url_from_internal_kv
+from ray.serve.handle import DeploymentHandle
 from ray.serve.schema import DeploymentStatusOverview
 
 from bicameral.api.graph import Census, Replicas
 from bicameral.config import Config
 from bicameral.errors import Unavailable
+from deployments.calls import call
 
 _SERVING = ("RUNNING", "PENDING_MIGRATION", "UPDATING", "RECOVERING")
 _FAILING = ("UNHEALTHY", "DEPLOY_FAILED")
@@ -28,14 +31,18 @@ logger = logging.getLogger("ray.serve")
 
 
 def dashboard_url() -> str | None:
-    address = ray._private.worker.get_dashboard_url()
+    """A worker is told the port that was asked for. Ray's store has the one that was taken."""
+    if shown := os.environ.get("RAY_OVERRIDE_DASHBOARD_URL"):
+        return shown if "://" in shown else f"http://{shown}"
+    address = get_webui_url_from_internal_kv()
     return f"http://{address}" if address else None
 
 
 class CensusTaker:
-    def __init__(self, config: Config, engine_names: Mapping[str, str]) -> None:
+    def __init__(self, config: Config, engines: Mapping[str, DeploymentHandle]) -> None:
         self._config = config
-        self._engine_names = engine_names
+        self._engines = engines
+        self._batch_sizes: dict[str, int] = {}
         self._app_name = serve.get_replica_context().app_name
         self._latest: Census | None = None
         self._taken = 0.0
@@ -79,7 +86,9 @@ class CensusTaker:
             self._wanted.clear()
             done, self._next = self._next, asyncio.Event()
             try:
-                self._latest = await asyncio.to_thread(self._take)
+                latest = await asyncio.to_thread(self._take)
+                await self._ask_batch_sizes(latest)
+                self._latest = latest
                 self._taken = time.monotonic()
                 self._end_hopeless_calls(self._latest)
             except Exception:  # Serve goes on serving without its controller, and so do we.
@@ -87,6 +96,16 @@ class CensusTaker:
             done.set()
             with suppress(TimeoutError):
                 await asyncio.wait_for(self._wanted.wait(), _PERIOD_SECONDS)
+
+    async def _ask_batch_sizes(self, census: Census) -> None:
+        """vLLM chooses by the device, so a model is asked each time that it comes up."""
+        for model, replicas in census.engines.items():
+            if not replicas.running:
+                self._batch_sizes.pop(model, None)
+            elif model not in self._batch_sizes:
+                with suppress(TimeoutError, Unavailable):  # It is asked again in the next round.
+                    async with asyncio.timeout(_PATIENCE_SECONDS):
+                        self._batch_sizes[model] = await call(self._engines[model].batch_size, int)
 
     def _end_hopeless_calls(self, census: Census) -> None:
         too_early = time.monotonic() - self._config.timeouts.load_s
@@ -100,12 +119,15 @@ class CensusTaker:
         found = serve.status().applications[self._app_name].deployments
         engines = {
             model.name: _count(
-                found, self._engine_names[model.name], model.name, model.autoscaling.min_replicas
+                found,
+                self._engines[model.name].deployment_name,
+                model.name,
+                model.autoscaling.min_replicas,
             )
             for model in self._config.models
         }
         systems = _count(found, "System1"), _count(found, "System2")
-        return Census(_count(found, "Router"), systems, engines, self._dashboard)
+        return Census(_count(found, "Router"), systems, engines, self._dashboard, self._batch_sizes)
 
     @cached_property
     def _dashboard(self) -> str | None:

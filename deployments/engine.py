@@ -8,9 +8,10 @@ from logging.handlers import MemoryHandler
 from bicameral.config import Config, ModelConfig
 from bicameral.decision.card import ModelCard, check_edition
 from bicameral.decision.reader import Generated, Generation, Logprobs, Read
-from bicameral.errors import BadRequest, BicameralError
+from bicameral.errors import BadRequest, BicameralError, ConfigError
 from bicameral.wire import HttpRequest, ReplyPart
 from deployments.calls import as_value, carries_errors
+from deployments.progress import announce
 
 
 @contextmanager
@@ -36,15 +37,27 @@ def _plain_errors() -> Iterator[None]:
         raise RuntimeError(f"{type(error).__name__}: {error}") from error
 
 
+@contextmanager
+def _naming(model_key: str) -> Iterator[None]:
+    """Says which of the config's models an error is about."""
+    try:
+        yield
+    except ConfigError as error:
+        raise error.under(model_key) from error.__cause__
+
+
 class Engine:
     async def __init__(self, model: ModelConfig, config: Config) -> None:  # type: ignore[misc]
-        with _serve_log_kept():
+        with _serve_log_kept(), _naming(f"models[{config.models.index(model)}]"):
+            announce(f"{model.name}: reading its config and tokenizer")
             # Imported here, because the builder and the other deployments import this module.
             from bicameral.backend.engine import VllmEngine
             from bicameral.backend.pulse import Pulse
 
             self._engine = VllmEngine(model, config.media)
+            announce(f"{model.name}: loading its weights")
             await self._engine.start(ray_metrics=True)
+        announce(f"{model.name}: loaded")
         self._pulse = Pulse(self._engine.llm, config.timeouts.stall_s)
 
     async def __del__(self) -> None:
@@ -58,6 +71,9 @@ class Engine:
     @carries_errors
     async def card(self) -> ModelCard:
         return self._card()
+
+    async def batch_size(self) -> int:
+        return self._engine.batch_size
 
     @carries_errors
     async def edition(self) -> str:

@@ -7,10 +7,12 @@ from contextlib import contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+from ray.serve._private import constants
 from ray.serve._private.haproxy import get_haproxy_binary, haproxy_metrics_auth_required
 from ray.serve.schema import HTTPOptionsSchema
 
 from bicameral.environment import free_port
+from bicameral.patching import require
 
 _SWITCH = "RAY_SERVE_ENABLE_HA_PROXY"
 _REACHABLE_HOSTS = ("127.0.0.1", "localhost", "0.0.0.0")
@@ -46,6 +48,7 @@ def fast_front(http: HTTPOptionsSchema) -> Iterator[None]:
             "DIRECT_INGRESS_MIN_DRAINING_PERIOD_S": "2",
         }
         for name, value in variables.items():
+            require(constants, f"RAY_SERVE_{name}")
             os.environ.setdefault(f"RAY_SERVE_{name}", value)
         yield
 

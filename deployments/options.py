@@ -1,18 +1,18 @@
 """Each deployment's Serve options, computed from the config: placement, replicas and queues."""
 
 import math
+import os
 import re
 from dataclasses import dataclass
 from typing import Any
 
 from bicameral.api.admission import lane_sizes
 from bicameral.config import Autoscaling, Config, ModelConfig
+from bicameral.environment import REPLICA_VARIABLES
 from bicameral.errors import ConfigError
 
 Options = dict[str, Any]
 
-# No cores are reserved, so that the whole graph fits on a small machine.
-_LIGHT = {"num_cpus": 0}
 _HEAD_NODE = {"node:__internal_head__": 0.001}
 _HEADROOM = 1024
 """Requests that the Router takes beyond those that it can admit, so that the refusal is its own."""
@@ -39,7 +39,7 @@ def graph_options(config: Config, cluster_gpus: float) -> GraphOptions:
             **_placement(model, gpus),
             **_scaling(config, model.autoscaling, most, _busy(model)),
             # Twice what is admitted, because the passes of `names` are only estimated.
-            "max_ongoing_requests": 2 * sum(lane_sizes(model).values()),
+            "max_ongoing_requests": 2 * _admitted(model),
             "health_check_period_s": 1,
             "health_check_timeout_s": min(config.timeouts.stall_s, 30),
             # A model that is loaded at start-up shows a bad flag at once.
@@ -47,14 +47,13 @@ def graph_options(config: Config, cluster_gpus: float) -> GraphOptions:
         }
     counts = [engine["autoscaling_config"]["max_replicas"] for engine in engines.values()]
     admitted = sum(
-        count * sum(lane_sizes(model).values())
-        for model, count in zip(config.models, counts, strict=True)
+        count * _admitted(model) for model, count in zip(config.models, counts, strict=True)
     )
 
     def light(scaling: Autoscaling, **actor: Any) -> Options:
         return {
             **_scaling(config, scaling, max(counts), sum(map(_busy, config.models))),
-            "ray_actor_options": {**_LIGHT, **actor},
+            "ray_actor_options": {**_actor(), **actor},
             "max_ongoing_requests": admitted + _HEADROOM,
             "health_check_period_s": 2,
         }
@@ -86,6 +85,18 @@ def gpus_per_replica(config: Config, cluster_gpus: float) -> list[float]:
     return shares
 
 
+def _actor() -> Options:
+    """No cores are reserved, so that the whole graph fits on a small machine."""
+    # Under `bicameral serve` or `bicameral env` none is missing, and Ray can reuse idle workers.
+    missing = {name: value for name, value in REPLICA_VARIABLES.items() if name not in os.environ}
+    return {"num_cpus": 0, **({"runtime_env": {"env_vars": missing}} if missing else {})}
+
+
+def _admitted(model: ModelConfig) -> int:
+    """The most that the Router may admit for one replica. The device is not known yet."""
+    return sum(lane_sizes(model, model.max_batch_size).values())
+
+
 def _least(model: ModelConfig) -> int:
     return max(1, model.autoscaling.min_replicas)
 
@@ -101,14 +112,14 @@ def _busy(model: ModelConfig) -> float:
 
 def _placement(model: ModelConfig, gpus: float) -> Options:
     if model.ranks == 1 or not gpus:
-        return {"ray_actor_options": {**_LIGHT, "num_gpus": gpus}}
+        return {"ray_actor_options": {**_actor(), "num_gpus": gpus}}
     if model.spans_nodes:
         # vLLM starts an actor in each bundle. The replica shares the first, and takes no GPU.
         bundles, strategy, own = [{"GPU": 1} for _ in range(model.ranks)], "PACK", 0
     else:
         bundles, strategy, own = [{"GPU": model.ranks}], "STRICT_PACK", model.ranks
     return {
-        "ray_actor_options": {**_LIGHT, "num_gpus": own},
+        "ray_actor_options": {**_actor(), "num_gpus": own},
         "placement_group_bundles": bundles,
         "placement_group_strategy": strategy,
     }

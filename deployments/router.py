@@ -31,7 +31,7 @@ class Router:
         self._config = config
         self._info, self._decide, self._think = system1.info, system1.decide, system2.think
         self._http = {name: engine.http.options(stream=True) for name, engine in engines.items()}
-        self._census = CensusTaker(config, {n: e.deployment_name for n, e in engines.items()})
+        self._census = CensusTaker(config, engines)
         self._infos: dict[str, ModelInfo] = {}
         self.meter = RayMeter()
 

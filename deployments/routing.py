@@ -10,6 +10,7 @@ from collections.abc import Sequence
 from ray.serve.request_router import PendingRequest, RequestRouter, RunningReplica
 
 from bicameral.decision.affinity import choose_replica
+from bicameral.patching import overrides
 
 
 def routing_hint(affinity: str | None, lost: Sequence[str]) -> str:
@@ -17,6 +18,7 @@ def routing_hint(affinity: str | None, lost: Sequence[str]) -> str:
     return " ".join([affinity or "", *lost])
 
 
+@overrides(_choose_replica_for_request=["pending_request", "is_retry"], _backoff=["attempt"])
 class PrefixRouter(RequestRouter):  # type: ignore[misc]
     def initialize_state(self, busy: float) -> None:
         self._busy = busy

@@ -24,6 +24,9 @@ class InstantEngine:
     async def card(self) -> ModelCard:
         return self._card
 
+    async def batch_size(self) -> int:
+        return 256
+
     async def edition(self) -> str:
         return self._card.edition
 

@@ -26,12 +26,12 @@ _OPTIONS_PER_BRANCH = 8
 """About how often the trie of option names branches."""
 
 
-def lane_sizes(model: ModelConfig) -> dict[Lane, int]:
-    """For one Engine replica."""
+def lane_sizes(model: ModelConfig, batch_size: int) -> dict[Lane, int]:
+    """For one Engine replica, whose engine runs `batch_size` requests at once."""
     running: dict[Lane, int] = {
-        "reads": model.batch_size,
-        "thoughts": model.thoughts_within(model.batch_size),
-        "replies": model.batch_size,
+        "reads": batch_size,
+        "thoughts": model.thoughts_within(batch_size),
+        "replies": batch_size,
     }
     return {lane: math.ceil(model.queue_factor * size) for lane, size in running.items()}
 
@@ -148,4 +148,6 @@ class Caller:
         """This Router's part of what the model's running replicas can take."""
         census = await self._graph.census(model)
         part = max(1, census.engines[model].running) / max(1, census.router.running)
-        return math.ceil(lane_sizes(self._config.find_model(model))[lane] * part)
+        settings = self._config.find_model(model)
+        batch_size = census.batch_sizes.get(model, settings.batch_size)
+        return math.ceil(lane_sizes(settings, batch_size)[lane] * part)

@@ -1,6 +1,7 @@
 """`POST /v1/decide` and `GET /v1/decide/info`."""
 
 import time
+from dataclasses import asdict, replace
 from typing import Annotated, Any
 
 from fastapi import APIRouter, Request
@@ -34,6 +35,8 @@ class DecideRequest(DecisionControls):
     question: str | None = None
     state: Any = None
     options: Annotated[list[str], Field(min_length=2, max_length=MAX_OPTIONS)] | None = None
+    cache_salt: Annotated[str, Field(max_length=1024)] | None = None
+    debug_info: bool = False
 
     @model_validator(mode="before")
     @classmethod
@@ -58,7 +61,8 @@ class DecideRequest(DecisionControls):
             for i, example in enumerate(self.examples)
         ]
         state = await read_state(self.state, images, "state")
-        return self.question_of(kind, text, options, state, examples)
+        question = self.question_of(kind, text, options, state, examples)
+        return replace(question, cache_key=self.cache_salt, traced=self.debug_info)
 
 
 def decide_routes(config: Config, admission: Admission) -> APIRouter:
@@ -135,6 +139,9 @@ def _reply(asked: DecideRequest, question: Question, decision: Decision) -> dict
         reply["task"] = decision.task
     if decision.system2:
         reply |= decision.controls.echo()
+    if asked.debug_info:
+        reads = decision.system1.reads if decision.system1 else ()
+        reply["debug_info"] = {"reads": list(map(asdict, reads))}
     if asked.system2_only:
         reply["system"] = 2
     return reply
@@ -147,6 +154,9 @@ def _info(model: ModelConfig, info: ModelInfo) -> dict[str, Any]:
         "protocol": info.protocol,
         "model": info.name,
         "model_type": info.model_type,
+        "family": info.family,
+        "dtype": info.dtype,
+        "thought_markers": info.markers and [info.markers.start, info.markers.end],
         "max_options": info.max_options,
         "native_choice_options": info.native_choice_options,
         "temperatures": {kind: info.temperatures.get(kind, 1.0) for kind in KINDS},
@@ -164,7 +174,7 @@ def _info(model: ModelConfig, info: ModelInfo) -> dict[str, Any]:
         "system2_available": info.system2_available,
         "reasoning_controls": {
             "enable_thinking": "enable_thinking" in info.template_variables,
-            "reasoning_effort": REASONING_EFFORTS if has_effort else None,
+            "reasoning_effort": (info.efforts or REASONING_EFFORTS) if has_effort else None,
             "think_budget": "the most tokens to think for; by default, what the context leaves",
         },
     }

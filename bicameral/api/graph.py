@@ -1,7 +1,7 @@
 """What the HTTP layer asks of the deployments behind it."""
 
 from collections.abc import AsyncGenerator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Protocol
 
 from bicameral.decision.pipeline import Decision, Systems
@@ -26,6 +26,8 @@ class Census:
     systems: tuple[Replicas, ...]
     engines: dict[str, Replicas]
     dashboard: str | None
+    batch_sizes: dict[str, int] = field(default_factory=dict)
+    """The `max_num_seqs` that vLLM chose, for each model whose Engine has said."""
 
     @property
     def deployments(self) -> list[Replicas]:

@@ -17,7 +17,7 @@ from bicameral.decision.card import ModelCard
 from bicameral.decision.head import load_head, load_temperatures
 from bicameral.decision.tasks import load_tasks
 from bicameral.errors import ConfigError
-from bicameral.profile import resolve_profile
+from bicameral.model.profile import refuse_unsupported, resolve_profile
 
 
 def describe(model: ModelConfig, arguments: Namespace, loaded: VllmModelConfig) -> ModelCard | None:
@@ -44,10 +44,13 @@ def describe(model: ModelConfig, arguments: Namespace, loaded: VllmModelConfig) 
         overrides = overrides.model_copy(update={"prefix": head.prefix_token})
     model_type = loaded.hf_config.model_type
     added = tokenizer.get_added_vocab()
+    image = _image_placeholder(loaded)
+    profile = resolve_profile(overrides, model_type, template, added, image, tokenizer.bos_token)
+    refuse_unsupported(model, profile)
     return ModelCard(
         model_type=model_type,
         context=loaded.max_model_len,
-        profile=resolve_profile(overrides, model_type, template, added, _image_placeholder(loaded)),
+        profile=profile,
         tokenizer_json=tokenizer.backend_tokenizer.to_str(),
         end_of_text=tokenizer.eos_token_id,
         chat_template=template,
@@ -56,6 +59,7 @@ def describe(model: ModelConfig, arguments: Namespace, loaded: VllmModelConfig) 
         head=head,
         temperatures=load_temperatures(model.decide),
         tasks=load_tasks(model.decide.tasks, model.own_names),
+        dtype=str(loaded.dtype).removeprefix("torch."),
         hybrid=loaded.is_hybrid,
     )
 

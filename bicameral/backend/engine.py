@@ -18,6 +18,7 @@ from vllm.v1.metrics.ray_wrappers import RayPrometheusStatLogger
 
 from bicameral.backend import grammar_gate
 from bicameral.backend.describe import describe, edition
+from bicameral.backend.failures import explained
 from bicameral.backend.flags import engine_arguments, set_environment
 from bicameral.backend.heads import read_task_heads
 from bicameral.backend.orders import Dispatcher
@@ -27,10 +28,12 @@ from bicameral.backend.serving.surface import Surface
 from bicameral.backend.steering_setup import set_up_steering
 from bicameral.backend.thought_control import PROCESSOR
 from bicameral.backend.wide_adapter import split_if_wide
+from bicameral.backend.worker_settings import WorkerSettings, checkpoint_dtype
 from bicameral.config import MediaConfig, ModelConfig
 from bicameral.decision.system1 import Intuiter
 from bicameral.decision.types import MAX_OPTIONS
 from bicameral.errors import ENGINE_STOPPED, ConfigError, EngineLost
+from bicameral.patching import patch
 from bicameral.wire import HttpRequest, ReplyPart
 
 
@@ -40,17 +43,19 @@ class VllmEngine:
     reader: EngineReader
     llm: AsyncLLM
 
+    @explained()
     def __init__(self, model: ModelConfig, media: MediaConfig) -> None:
         self._model = model
         self._cleanup = AsyncExitStack()
         set_environment(model, media)
         # The limit sizes a buffer of runner V2 only. Raised, 256 options are still one pass.
-        vllm.sampling_params.MAX_LOGPROB_TOKEN_IDS = MAX_OPTIONS
+        patch(vllm.sampling_params, "MAX_LOGPROB_TOKEN_IDS", MAX_OPTIONS)
         self._arguments = engine_arguments(model, media)
         self._config = AsyncEngineArgs.from_cli_args(self._arguments).create_engine_config(
             UsageContext.OPENAI_API_SERVER
         )
         self.card = describe(model, self._arguments, self._config.model_config)
+        WorkerSettings.choose(model, self.card, self._config.model_config).write(self._config)
         if self.card:
             self.card = replace(self.card, steering=set_up_steering(model, self._config))
         elif model.steering.model_fields_set or model.chat.model_fields_set:
@@ -73,7 +78,7 @@ class VllmEngine:
             raise ConfigError(
                 "skips the hidden states that tasks need", "engine.kv_sharing_fast_prefill"
             )
-        batch_size = self._config.scheduler_config.max_num_seqs
+        self.batch_size = batch_size = int(self._config.scheduler_config.max_num_seqs)
         if (model.decide.max_thoughts or 0) >= batch_size:
             raise ConfigError(
                 f"must be below the engine's max_num_seqs of {batch_size}, to leave room for reads",
@@ -86,6 +91,10 @@ class VllmEngine:
         self._output_lora = split_if_wide(model, self._arguments, self._config, scratch)
 
     async def start(self, *, ray_metrics: bool = False) -> None:
+        with explained():
+            await self._start(ray_metrics)
+
+    async def _start(self, ray_metrics: bool) -> None:
         arguments = self._arguments
         if arguments.tool_parser_plugin:
             ToolParserManager.import_tool_parser(arguments.tool_parser_plugin)
@@ -107,6 +116,17 @@ class VllmEngine:
             await self.stop()
             raise
 
+    def memory_needs(self, checkpoint_bytes: int) -> tuple[int, int, float]:
+        """About how many bytes the weights take, those set for the cache, and the GPU's share."""
+        loaded, cache = self._config.model_config, self._config.cache_config
+        weights = checkpoint_bytes
+        if WorkerSettings.read(self._config).half_weights and not loaded.is_moe:
+            weights += loaded.get_vocab_size() * loaded.get_hidden_size() * 4  # The embedding.
+        elif not loaded.quantization:
+            weights = weights * loaded.dtype.itemsize // checkpoint_dtype(loaded).itemsize
+        cached = cache.kv_cache_memory_bytes if loaded.runner_type == "generate" else 0
+        return weights, cached or 0, cache.gpu_memory_utilization
+
     async def stop(self) -> None:
         await self._cleanup.aclose()
 
@@ -119,9 +139,6 @@ class VllmEngine:
         """Gives the engine's own process the two pieces that must know where a thought ends."""
         config, chat = self._config, self._model.chat
         thinks = self.card is not None and self.card.profile.markers is not None
-        for key in ("starts_in_thought", "finish_thinking", "closing_phrase"):
-            if key in chat.model_fields_set and not thinks:
-                raise ConfigError("the model has no thinking channel; see profile", f"chat.{key}")
         if thinks and not config.structured_outputs_config.reasoning_parser:
             # A copy, because vLLM's serving classes read the original and have our own parser.
             structured = config.structured_outputs_config = copy.copy(

@@ -2,44 +2,80 @@
 
 import json
 import os
+import sys
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
 from typing import Any, NoReturn, get_args
 
 import psutil
+import ray
+from vllm import envs
 from vllm.config.lora import MaxLoRARanks
 from vllm.entrypoints.launchers.cli_args import make_arg_parser, validate_parsed_serve_args
 from vllm.platforms import current_platform
 from vllm.ray.lazy_utils import is_in_ray_actor
+from vllm.transformers_utils.repo_utils import any_pattern_in_repo_files, is_mistral_model_repo
 from vllm.utils.argparse_utils import FlexibleArgumentParser
 
 from bicameral.backend.adapters import adapter_rank, adapter_targets
+from bicameral.backend.failures import with_config_keys
 from bicameral.config import MediaConfig, ModelConfig
 from bicameral.errors import ConfigError
+from bicameral.patching import require
 
 _CPU_CACHE_BYTES = 2 << 30
 _GPU_MEMORY_SHARE = 0.9
+_NETWORK_FLAGS = {
+    "kv_transfer_config",
+    "ec_transfer_config",
+    "nnodes",
+    "data_parallel_address",
+    "data_parallel_backend",
+}
+"""With one of these, the engine talks to other machines."""
+_FORMAT_FLAGS = {"tokenizer_mode", "config_format", "load_format"}
 _NO_HOST = "none.invalid"
 """vLLM reads an empty list of media hosts as "any host"."""
 
 
 class _Parser(FlexibleArgumentParser):  # type: ignore[misc]
     def error(self, message: str) -> NoReturn:
-        raise ConfigError(message, "engine")
+        raise ConfigError(with_config_keys(message.removeprefix("argument ")))
 
 
 def set_environment(model: ModelConfig, media: MediaConfig) -> None:
     """Settings that vLLM takes only from the environment, for the processes that it spawns."""
-    os.environ["VLLM_USE_V2_MODEL_RUNNER"] = "0"  # Our worker attaches to runner V1.
-    os.environ["VLLM_USE_RAY_V2_EXECUTOR_BACKEND"] = "1"  # The older one goes round our worker.
-    os.environ["VLLM_WORKER_MULTIPROC_METHOD"] = "spawn"
-    os.environ["VLLM_MEDIA_URL_ALLOW_REDIRECTS"] = "0"  # vLLM would not check where they lead.
-    os.environ["VLLM_MAX_IMAGE_PIXELS"] = str(media.max_image_pixels)
+    forced = {
+        "VLLM_USE_V2_MODEL_RUNNER": "0",  # Our worker attaches to runner V1.
+        "VLLM_USE_RAY_V2_EXECUTOR_BACKEND": "1",  # The older one goes round our worker.
+        "VLLM_WORKER_MULTIPROC_METHOD": "spawn",
+        "VLLM_MEDIA_URL_ALLOW_REDIRECTS": "0",  # vLLM would not check where they lead.
+        "VLLM_MAX_IMAGE_PIXELS": str(media.max_image_pixels),
+    }
+    defaults = {
+        "VLLM_NO_USAGE_STATS": "1",
+        "VLLM_USE_FLASHINFER_SAMPLER": "0",  # It compiles at start, with the CUDA toolkit.
+    }
+    for name in forced | defaults:
+        require(envs, name)
+    os.environ.update({**defaults, **os.environ, **forced})
     os.environ.pop("VLLM_API_KEY", None)  # The Router checks keys.
-    os.environ.setdefault("VLLM_NO_USAGE_STATS", "1")
-    if not current_platform.is_cpu():
-        return
-    if _eager_on_cpu(model.engine):
+    # Kernels that compile at start look for `ninja`, also when our environment is not activated.
+    path = [*os.get_exec_path(), str(Path(sys.executable).parent)]
+    os.environ["PATH"] = os.pathsep.join(dict.fromkeys(path))
+    if is_in_ray_actor():
+        # The engine's process would inherit "local", and start a second cluster for its ranks.
+        os.environ["RAY_ADDRESS"] = ray.get_runtime_context().gcs_address
+    if not (model.spans_nodes or model.engine.keys() & _NETWORK_FLAGS):
+        # Ranks listen for each other without any key.
+        os.environ.setdefault("VLLM_HOST_IP", "127.0.0.1")
+        os.environ.setdefault("GLOO_SOCKET_IFNAME", "lo")
+    if current_platform.is_cpu():
+        _set_cpu_environment(model)
+
+
+def _set_cpu_environment(model: ModelConfig) -> None:
+    if model.eager_on_cpu:
         # vLLM would still compile parts of its sampler, at the first request, with a C++ compiler.
         os.environ.setdefault("TORCH_COMPILE_DISABLE", "1")
     if os.environ.setdefault("VLLM_CPU_OMP_THREADS_BIND", "nobind") != "nobind":
@@ -57,7 +93,9 @@ def engine_flags(model: ModelConfig, media: MediaConfig) -> dict[str, Any]:
         "scheduling_policy": "priority",
         "enable_prompt_tokens_details": True,
         **(_cpu_defaults(model) if current_platform.is_cpu() else _gpu_defaults(model)),
+        **_mistral_defaults(model),
         **model.engine,
+        **_float32_logits(model),
         **_lora_flags(model),
         "override_generation_config": {
             **(model.engine.get("override_generation_config") or {}),
@@ -86,29 +124,54 @@ def engine_arguments(model: ModelConfig, media: MediaConfig) -> Namespace:
 
 def _gpu_defaults(model: ModelConfig) -> dict[str, Any]:
     defaults: dict[str, Any] = {}
-    if model.spans_nodes and is_in_ray_actor():
-        defaults["distributed_executor_backend"] = "ray"
-    if model.gpus_per_replica != "auto" and 0 < model.gpus_per_replica < 1:
+    if model.ranks > 1:
+        # Inside a placement group vLLM would always choose Ray, which needs a bundle for each rank.
+        across_nodes = model.spans_nodes and is_in_ray_actor()
+        defaults["distributed_executor_backend"] = "ray" if across_nodes else "mp"
+    if model.shares_gpu:
         # Ray only counts a fraction. Left alone, vLLM would take the whole device.
-        defaults["gpu_memory_utilization"] = round(_GPU_MEMORY_SHARE * model.gpus_per_replica, 3)
+        defaults["gpu_memory_utilization"] = round(
+            _GPU_MEMORY_SHARE * float(model.gpus_per_replica), 3
+        )
     return defaults
+
+
+def defaults_head_dtype(model: ModelConfig) -> bool:
+    given = model.engine.get("hf_overrides") or {}
+    return not current_platform.is_cpu() and "head_dtype" not in given
+
+
+def _float32_logits(model: ModelConfig) -> dict[str, Any]:
+    """A logit in bfloat16 is rounded by up to an eighth, which moves a probability by 0.06."""
+    if not defaults_head_dtype(model):
+        return {}
+    return {"hf_overrides": {**(model.engine.get("hf_overrides") or {}), "head_dtype": "float32"}}
+
+
+def _mistral_defaults(model: ModelConfig) -> dict[str, Any]:
+    """Mistral's repositories hold two formats. vLLM prefers the one that decisions cannot use."""
+    revision = model.engine.get("revision")
+    if not model.decide.enabled or not is_mistral_model_repo(model.source, revision):
+        return {}
+    has_both = all(
+        any_pattern_in_repo_files(model.source, [pattern], revision)
+        for pattern in ("config.json", "model*.safetensors")
+    )
+    chosen = any(model.engine.get(flag) == "mistral" for flag in _FORMAT_FLAGS)
+    formats = {"config_format": "hf", "load_format": "hf"} if has_both and not chosen else {}
+    return {"tokenizer_mode": "hf", **formats}
 
 
 def _cpu_defaults(model: ModelConfig) -> dict[str, Any]:
     given = model.engine
     # Most CPUs emulate bfloat16 slowly, and a block of 128 is longer than most shared prefixes.
     defaults: dict[str, Any] = {"dtype": "float32", "block_size": 32}
-    defaults["enforce_eager"] = _eager_on_cpu(given)
+    defaults["enforce_eager"] = model.eager_on_cpu
     if "gpu_memory_utilization" not in given:
         defaults["kv_cache_memory_bytes"] = _CPU_CACHE_BYTES
     if model.ranks > 1:
         defaults["distributed_executor_backend"] = "mp"  # vLLM's Ray executor takes no CPU ranks.
     return defaults
-
-
-def _eager_on_cpu(given: dict[str, Any]) -> bool:
-    """Compiling adds minutes to every start on CPU, so it must be asked for."""
-    return bool(given.get("enforce_eager", "compilation_config" not in given))
 
 
 def _lora_flags(model: ModelConfig) -> dict[str, Any]:

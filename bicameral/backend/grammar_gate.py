@@ -8,9 +8,12 @@ from typing import Any, NoReturn
 
 from vllm.reasoning import ReasoningParser, ReasoningParserManager
 
+from bicameral.patching import overrides
+
 NAME = "bicameral"
 
 
+@overrides(is_reasoning_end=["input_ids"], is_reasoning_end_streaming=["input_ids", "delta_ids"])
 class GrammarGate(ReasoningParser):  # type: ignore[misc]
     def __init__(self, tokenizer: Any, *args: Any, end: str = "", **kwargs: Any) -> None:
         super().__init__(tokenizer, *args, **kwargs)

@@ -11,20 +11,31 @@ from torch import nn
 from vllm.distributed import get_tensor_model_parallel_rank, get_tensor_model_parallel_world_size
 from vllm.model_executor.models.utils import PPMissingLayer
 
+from bicameral.config import Component
 from bicameral.errors import ConfigError
+from bicameral.model.family import Family
 from bicameral.steering.assets import Assets
 from bicameral.steering.edit import EditBank, HeadEdit, ProbeTap
 
-_BLOCKS = {"attention": "self_attn", "mlp": "mlp"}
+
+def _tensor(output: Any) -> torch.Tensor:
+    """A module returns its result alone, or first in a tuple."""
+    result: torch.Tensor = output[0] if isinstance(output, tuple) else output
+    return result
 
 
-def _edit(block: Any, _: object, y: torch.Tensor) -> torch.Tensor:
-    edited: torch.Tensor = block.bicameral_edit(y)
-    return edited
+def _like(output: Any, result: torch.Tensor) -> Any:
+    return (result, *output[1:]) if isinstance(output, tuple) else result
 
 
-def _tap(block: Any, _: object, y: torch.Tensor) -> None:
-    block.bicameral_tap(y)
+def _edit(block: Any, _: object, output: Any) -> Any:
+    # vLLM's Transformers backend adds a batch dimension of 1.
+    y = _tensor(output)
+    return _like(output, block.bicameral_edit(y.flatten(0, -2)).view(y.shape))
+
+
+def _tap(block: Any, _: object, output: Any) -> None:
+    block.bicameral_tap(_tensor(output).flatten(0, -2))
 
 
 def _disable_heads(projection: Any, inputs: tuple[torch.Tensor]) -> tuple[torch.Tensor]:
@@ -34,20 +45,21 @@ def _disable_heads(projection: Any, inputs: tuple[torch.Tensor]) -> tuple[torch.
 def _modify_heads(projection: Any, inputs: tuple[torch.Tensor], output: Any) -> Any:
     # Projected again, not sliced, so that quantised, sharded and adapted weights all work.
     edit = projection.bicameral_heads
-    contribution, _ = projection.forward(inputs[0] * edit.chosen)
+    contribution = _tensor(projection.forward(inputs[0] * edit.chosen))
     if projection.bias is not None:
         contribution = contribution - projection.bias
-    return edit.modify(output[0], contribution), output[1]
+    return _like(output, edit.modify(_tensor(output), contribution))
 
 
 class Hooks:
     def __init__(
-        self, model: Any, assets: Assets, dtype: torch.dtype, device: torch.device
+        self, model: Any, family: Family, assets: Assets, dtype: torch.dtype, device: torch.device
     ) -> None:
         text_model = model.get_language_model() if hasattr(model, "get_language_model") else model
         self._layers: Any = getattr(getattr(text_model, "model", None), "layers", None)
         if self._layers is None or len(self._layers) != assets.shape.layers:
             raise ConfigError(f"{type(model).__name__} has no decoder layers to hook", "steering")
+        self._family = family
         self._assets, self._dtype, self._device = assets, dtype, device
 
     def attach_heads(self) -> None:
@@ -55,7 +67,11 @@ class Hooks:
         for layer, heads in self._assets.heads.items():
             if (block := self._block(layer, "attention")) is None:
                 continue
-            projection = block.o_proj
+            if (projection := getattr(block, "o_proj", None)) is None:
+                raise ConfigError(
+                    f"layer {layer} of this {self._family.name} model has no attention heads",
+                    "steering.heads",
+                )
             width = getattr(projection, "base_layer", projection).input_size
             chosen = torch.tensor([head in heads for head in range(self._assets.shape.heads)])
             own = chosen.repeat_interleave(width // len(chosen)).chunk(ranks)[rank]
@@ -85,16 +101,19 @@ class Hooks:
                 block.bicameral_edit = edit
                 block.register_forward_hook(_edit)
 
-    def _block(self, index: int, component: str) -> Any:
+    def _block(self, index: int, component: Component) -> Any:
         """None for a layer that another pipeline stage holds."""
         layer = self._layers[index]
         if isinstance(layer, PPMissingLayer):
             return None
-        block = getattr(layer, _BLOCKS[component], None)
+        block = self._family.block(layer, component)
         if not isinstance(block, nn.Module):
-            raise ConfigError(f"layer {index} has no {component} block", "steering")
+            raise ConfigError(
+                f"layer {index} of this {self._family.name} model has no {component} block",
+                "steering",
+            )
         sharded = get_tensor_model_parallel_world_size() > 1
-        last = getattr(block, "o_proj", None) or getattr(block, "down_proj", None)
-        if sharded and not getattr(last, "reduce_results", True):
+        outputs = (getattr(block, name, None) for name in ("o_proj", "out_proj", "down_proj"))
+        if sharded and not all(getattr(last, "reduce_results", True) for last in outputs):
             raise ConfigError(f"layer {index}'s {component} output is split over ranks", "steering")
         return block

@@ -3,7 +3,7 @@
 import copy
 import uuid
 from collections.abc import Sequence
-from dataclasses import asdict, astuple, dataclass
+from dataclasses import asdict, dataclass, replace
 from typing import Any
 
 from vllm import SamplingParams
@@ -29,6 +29,10 @@ class Watch:
     reply_limit: int | None = None
     script: Sequence[int] = ()
     pooling: dict[str, Any] | None = None
+    tool_call: str | None = None
+    """The text that opens a tool call, if that may end this reply's thought."""
+    must_close: bool = False
+    """Have the model close its thought where it would start that call."""
 
 
 class Dispatcher:
@@ -74,19 +78,29 @@ class Dispatcher:
         # What an adaptive request generates differs from a prefill of the same text.
         return uuid.uuid4().hex if steering.is_adaptive else steering.cache_key(self.catalog)
 
+    def _redirect(self, watch: Watch) -> tuple[int, int] | None:
+        if not (self.markers and watch.tool_call and watch.must_close):
+            return None
+        call, end = map(self.vocabulary.encode, (watch.tool_call, self.markers.end))
+        return (call[0], end[0]) if len(call) == 1 else None
+
     def _thought(self, controls: Controls, watch: Watch) -> ThoughtOrders | None:
         limited = watch.thought_limit is not None or watch.reply_limit is not None
-        if not (limited or watch.script or controls.nowait):
+        redirect = self._redirect(watch)
+        if not (limited or watch.script or controls.nowait or redirect):
             return None
         config = self._model.steering
         bias = _BANNED if config.nowait_bias is None else config.nowait_bias
         return ThoughtOrders(
-            markers=astuple(self.markers) if self.markers else None,
+            markers=asdict(replace(self.markers, tool_call=watch.tool_call))
+            if self.markers
+            else None,
             inside=watch.inside,
             closing=self._closing,
             thought_limit=watch.thought_limit,
             reply_limit=watch.reply_limit,
             script=watch.script,
+            redirect=redirect,
             nowait_bias=bias if controls.nowait else None,
             nowait_throughout=self.markers is None or config.nowait_scope == "reply",
         )

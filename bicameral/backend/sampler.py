@@ -12,7 +12,13 @@ from vllm.v1.outputs import LogprobsTensors, SamplerOutput
 from vllm.v1.sample.metadata import SamplingMetadata
 from vllm.v1.sample.sampler import Sampler
 
+from bicameral.patching import overrides
 
+
+@overrides(
+    forward=["logits", "sampling_metadata"],
+    gather_specific_token_logprobs=["logprobs", "logprob_token_ids", "sampled"],
+)
 class SharedBatchSampler(Sampler):  # type: ignore[misc]
     _top_count: int | None = None
 

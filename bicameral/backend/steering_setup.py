@@ -34,7 +34,7 @@ def set_up_steering(model: ModelConfig, engine: VllmConfig) -> Catalog:
     for flag in (flag for flag, is_set in unsupported.items() if is_set):
         raise ConfigError("cannot be combined with these steering settings", f"engine.{flag}")
     # vLLM keys its compile cache by this too, so a graph is never reused with other hooks.
-    engine.additional_config[WORKER_KEY] = {
+    engine.additional_config[WORKER_KEY]["steering"] = {
         "config": config.model_dump(mode="json", exclude_unset=True),
         "hooked": _hooked(assets),
     }
@@ -42,7 +42,7 @@ def set_up_steering(model: ModelConfig, engine: VllmConfig) -> Catalog:
 
 
 def assets_in_worker(engine: VllmConfig) -> tuple[SteeringConfig, Assets] | None:
-    if (given := engine.additional_config.get(WORKER_KEY)) is None:
+    if (given := engine.additional_config[WORKER_KEY].get("steering")) is None:
         return None
     config = SteeringConfig.model_validate(given["config"])
     assets = load_assets(config, _shape(engine))

@@ -18,7 +18,8 @@ from bicameral.backend.token_text import TextStream, Vocabulary
 from bicameral.chat.budget import Budget
 from bicameral.chat.options import WORKER_KEY
 from bicameral.chat.scanners import MarkerScanner
-from bicameral.profile import Markers
+from bicameral.model.family import Markers
+from bicameral.patching import overrides
 from bicameral.steering.tokens import base_texts, nowait_ids
 
 PROCESSOR = f"{__name__}:ThoughtControl"
@@ -28,13 +29,15 @@ PROCESSOR = f"{__name__}:ThoughtControl"
 class ThoughtOrders:
     """One request's settings. They reach the worker as a dictionary."""
 
-    markers: tuple[str, str, str] | None
+    markers: dict[str, Any] | None
     inside: bool
     closing: list[int]
     thought_limit: int | None
     reply_limit: int | None
     script: Sequence[int]
     """Tokens that the reply must begin with."""
+    redirect: Sequence[int] | None
+    """Two token ids. In the thought, the first one's probability goes to the second."""
     nowait_bias: float | None
     nowait_throughout: bool
 
@@ -46,7 +49,8 @@ class _Watcher:
         self._orders = orders
         self._text = text
         self._keywords = keywords
-        self._scanner = MarkerScanner(orders.markers and Markers(*orders.markers), orders.inside)
+        markers = Markers(**orders.markers) if orders.markers else None
+        self._scanner = MarkerScanner(markers, orders.inside)
         self._budget = Budget(orders.closing, orders.thought_limit, orders.reply_limit)
         self._seen = 0
 
@@ -61,11 +65,17 @@ class _Watcher:
         if forced is not None:
             logits.fill_(-torch.inf)
             logits[forced] = 0.0
-        elif orders.nowait_bias is not None and (thinking or orders.nowait_throughout):
+            return logits
+        if orders.redirect and thinking:
+            source, target = orders.redirect
+            logits[target] = torch.logaddexp(logits[source], logits[target])
+            logits[source] = -torch.inf
+        if orders.nowait_bias is not None and (thinking or orders.nowait_throughout):
             logits[self._keywords] += orders.nowait_bias
         return logits
 
 
+@overrides(new_req_logits_processor=["params"])
 class ThoughtControl(AdapterLogitsProcessor):  # type: ignore[misc]
     def __init__(self, vllm_config: VllmConfig, device: torch.device, *args: Any) -> None:
         super().__init__(vllm_config, device, *args)

@@ -4,7 +4,7 @@ from collections import deque
 from dataclasses import dataclass
 
 from bicameral.chat.scanners import MarkerScanner, SequenceScanner, Span, StopScanner
-from bicameral.profile import Markers
+from bicameral.model.family import Markers
 
 
 @dataclass(frozen=True)

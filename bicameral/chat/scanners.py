@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator, Sequence
 from typing import Literal, NamedTuple
 
-from bicameral.profile import Markers
+from bicameral.model.family import Markers
 
 
 class Span(NamedTuple):
@@ -22,6 +22,12 @@ def _undecided_from(text: str, needles: Sequence[str]) -> int:
     return len(text)
 
 
+def _search(texts: Sequence[str | None]) -> tuple[list[str], re.Pattern[str]]:
+    """The needles, longest first, and a pattern that finds any of them."""
+    needles = sorted({text for text in texts if text}, key=len, reverse=True)
+    return needles, re.compile("|".join(map(re.escape, needles)) or "(?!)")
+
+
 class MarkerScanner:
     """Cuts a reply into thought, answer and markers. There is one thought, ahead of the answer."""
 
@@ -29,22 +35,29 @@ class MarkerScanner:
         self.thinking = inside
         self._may_open = not inside
         self._markers = markers
-        self._needles = sorted({markers.start, markers.end} if markers else (), key=len)[::-1]
-        self._pattern = re.compile("|".join(map(re.escape, self._needles)) or "(?!)")
+        hidden = (markers.start, markers.end, *markers.fragments) if markers else ()
+        self._call = markers.tool_call if markers else None
+        self._outside, self._inside = _search(hidden), _search((*hidden, self._call))
         self._held = ""
         self._after_marker = False
 
     def feed(self, text: str, final: bool = False) -> Iterator[Span]:
         self._held += text
         while self._held:
-            undecided = len(self._held) if final else _undecided_from(self._held, self._needles)
-            found = self._pattern.search(self._held)
+            needles, pattern = self._inside if self.thinking else self._outside
+            undecided = len(self._held) if final else _undecided_from(self._held, needles)
+            found = pattern.search(self._held)
             marker = found if found and found.start() < undecided else None
             end = marker.start() if marker else undecided
             ahead, self._held = self._held[:end], self._held[marker.end() if marker else end :]
             yield from self._plain(ahead)
             if marker is None:
                 return
+            if marker[0] == self._call:
+                # It ends the thought, and is the answer's first text.
+                self.thinking = self._may_open = False
+                yield from self._plain(marker[0])
+                continue
             self._cross(marker[0])
             yield Span("marker", marker[0])
 

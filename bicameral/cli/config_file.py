@@ -45,6 +45,11 @@ def read_config(path: Path) -> dict[str, Any]:
     return document
 
 
+def http_options(document: dict[str, Any]) -> dict[str, Any]:
+    """With Serve's defaults."""
+    return {"host": "0.0.0.0", "port": 8000, **(document.get("http_options") or {})}
+
+
 def application_args(document: dict[str, Any]) -> list[dict[str, Any]]:
     """The `args` of each application that is ours."""
     applications = [app for app in document.get("applications") or [] if isinstance(app, dict)]

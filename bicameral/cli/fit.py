@@ -5,9 +5,7 @@ import json
 import os
 import signal
 import sys
-import tempfile
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -27,8 +25,9 @@ from bicameral.config import Config, ModelConfig, parse_config
 from bicameral.decision.tasks import HEAD_FILE, TASK_FILE, Task
 from bicameral.decision.types import Question
 from bicameral.environment import stay_local
-from bicameral.errors import BadFile, BadRequest, BicameralError, EngineFault
+from bicameral.errors import BadFile, BadRequest
 from bicameral.offline.cases import Columns
+from bicameral.output_capture import captured_output
 
 if TYPE_CHECKING:
     from bicameral.offline.fit import Labelled
@@ -102,7 +101,7 @@ async def _fit(
 
     print(f"Loading {model.source}", file=sys.stderr)
     os.environ.setdefault("VLLM_LOGGING_LEVEL", "ERROR")
-    with _output_kept_aside():
+    with captured_output(lambda _: None, show=False):
         from bicameral.backend.engine import VllmEngine
 
         engine = VllmEngine(model, settings.media)
@@ -118,28 +117,6 @@ async def _fit(
             return await Fitter(engine.reader, model, engine.card, question, rows, bar).fit(compare)
     finally:
         await engine.stop()
-
-
-@contextmanager
-def _output_kept_aside() -> Iterator[None]:
-    """vLLM and its child write to both streams. What they say is shown only if they fail."""
-    with tempfile.TemporaryFile() as log:
-        originals = {stream: os.dup(stream) for stream in (1, 2)}
-        for stream in originals:
-            os.dup2(log.fileno(), stream)
-        try:
-            yield
-        except BicameralError:
-            raise
-        except Exception as error:
-            log.seek(0)
-            said = log.read()[-4000:].decode(errors="replace")
-            raise EngineFault(f"the engine did not start: {error}\n{said}") from error
-        finally:
-            sys.stdout.flush()
-            for stream, original in originals.items():
-                os.dup2(original, stream)
-                os.close(original)
 
 
 def _check_free(out: Path, overwrite: bool) -> None:

@@ -10,6 +10,7 @@ import typer
 from bicameral.cli import directions
 from bicameral.cli.calibrate import calibrate
 from bicameral.cli.decide import decide
+from bicameral.cli.doctor import doctor
 from bicameral.cli.env import env
 from bicameral.cli.evaluate import evaluate
 from bicameral.cli.fit import fit
@@ -21,6 +22,7 @@ app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_
 app.command()(serve)
 app.command()(init)
 app.command()(env)
+app.command()(doctor)
 app.command()(decide)
 app.command("eval")(evaluate)
 app.command()(calibrate)

@@ -1,7 +1,6 @@
 """`bicameral serve`."""
 
 import os
-import socket
 import sys
 from pathlib import Path
 from typing import Annotated, Any
@@ -9,8 +8,8 @@ from typing import Annotated, Any
 import typer
 import yaml
 
-from bicameral.cli.config_file import Source, application_args, chosen_config
-from bicameral.environment import stay_local
+from bicameral.cli.config_file import Source, application_args, chosen_config, http_options
+from bicameral.environment import check_port, stay_local
 from bicameral.errors import ConfigError
 from bicameral.preflight import checked_config
 
@@ -25,23 +24,24 @@ def serve(
     metrics_port: Annotated[
         int | None, typer.Option(min=1, max=65535, help="For Prometheus. By default a free one.")
     ] = None,
+    verbose: Annotated[bool, typer.Option(help="Print all that Ray and vLLM log.")] = False,
 ) -> None:
     """Check the config, run the graph on this machine, and say when it is ready."""
     document = chosen_config(config, source)
     for args in application_args(document):
         checked_config(args)
-    # Serve's defaults.
-    http = {"host": "0.0.0.0", "port": 8000, **(document.get("http_options") or {})}
+    http = http_options(document)
     host, port = http["host"], port or http["port"]
     document["http_options"] = {**http, "port": port}
-    _check_free(host, port, "http_options")
+    check_port(host, port, "http_options")
     if metrics_port:
-        _check_free("127.0.0.1", metrics_port, "--metrics-port")
+        check_port("127.0.0.1", metrics_port, "--metrics-port")
     stay_local()
     # Or it would replace the applications of a cluster that happens to run here, and end them.
     if os.environ.setdefault("RAY_ADDRESS", "local") != "local" and metrics_port:
         raise ConfigError("the cluster at RAY_ADDRESS already has its own", "--metrics-port")
-    command = [sys.executable, "-m", "deployments.launch", _as_file(document)]
+    mode = "verbose" if verbose else "quiet"
+    command = [sys.executable, "-m", "deployments.launch", _as_file(document), mode]
     if metrics_port:
         command += ["--metrics-export-port", str(metrics_port)]
     os.execv(sys.executable, command)
@@ -52,11 +52,3 @@ def _as_file(document: dict[str, Any]) -> str:
     descriptor = os.memfd_create("serve_config.yaml", flags=0)
     os.write(descriptor, yaml.safe_dump(document, sort_keys=False).encode())
     return f"/proc/self/fd/{descriptor}"
-
-
-def _check_free(host: str, port: int, setting: str) -> None:
-    try:
-        family = socket.AF_INET6 if ":" in host else socket.AF_INET
-        socket.create_server((host, port), family=family).close()
-    except (OSError, TypeError, OverflowError) as error:
-        raise ConfigError(f"cannot listen on {host}:{port}: {error}", setting) from None

@@ -11,7 +11,7 @@ from bicameral.decision.head import Head
 from bicameral.decision.tasks import Task
 from bicameral.decision.types import Kind
 from bicameral.errors import ModelChanged
-from bicameral.profile import Profile
+from bicameral.model.profile import Profile
 from bicameral.steering.settings import Catalog
 
 
@@ -28,6 +28,8 @@ class ModelCard:
     head: Head | None
     temperatures: dict[Kind, float]
     tasks: Mapping[str, Task] = field(default_factory=dict)
+    dtype: str = "float32"
+    """The type that the engine computes in."""
     hybrid: bool = False
     """Whether some layers keep a recurrent state in place of keys and values."""
     steering: Catalog = field(default_factory=Catalog)

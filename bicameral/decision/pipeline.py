@@ -124,6 +124,9 @@ def _refuse_unmet(
     for name in thinking.variables.keys() - info.template_variables - {"enable_thinking"}:
         field = name if name == "reasoning_effort" else "chat_template_kwargs"
         raise BadRequest(f"the model's chat template has no variable {name[:100]!r}", field)
+    effort = thinking.variables.get("reasoning_effort")
+    if info.efforts and effort is not None and effort not in info.efforts:
+        raise BadRequest(f"this model takes {', '.join(info.efforts)}", "reasoning_effort")
     for field in ("examples", "readout", "layout"):
         if getattr(question, field) and (info.trained or thinking.system2_only):
             reader = "system2_only" if thinking.system2_only else "a trained head"

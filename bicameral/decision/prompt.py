@@ -101,9 +101,10 @@ class Encoder:
 
     @cached_property
     def text_prefix(self) -> str:
-        """What the tokenizer puts ahead of plain text, such as a begin-of-text token."""
+        """What the model expects ahead of plain text, such as a begin-of-text token."""
         encoding = self._tokenizer.encode("a")
-        return self.decode(encoding.ids[: encoding.special_tokens_mask.index(0)])
+        added = self.decode(encoding.ids[: encoding.special_tokens_mask.index(0)])
+        return added or self._card.profile.text_prefix
 
     def _flatten(self, prompt: Prompt) -> tuple[str, list[tuple[int, int]]]:
         """The prompt's text, and the spans of it that are markup."""

@@ -5,7 +5,7 @@ from collections.abc import Awaitable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import Protocol, TypeVar
 
-from bicameral.decision.types import Image, Usage
+from bicameral.decision.types import Image, TracedRead, Usage
 from bicameral.steering.settings import Controls, Steering
 
 T = TypeVar("T")
@@ -84,13 +84,17 @@ class Reader(Protocol):
 class MeteredReader:
     """Gives one decision's passes its cache key, and adds up their usage."""
 
-    def __init__(self, reader: Reader, cache_key: str | None) -> None:
+    def __init__(self, reader: Reader, cache_key: str | None, traced: bool = False) -> None:
         self._cache_key = cache_key
         self._reader = reader
+        self._traced = traced
         self.usage = Usage()
+        self.reads: tuple[TracedRead, ...] = ()
 
     async def read(self, read: Read) -> Logprobs:
         result = await self._reader.read(replace(read, prompt=self._keyed(read.prompt)))
+        if self._traced:
+            self.reads += (TracedRead(read.prompt.ids, read.labels, result.values, read.adapter),)
         self.usage += result.usage
         return result
 

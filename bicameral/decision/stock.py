@@ -82,6 +82,8 @@ class StockPass:
         markers = self._card.profile.markers
         if markers and opens_thought(turn, markers):
             turn.append(Markup(markers.end + markers.after))
+        elif header := self._card.profile.answer_header:
+            turn.append(Markup(header))
         # Some templates end on "Assistant:", and leave the space to the model.
         glued = isinstance(turn[-1], Markup) and turn[-1].text.endswith(":")
         return [*turn, " " * glued + CUE]

@@ -31,7 +31,8 @@ class Intuiter:
             self._pass = StockPass(config, card, encoder)
 
         trained = card.head is not None
-        usual: Strategy = "tournament" if trained and card.profile.family == "gemma" else "single"
+        family = card.profile.family
+        usual: Strategy = family.adapter_strategy if trained else "single"
         self._merge: TournamentMerge = config.tournament_merge or ("jev" if trained else "odds")
         if card.chat_template is None and (config.system2 or config.thinking != "off"):
             raise ConfigError("System 2 needs a model with a chat template", "decide.system2")
@@ -51,6 +52,10 @@ class Intuiter:
             tasks={name: task.info(name) for name, task in card.tasks.items()},
             readout=config.readout,
             edition=card.edition,
+            family=family.name,
+            markers=card.profile.markers,
+            efforts=family.efforts,
+            dtype=card.dtype,
         )
         self.prompt_form = f"head {card.head.digest}" if card.head else config.prompt
         self._encoder, self._tasks = encoder, card.tasks
@@ -65,14 +70,16 @@ class Intuiter:
                     "decide.tasks",
                 )
         # A task's correction was fitted without the temperatures, and takes their place.
-        self._uncalibrated = (
-            Intuiter(model, replace(card, temperatures={}, tasks={})) if corrected else None
-        )
+        bare = replace(card, temperatures={}, tasks={})
+        self._for_version = {
+            version: Intuiter(model, replace(bare, profile=card.profile.for_task_version(version)))
+            for version in {task.version for task in card.tasks.values()}
+        }
 
     async def decide(self, reader: Reader, question: Question) -> Intuition:
         if question.task is not None:
             return await self._decide_task(reader, question, question.task)
-        metered = MeteredReader(reader, question.cache_key)
+        metered = MeteredReader(reader, question.cache_key, question.traced)
         ask = partial(self._pass.ask, metered, question)
         count = len(question.options)
         adaptation = self.info.adaptation(question)
@@ -83,18 +90,21 @@ class Intuiter:
         else:
             probabilities = await ask(range(count))
         calibrated = question.kind in self.info.temperatures
-        return Intuition(probabilities, adaptation, calibrated, metered.usage)
+        return Intuition(probabilities, adaptation, calibrated, metered.usage, reads=metered.reads)
 
     async def _decide_task(self, reader: Reader, question: Question, name: str) -> Intuition:
-        task, metered = self._tasks[name], MeteredReader(reader, question.cache_key)
+        task, metered = (
+            self._tasks[name],
+            MeteredReader(reader, question.cache_key, question.traced),
+        )
         own = replace(question, text=task.question, options=task.options)
+        fitted_to = self._for_version[task.version]
         if isinstance(task.answerer, Corrected):
-            assert self._uncalibrated is not None
-            base = await self._uncalibrated.decide(metered, base_question(own, task.answerer))
+            base = await fitted_to.decide(metered, base_question(own, task.answerer))
             probabilities, adaptation = correct(base.probabilities, task.answerer), base.adaptation
         else:
-            scores = await metered.read(head_read(self._encoder, own, name))
+            scores = await metered.read(head_read(fitted_to._encoder, own, name))
             probabilities, adaptation = softmax(scores.values), "native"
         by_option = dict(zip(task.options, probabilities, strict=True))
         ordered = [by_option[option] for option in question.options]
-        return Intuition(ordered, adaptation, True, metered.usage, name)
+        return Intuition(ordered, adaptation, True, metered.usage, name, metered.reads)

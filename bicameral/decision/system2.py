@@ -3,7 +3,7 @@
 import json
 import time
 import zlib
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from bicameral.config import ModelConfig
 from bicameral.decision.affinity import prompt_affinity
@@ -77,8 +77,10 @@ class Thinker:
         closing = thought.leftover + self._closing
         if self._markers is None and thought.stopped:
             closing = thought.leftover + _CUE
-        elif self._markers and not thought.text and not inside:
-            closing = self._markers.start + closing
+        elif self._markers and not inside and self._markers.start.startswith(thought.text):
+            # The budget ran out before the thought was open.
+            closing = thought.leftover + self._markers.start[len(thought.text) :] + self._closing
+            thought = replace(thought, text="")
         reply = [*thought.ids, *self._encoder.markup_ids(closing)]
         read = Read(prompt.then(reply), labels.ids, None, thinking.controls.steering, len(reply))
         probabilities = softmax((await metered.read(read)).values)

@@ -14,6 +14,7 @@ from bicameral.errors import ConfigError
 
 TASK_FILE = "task.json"
 HEAD_FILE = "head.safetensors"
+TASK_VERSION = 2
 
 
 class LinearHead(File):
@@ -37,7 +38,8 @@ class Corrected(File):
 
 class Task(File):
     format: Literal["bicameral-task"] = "bicameral-task"
-    version: Literal[1]
+    version: Literal[1, 2]
+    """The two differ only in their prompts: see `Profile.for_task_version`."""
     model: str
     kind: Kind
     question: str

@@ -3,6 +3,7 @@
 import re
 import secrets
 from collections.abc import Mapping, Sequence
+from datetime import datetime
 from itertools import groupby
 from typing import Any
 
@@ -13,8 +14,10 @@ from bicameral.decision.card import ModelCard
 from bicameral.decision.prompt import Markup, Part
 from bicameral.decision.types import Image
 from bicameral.errors import BadRequest
-from bicameral.profile import Markers
+from bicameral.model.family import Markers
 
+FIXED_CLOCK = {"strftime_now": datetime(2026, 1, 1).strftime}
+"""Some templates write today's date, which would change every decision's prompt at midnight."""
 _OURS = frozenset({"messages", "tools", "documents", "add_generation_prompt"})
 _NONCE = secrets.token_hex(8)
 # White space that no template writes: if it is gone, the template trims its content.
@@ -40,7 +43,7 @@ def opens_thought(turn: Sequence[Part], markers: Markers) -> bool:
 class ChatTemplate:
     def __init__(self, source: str, card: ModelCard) -> None:
         self._template = _compile_jinja_template(source)
-        self._context = {**card.special_tokens, **card.template_defaults}
+        self._context = {**card.special_tokens, **FIXED_CLOCK, **card.template_defaults}
         self._image = card.profile.image
         self._takes_text = self._shows(_NONCE)
         self._takes_parts = self._shows([{"type": "text", "text": _NONCE}])

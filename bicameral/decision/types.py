@@ -5,6 +5,7 @@ from functools import cached_property
 from typing import Any, Literal
 
 from bicameral.config import Layout, Readout, Strategy, ThinkingMode
+from bicameral.model.family import Markers
 from bicameral.steering.settings import Catalog, Controls
 
 Kind = Literal["noul", "score", "choice"]
@@ -49,6 +50,8 @@ class Question:
     """The task that answers it, whose options are these in its own order."""
     cache_key: str | None = None
     """Passes share cached prefixes only with others of the same key."""
+    traced: bool = False
+    """Whether System 1 returns the reads that it made."""
     edition: str = ""
     """That of the `ModelInfo` which the question was checked against."""
 
@@ -101,6 +104,14 @@ class Usage:
 
 
 @dataclass(frozen=True)
+class TracedRead:
+    input_ids: list[int]
+    labels: list[int]
+    logprobs: list[float]
+    adapter: str | None
+
+
+@dataclass(frozen=True)
 class Intuition:
     """System 1's answer."""
 
@@ -109,6 +120,7 @@ class Intuition:
     calibrated: bool
     usage: Usage
     task: str | None = None
+    reads: tuple[TracedRead, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -160,6 +172,10 @@ class ModelInfo:
     tasks: dict[str, TaskInfo]
     readout: Readout
     edition: str
+    family: str
+    markers: Markers | None
+    efforts: tuple[str, ...] | None
+    dtype: str
 
     def adaptation(self, question: Question) -> str:
         if question.kind != "choice":

@@ -18,7 +18,7 @@ from bicameral.decision.fitted import base_question, head_prompt, log_floored
 from bicameral.decision.prompt import Encoder
 from bicameral.decision.reader import Reader, Tokens, in_parallel
 from bicameral.decision.system1 import Intuiter
-from bicameral.decision.tasks import HEAD_FILE, TASK_FILE, Corrected, LinearHead, Task
+from bicameral.decision.tasks import HEAD_FILE, TASK_FILE, TASK_VERSION, Corrected, LinearHead, Task
 from bicameral.decision.types import Question
 from bicameral.errors import BadFile, BadRequest, PromptTooLong
 from bicameral.offline.linear_head import fit_head
@@ -135,7 +135,13 @@ class Fitter:
         owner = str(source.resolve()) if source.is_dir() else self._model.source
         fields = {"kind": question.kind, "question": question.text, "options": question.options}
         return Task.model_validate(
-            {"version": 1, "model": owner, **fields, "answerer": answerer, "report": report}
+            {
+                "version": TASK_VERSION,
+                "model": owner,
+                **fields,
+                "answerer": answerer,
+                "report": report,
+            }
         ), file
 
     async def _features(self) -> Floats:

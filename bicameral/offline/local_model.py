@@ -4,17 +4,16 @@ from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, get_args
 
 import torch
 import transformers
 
 from bicameral.config import Component, ProfileConfig
+from bicameral.decision.template import FIXED_CLOCK
 from bicameral.errors import BadFile
-from bicameral.profile import resolve_profile
+from bicameral.model.profile import resolve_profile
 from bicameral.steering.settings import Site
-
-_BLOCKS: dict[Component, str] = {"attention": "self_attn", "mlp": "mlp"}
 
 
 @dataclass(frozen=True)
@@ -49,9 +48,8 @@ class LocalModel:
         self.name = str(Path(source).resolve()) if Path(source).is_dir() else source
         self.vocabulary_size: int = self._model.get_output_embeddings().out_features
         template = self.tokenizer.chat_template
-        self.markers = resolve_profile(
-            ProfileConfig(), model.config.model_type, template, (), None
-        ).markers
+        profile = resolve_profile(ProfileConfig(), model.config.model_type, template, (), None)
+        self.markers, self._family = profile.markers, profile.family
 
     def encode(self, text: str) -> list[int]:
         return list(self.tokenizer.encode(text, add_special_tokens=False))
@@ -65,7 +63,11 @@ class LocalModel:
         messages = [{"role": "user", "content": question}]
         return self.encode(
             self.tokenizer.apply_chat_template(
-                messages, add_generation_prompt=True, tokenize=False, enable_thinking=thinking
+                messages,
+                add_generation_prompt=True,
+                tokenize=False,
+                enable_thinking=thinking,
+                **FIXED_CLOCK,
             )
         )
 
@@ -90,7 +92,7 @@ class LocalModel:
         decoder = self._model.get_decoder()
         with ExitStack() as hooks:
             for layer, blocks in enumerate(decoder.layers):
-                for component, name in _BLOCKS.items():
+                for component in get_args(Component):
 
                     def keep(
                         _: object, __: object, output: Any, site: Site = (layer, component)
@@ -98,8 +100,8 @@ class LocalModel:
                         y = output[0] if isinstance(output, tuple) else output
                         found[site] = y[0, list(positions)].float().cpu()
 
-                    if hasattr(blocks, name):
-                        hooks.enter_context(getattr(blocks, name).register_forward_hook(keep))
+                    if (block := self._family.block(blocks, component)) is not None:
+                        hooks.enter_context(block.register_forward_hook(keep))
             decoder(input_ids=torch.tensor([list(ids)], device=self._model.device), use_cache=False)
         return found
 

@@ -1,7 +1,6 @@
 # Not run on Kubernetes: a test builds the graph of serveConfigV2, and loads no model.
-#   docker build -f examples/kuberay/Dockerfile -t bicameral:latest .
-#   kubectl create secret generic bicameral --from-literal=BICAMERAL_API_KEYS=... \
-#     --from-literal=RAY_AUTH_TOKEN=...  # KubeRay's operator needs it too: see its guide to tokens.
+#   docker build -f examples/kuberay/Dockerfile -t bicameral:0.1.0 .
+#   kubectl create secret generic bicameral --from-literal=BICAMERAL_API_KEYS=...
 #   kubectl apply -f examples/kuberay/rayservice.yaml
 apiVersion: ray.io/v1
 kind: RayService
@@ -29,6 +28,7 @@ spec:
               decide: {thinking: auto, think_budget: 2048}
   rayClusterConfig:
     rayVersion: "2.61.0"
+    authOptions: {mode: token}  # KubeRay 1.6 or later makes Ray's token, and gives it to each pod.
     enableInTreeAutoscaling: true
     headGroupSpec:
       rayStartParams: {}
@@ -36,7 +36,7 @@ spec:
         spec:
           containers:
             - name: ray-head
-              image: bicameral:latest
+              image: bicameral:0.1.0
               envFrom:
                 - secretRef: {name: bicameral}
               resources:
@@ -55,7 +55,7 @@ spec:
           spec:
             containers:
               - name: ray-worker
-                image: bicameral:latest
+                image: bicameral:0.1.0
                 envFrom:
                   - secretRef: {name: bicameral}
                 resources:

@@ -3,6 +3,9 @@ http_options:
   host: 127.0.0.1
   port: 8000
 
+controller_options:  # For `serve run`: a frozen replica gives its GPU back at once.
+  runtime_env: {env_vars: {RAY_SERVE_FORCE_STOP_UNHEALTHY_REPLICAS: "1"}}
+
 applications:
   - name: bicameral
     import_path: deployments.app:build

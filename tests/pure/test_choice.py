@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from bicameral.chat.budget import Budget, finishing_point
 from bicameral.chat.choice import Choice, Delta, Rules
-from bicameral.profile import Markers
+from bicameral.model.family import Markers
 
 THINK = Markers("<think>", "</think>", "\n\n")
 words = st.text("ab<>/\n", min_size=1, max_size=3)

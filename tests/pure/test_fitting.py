@@ -110,7 +110,7 @@ def test_fit_explains_what_it_cannot_learn_from(tmp_path, labels, options, cause
 @pytest.mark.parametrize(
     ("second", "cause"),
     [
-        ({"version": 2}, "version"),
+        ({"version": 3}, "version"),
         ({"model": "another"}, "was fitted for another"),
         ({"options": ["sad", "happy"]}, "ask the same question"),
         ({"question": "?", "answerer": {"method": "head"}}, "head.safetensors is missing"),

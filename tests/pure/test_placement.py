@@ -85,7 +85,7 @@ def test_models_that_would_wait_for_a_gpu_forever_are_refused(models):
 def test_each_deployment_scales_on_its_own_and_admission_comes_before_rays_limit():
     found = options(8, {}, autoscaling={"system2": {"max_replicas": 2}})
     assert (most(found.router), most(found.system1), most(found.system2)) == (8, 8, 2)
-    admitted = sum(lane_sizes(parse_config({"models": [{"source": "m"}]}).models[0]).values())
+    admitted = sum(lane_sizes(parse_config({"models": [{"source": "m"}]}).models[0], 1024).values())
     assert found.engines["m0"]["max_ongoing_requests"] > admitted
     assert found.router["max_ongoing_requests"] > 8 * admitted
 

@@ -7,7 +7,7 @@ from bicameral.config import ProfileConfig, parse_config
 from bicameral.decision.card import ModelCard
 from bicameral.decision.reader import Generated, Logprobs
 from bicameral.decision.types import Usage
-from bicameral.profile import resolve_profile
+from bicameral.model.profile import resolve_profile
 from tests.support.tokenizer import FAMILIES, build_tokenizer
 
 tokenizer_of = cache(build_tokenizer)

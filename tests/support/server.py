@@ -45,7 +45,7 @@ def write_config(folder, args, port):
 
 
 def serve_command(config):
-    return [BICAMERAL, "serve", str(config)]
+    return [BICAMERAL, "serve", str(config), "--verbose"]
 
 
 def bicameral(*arguments, cwd=None, status=0):

@@ -84,12 +84,9 @@ class ReplyClient:
     def _begin(self, exchange: Exchange, prompt: Any, params: SamplingParams) -> PromptRecord:
         known = (record for record in exchange.prompts if record.engine_input is prompt)
         if (record := next(known, None)) is None:
-            # gpt-oss has a renderer of its own, and a parser that splits its replies.
-            if exchange.options.no_think:
-                raise VLLMValidationError(
-                    "use reasoning_effort with this model", parameter="no_think"
-                )
-            record = PromptRecord(prompt, prompt.get("prompt_token_ids") or [], Rules())
+            # Harmony rendered it. Its parser splits the reply, but stops and budgets are ours.
+            rules = Rules(self._dispatcher.markers)
+            record = PromptRecord(prompt, prompt.get("prompt_token_ids") or [], rules)
             exchange.prompts.append(record)
         configured = self._config.stop
         record.rules = replace(
@@ -103,9 +100,13 @@ class ReplyClient:
         return record
 
     def _watch(self, exchange: Exchange, record: PromptRecord, params: SamplingParams) -> Watch:
-        options, watch = exchange.options, Watch(record.rules.inside)
-        if not self._dispatcher.has_budgets or record.rules.markers is None:
+        options, markers = exchange.options, record.rules.markers
+        watch = Watch(record.rules.inside)
+        if not self._dispatcher.has_budgets or markers is None:
             return watch
+        # Our grammar gate opens only at the closing marker, so the thought must end with it.
+        must_close = self._own_parser and params.structured_outputs is not None
+        watch = replace(watch, tool_call=markers.tool_call, must_close=must_close)
         budgets = [b for b in (options.think_budget, params.thinking_token_budget) if b is not None]
         finish = options.finish_thinking
         finish = self._config.finish_thinking if finish is None else finish

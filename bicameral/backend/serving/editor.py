@@ -8,6 +8,7 @@ from starlette.types import Message, Send
 from vllm.entrypoints.serve.exception_handling.error_response import create_error_response
 from vllm.v1.engine.exceptions import EngineDeadError
 
+from bicameral.backend.failures import with_config_keys
 from bicameral.chat.amend import Amender
 from bicameral.chat.exchange import Exchange
 from bicameral.errors import ENGINE_STOPPED, BadRequest, BicameralError, EngineFault, Unavailable
@@ -25,7 +26,7 @@ def as_ours(error: Exception) -> BicameralError:
     if known.code >= 500 and known.code != 503:
         logger.error("The engine failed", exc_info=error)
         return EngineFault("the engine failed; its log has the cause, under this request's id")
-    ours = BicameralError(known.message, known.param)
+    ours = BicameralError(with_config_keys(known.message), known.param)
     ours.status = known.code
     return ours
 
@@ -84,8 +85,10 @@ class ReplyEditor:
         if status == 500:
             logger.error("vLLM answered 500: %s", body[:2000])
             raise EngineFault("the engine failed; its log has the cause, under this request's id")
+        if status != 200:
+            return with_config_keys(body.decode()).encode()
         # vLLM answers null to a client that has left.
-        if status != 200 or self._amender is None or body == b"null":
+        if self._amender is None or body == b"null":
             return body
         reply = json.loads(body)
         self._amender.amend(reply, streamed=False)

@@ -9,6 +9,7 @@ from vllm.parser.abstract_parser import DelegatingParser
 
 from bicameral.chat.choice import Choice, Rules
 from bicameral.chat.exchange import Exchange, current_exchange
+from bicameral.patching import overrides
 
 
 def with_reasoning(tool_parsing: type | None) -> type:
@@ -28,6 +29,11 @@ def _splitter() -> Choice:
     return Choice(Rules(rules.markers, rules.inside))
 
 
+@overrides(
+    parse=["model_output", "request"],
+    parse_delta=["delta_text", "delta_token_ids", "request", "prompt_token_ids", "finished"],
+    count_reasoning_tokens=["token_ids"],
+)
 class _Splitting(DelegatingParser):  # type: ignore[misc]
     @cached_property
     def _streamed(self) -> Choice:
@@ -54,13 +60,22 @@ class _Splitting(DelegatingParser):  # type: ignore[misc]
         delta = self._streamed.feed(delta_text, final=finished)
         message = None
         if delta.content or not self._streamed.thinking:
-            # The client never puts tokens of the thought and of the answer in one delta.
-            ids = [] if was_thinking else delta_token_ids
+            ids = self._answer_ids(delta.content, None if was_thinking else delta_token_ids)
             message = super().parse_delta(delta.content, ids, request, [], finished=finished)
         if delta.reasoning and request.include_reasoning:
             message = message or DeltaMessage()
             message.reasoning = delta.reasoning
         return message
+
+    def _answer_ids(self, content: str, ids: list[int] | None) -> list[int]:
+        """The ids to show the tool parser. `ids` is None for tokens that came in a thought."""
+        if self._engine_based:
+            # Given a marker's id, these parsers wait for its text, which we have taken out.
+            # Given no ids they read the text alone, as they do for a whole reply.
+            return []
+        if ids is None:
+            return list(self.model_tokenizer.encode(content, add_special_tokens=False))
+        return ids
 
     def count_reasoning_tokens(self, token_ids: Sequence[int]) -> int:
         return _exchange().thought_tokens

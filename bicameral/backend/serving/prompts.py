@@ -3,7 +3,8 @@
 This sits in vLLM's renderer, so that the render routes show what generation would use.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import Any, Literal
 
 from vllm.exceptions import VLLMValidationError
@@ -15,6 +16,7 @@ from bicameral.chat.choice import Rules
 from bicameral.chat.exchange import Exchange, PromptRecord, current_exchange
 from bicameral.decision.card import ModelCard
 from bicameral.decision.template import ChatTemplate, template_variables
+from bicameral.patching import patch
 
 Ending = Literal["open", "closed", "neither"]
 _SWITCH = "enable_thinking"
@@ -32,18 +34,16 @@ class PromptFinisher:
             self._thinks_by_default = render(["a"], {}) == render(["a"], {_SWITCH: True})
 
     def install(self, renderer: OnlineRenderer) -> None:
-        render_chat, render_text = renderer.preprocess_chat, renderer.preprocess_cmpl
-
         async def preprocess_chat(request: Any, *args: Any, **kwargs: Any) -> Any:
             exchange = current_exchange.get()
             if exchange and exchange.options.no_think and self._has_switch:
                 _switch_off(request)
-            # Rendering turns tools into a grammar too. That of `auto` still allows any text.
-            binds = exchange and (
-                _is_constrained(request) or request.tool_choice not in (None, "none", "auto")
-            )
+            binds = exchange and _is_constrained(request)
             conversation, prompts = await render_chat(request, *args, **kwargs | SEND_MEDIA)
             if exchange:
+                # Rendering may turn tools into a grammar. That of `auto` still allows any text.
+                forced = request.tool_choice not in (None, "none", "auto")
+                binds = binds or (forced and _is_constrained(request))
                 self._finish_chat(exchange, request, prompts[0], bool(binds))
                 _limit_by_default(exchange, request)
             return conversation, prompts
@@ -62,7 +62,11 @@ class PromptFinisher:
                 _limit_by_default(exchange, request)
             return prompts
 
-        renderer.preprocess_chat, renderer.preprocess_cmpl = preprocess_chat, preprocess_cmpl
+        render_chat = patch(renderer, "preprocess_chat", preprocess_chat, ["request", "messages"])
+        render_text = patch(renderer, "preprocess_cmpl", preprocess_cmpl, ["request", "prompts"])
+        if renderer.use_harmony:
+            for method in ("render_chat", "render_responses"):
+                patch(renderer, method, _for_harmony(getattr(renderer, method)), ["request"])
 
     def _finish_chat(
         self, exchange: Exchange, request: Any, prompt: dict[str, Any], binds: bool
@@ -79,7 +83,8 @@ class PromptFinisher:
                 # A grammar waits for the thought to end, so there must be one.
                 self._append(prompt, self._markers.start)
                 ending = "open"
-        self._finish(exchange, prompt, ending, may_think=may_think, binds=binds)
+        calls = bool(request.tools) and request.tool_choice != "none"
+        self._finish(exchange, prompt, ending, may_think=may_think, binds=binds, calls=calls)
 
     def _finish(
         self,
@@ -89,13 +94,17 @@ class PromptFinisher:
         *,
         may_think: bool,
         binds: bool,
+        calls: bool = False,
     ) -> None:
-        markers = self._markers
+        # In a request with no tools, a thought that spells a tool call is only thinking aloud.
+        markers = (
+            self._markers if calls else self._markers and replace(self._markers, tool_call=None)
+        )
         if markers and exchange.options.no_think:
             if ending == "open":
                 self._append(prompt, markers.end + markers.after)
             elif ending == "neither" and may_think:
-                self._append(prompt, markers.start + markers.after + markers.end + markers.after)
+                self._append(prompt, markers.empty_thought)
             ending = "closed"
         inside = ending == "open"
         # Under a grammar from the first token on, a marker's spelling is the answer's own text.
@@ -125,6 +134,21 @@ class PromptFinisher:
         prompt["prompt_token_ids"] = [*prompt["prompt_token_ids"], *self._vocabulary.encode(text)]
         if prompt.get("prompt"):
             prompt["prompt"] += text
+
+
+def _for_harmony(render: Callable[..., Any]) -> Callable[..., Any]:
+    """vLLM renders gpt-oss's chat without the template, and so without `preprocess_chat`."""
+
+    async def rendering(request: Any, *args: Any, **kwargs: Any) -> Any:
+        exchange = current_exchange.get()
+        if exchange and exchange.options.no_think:
+            raise VLLMValidationError("use reasoning_effort with this model", parameter="no_think")
+        rendered = await render(request, *args, **kwargs)
+        if exchange:
+            _limit_by_default(exchange, request)
+        return rendered
+
+    return rendering
 
 
 def _switch_off(request: Any) -> None:

@@ -27,6 +27,7 @@ from bicameral.chat.exchange import Exchange, current_exchange
 from bicameral.config import ModelConfig
 from bicameral.decision.card import ModelCard
 from bicameral.errors import BadRequest
+from bicameral.patching import patch, require
 from bicameral.steering.settings import describe_offer
 from bicameral.wire import AMENDED_PATHS, HttpRequest, ReplyPart
 
@@ -48,6 +49,7 @@ class Surface:
         self._own_parser = (
             dispatcher.markers is not None
             and not arguments.structured_outputs_config.reasoning_parser
+            and not (card and card.profile.family.harmony)
         )
         self._vocabulary = dispatcher.vocabulary
         self._requests = RequestReader(model, llm.vllm_config, dispatcher)
@@ -71,12 +73,13 @@ class Surface:
                 state.online_renderer
             )
             for serving in (state.openai_serving_chat, state.openai_serving_completion):
-                serving.beam_search = client.wrap_beam_search(serving.beam_search)
+                search = require(serving, "beam_search", ["prompt", "request_id", "params"])
+                patch(serving, "beam_search", client.wrap_beam_search(search))
         if self._own_parser:
-            parser = with_reasoning(state.openai_serving_chat.parser_cls)
-            state.openai_serving_chat.parser_cls = parser
-            state.anthropic_serving_messages.parser_cls = parser
-            state.openai_serving_responses.parser = parser
+            parser = with_reasoning(require(state.openai_serving_chat, "parser_cls"))
+            patch(state.openai_serving_chat, "parser_cls", parser)
+            patch(state.anthropic_serving_messages, "parser_cls", parser)
+            patch(state.openai_serving_responses, "parser", parser)
         await cleanup.enter_async_context(app.router.lifespan_context(app))
 
     def serve(self, request: HttpRequest) -> AsyncGenerator[ReplyPart, None]:

@@ -1,0 +1,181 @@
+"""Checks of this machine: the driver, CUDA, a compiler, ports and memory."""
+
+import os
+import shutil
+import subprocess
+import sysconfig
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from importlib.metadata import packages_distributions, version
+from pathlib import Path
+
+import psutil
+
+from bicameral.config import MEBIBYTE, ModelConfig
+from bicameral.environment import check_port
+from bicameral.errors import ConfigError
+from bicameral.jobs.doctor.finding import Finding, verdict
+
+_MIN_DRIVER = 580
+"""The first that runs CUDA 13, which vLLM's wheel is built for."""
+_GRAPH_BYTES = 2.0e9
+_REPLICA_BYTES = 2.0e9
+"""What Ray with the light deployments, and each Engine without its model, take on a CPU."""
+_GPU_HEADROOM = 2.0e9
+"""For activations, CUDA graphs and the smallest useful cache."""
+
+
+@dataclass(frozen=True)
+class Gpu:
+    name: str
+    driver: str
+    memory: int
+
+
+@dataclass(frozen=True)
+class Footprint:
+    """What one replica of a model needs, in bytes."""
+
+    model: ModelConfig
+    weights: int
+    cache: int
+    gpu_share: float
+
+
+def find_gpus() -> list[Gpu]:
+    """Raises OSError if the driver is installed and does not answer."""
+    if shutil.which("nvidia-smi") is None:
+        return []
+    query = ["--query-gpu=name,driver_version,memory.total", "--format=csv,noheader,nounits"]
+    try:
+        run = subprocess.run(["nvidia-smi", *query], capture_output=True, text=True, timeout=60)
+    except subprocess.TimeoutExpired:
+        raise OSError("nvidia-smi does not answer") from None
+    if run.returncode:
+        raise OSError(f"nvidia-smi says: {run.stdout or run.stderr}".strip())
+    rows = (line.rsplit(", ", 2) for line in run.stdout.splitlines())
+    # A GPU that shares the host's memory reports none of its own.
+    host = psutil.virtual_memory().total
+    return [
+        Gpu(name, driver, int(size) * MEBIBYTE if size.isdecimal() else host)
+        for name, driver, size in rows
+    ]
+
+
+def is_cpu_build() -> bool:
+    return any(
+        "cpu" in name or "cpu" in version(name) for name in packages_distributions().get("vllm", ())
+    )
+
+
+def check_driver(gpus: Sequence[Gpu]) -> Finding:
+    if not gpus:
+        return Finding("driver", "skip", "there is no NVIDIA GPU")
+    return verdict(
+        "driver",
+        int(gpus[0].driver.partition(".")[0]) >= _MIN_DRIVER,
+        f"{gpus[0].driver}, with {len(gpus)} x {gpus[0].name}",
+        f"Install driver {_MIN_DRIVER} or later, which CUDA 13 needs",
+    )
+
+
+def check_cuda(gpus: Sequence[Gpu], cpu_build: bool) -> Finding:
+    if cpu_build and not gpus:
+        return Finding("cuda", "skip", "vLLM is the CPU build")
+    if cpu_build:
+        return Finding(
+            "cuda",
+            "fail",
+            "vLLM is the CPU build, and the machine has a GPU",
+            "Install the gpu extra: make install DEVICE=gpu",
+        )
+    if not gpus:
+        return Finding(
+            "cuda",
+            "fail",
+            "vLLM is the GPU build, and the machine has no GPU",
+            "Install the driver, or the cpu extra: make install DEVICE=cpu",
+        )
+    import torch
+
+    return verdict(
+        "cuda",
+        torch.cuda.is_available(),
+        f"torch is built for CUDA {torch.version.cuda}, and sees {torch.cuda.device_count()} GPUs",
+        "Check the driver and CUDA_VISIBLE_DEVICES, and that a container was given the GPUs",
+    )
+
+
+def check_compiler(on_gpu: bool, compiles: bool) -> Finding:
+    """Triton builds its GPU launchers with a C compiler, and torch.compile CPU code with C++."""
+    if not (on_gpu or compiles):
+        return Finding("compiler", "skip", "nothing is compiled on an eager CPU")
+    variable, usual = ("CC", ["gcc", "clang"]) if on_gpu else ("CXX", ["g++"])
+    names = [os.environ[variable]] if variable in os.environ else usual
+    if (found := next(filter(None, map(shutil.which, names)), None)) is None:
+        return Finding(
+            "compiler",
+            "fail",
+            f"there is no {' or '.join(names)}",
+            f"Install {usual[0]}, or set {variable}",
+        )
+    header = Path(sysconfig.get_paths()["include"], "Python.h")
+    if not header.is_file():
+        return Finding(
+            "compiler", "fail", f"{header} is missing", "Install Python's development headers"
+        )
+    return Finding("compiler", "ok", found)
+
+
+def check_ports(host: str, port: int) -> Iterator[Finding]:
+    try:
+        check_port(host, port, "http_options")
+        yield Finding("api port", "ok", f"{host}:{port} is free")
+    except ConfigError as error:
+        yield Finding(
+            "api port", "fail", error.message, "End what listens there, or change http_options"
+        )
+    try:
+        check_port("127.0.0.1", 8265, "")
+        yield Finding("dashboard port", "ok", "8265 is free")
+    except ConfigError:
+        yield Finding(
+            "dashboard port",
+            "warn",
+            "8265 is taken",
+            "Ray will take the next free port; /v1/status names it",
+        )
+
+
+def check_host_memory(footprints: Sequence[Footprint], available: int) -> Finding:
+    needed = _GRAPH_BYTES + sum(
+        (one.weights + (one.cache + _REPLICA_BYTES) * one.model.ranks)
+        * max(1, one.model.autoscaling.min_replicas)
+        for one in footprints
+    )
+    return verdict(
+        "memory",
+        needed <= available,
+        f"about {needed / 1e9:.1f} GB is needed, and {available / 1e9:.1f} GB is available",
+        "Choose a smaller model, lower engine.kv_cache_memory_bytes, or free some memory",
+    )
+
+
+def check_gpu_memory(footprint: Footprint, gpus: Sequence[Gpu]) -> Finding:
+    model = footprint.model
+    if model.ranks > len(gpus) and not model.spans_nodes:
+        return Finding(
+            "memory",
+            "fail",
+            f"it has {model.ranks} ranks, and the machine has {len(gpus)} GPUs",
+            "Lower engine.tensor_parallel_size",
+        )
+    shards = model.ranks // model.engine.get("data_parallel_size", 1)
+    needed = footprint.weights / shards + footprint.cache + _GPU_HEADROOM
+    allowed = min(gpu.memory for gpu in gpus) * footprint.gpu_share
+    return verdict(
+        "memory",
+        needed <= allowed,
+        f"about {needed / 1e9:.1f} GB is needed on each GPU, and it may use {allowed / 1e9:.1f} GB",
+        "Raise engine.tensor_parallel_size or gpus_per_replica, or choose a quantised model",
+    )
