@@ -158,8 +158,8 @@ def _mistral_defaults(model: ModelConfig) -> dict[str, Any]:
         for pattern in ("config.json", "model*.safetensors")
     )
     chosen = any(model.engine.get(flag) == "mistral" for flag in _FORMAT_FLAGS)
-    formats = {"config_format": "hf", "load_format": "hf"} if has_both and not chosen else {}
-    return {"tokenizer_mode": "hf", **formats}
+    formats = {"config_format": "hf", "load_format": "hf", "ignore_patterns": ["consolidated*"]}
+    return {"tokenizer_mode": "hf", **(formats if has_both and not chosen else {})}
 
 
 def _cpu_defaults(model: ModelConfig) -> dict[str, Any]:

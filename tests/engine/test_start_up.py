@@ -1,12 +1,15 @@
+import json
 import os
 from unittest.mock import patch
 
 import pytest
 
 from bicameral.decision.reader import Read, Tokens
+from bicameral.environment import free_port
 from bicameral.errors import ConfigError
 from tests.support.engine import prepare_engine, running_engine
 from tests.support.reference import Reference
+from tests.support.server import bicameral, write_config
 
 NGRAM = {"method": "ngram", "num_speculative_tokens": 2}
 
@@ -16,7 +19,7 @@ NGRAM = {"method": "ngram", "num_speculative_tokens": 2}
     [
         ({"max_model_length": 10}, "engine.max_model_length"),
         ({"max_model": 10}, "engine.max_model"),
-        ({"dtype": "float7"}, "--dtype"),
+        ({"dtype": "float7"}, "engine.dtype: invalid choice"),
         ({"speculative_config": NGRAM}, "engine.speculative_config"),
         ({"max_loras": 1}, "engine.max_loras"),
     ],
@@ -53,3 +56,37 @@ async def test_routed_experts_can_be_kept_off_the_lora_kernel(workshop):
         result = await engine.reader.read(Read(Tokens(prompt), labels, "jev-decision"))
     expected = Reference(base, adapter).logprobs(prompt)[labels]
     assert result.values == pytest.approx(expected, abs=1e-3)
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        ({"gpu_memory_utilization": 2}, "^engine.gpu_memory_utilization: "),
+        ({"enable_auto_tool_choice": True}, "engine.enable_auto_tool_choice requires engine.tool_"),
+        ({"max_model_len": 1 << 20}, "greater than the derived"),
+    ],
+)
+def test_vllms_own_refusals_name_our_keys(workshop, flags, message):
+    with patch.dict(os.environ), pytest.raises(ConfigError, match=message):
+        prepare_engine(workshop.untrained("llama"), flags)
+
+
+async def test_a_failure_in_the_engines_process_is_raised_with_its_cause(workshop):
+    small = {"kv_cache_memory_bytes": 1 << 16}
+    with pytest.raises(ConfigError, match=r"KV cache is needed.* engine\.max_model_len"):
+        async with running_engine(workshop.untrained("llama"), engine=small):
+            pass
+
+
+def test_doctor_checks_a_config_without_a_server(workshop, tmp_path):
+    good = {"source": str(workshop.untrained("llama"))}
+    bad = {**good, "name": "bad", "engine": {"dtype": "float7"}}
+    config = write_config(tmp_path, {"models": [good, bad]}, free_port())
+    checks = json.loads(bicameral("doctor", config, "--json", status=1).stdout)["checks"]
+    statuses = [(one["check"], one["status"]) for one in checks if one["check"] != "dashboard port"]
+    assert statuses[2:] == [
+        *[("config", "ok"), ("compiler", "skip"), ("api port", "ok")],
+        *[("model access", "ok"), ("engine", "ok"), ("model access", "ok"), ("engine", "fail")],
+        ("memory", "ok"),
+    ]
+    assert (checks[-2]["model"], checks[-2]["detail"][:13]) == ("bad", "engine.dtype:")

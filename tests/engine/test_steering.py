@@ -40,7 +40,8 @@ ADAPTIVE = [
 SETUPS = {
     "llama": {"head_mode": None, "split": False, "flags": {}},
     "qwen2": {"head_mode": "disable", "split": True, "flags": {}},
-    "qwen3": {"head_mode": "modify", "split": True, "flags": {}},
+    # On vLLM's Transformers backend, whose modules pass tuples and a batch dimension.
+    "smollm3": {"head_mode": "modify", "split": True, "flags": {}},
     "llama-modify-2-ranks": {
         "head_mode": "modify",
         "split": False,

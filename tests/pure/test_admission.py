@@ -93,3 +93,9 @@ async def test_each_dialect_is_refused_in_its_own_shape():
     assert typesafe.json()["detail"]["error_type"] == "rate_limit_error"
     assert anthropic.json()["error"]["type"] == "rate_limit_error"
     assert openai.json()["error"]["code"] == 429
+
+
+async def test_the_limit_follows_the_batch_size_that_the_engine_reports():
+    graph = PureGraph(batch_size=3)
+    async with stuck(graph, "/v1/decide", NOUL, 20):
+        assert graph.in_flight == 12

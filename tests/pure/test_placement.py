@@ -1,3 +1,5 @@
+import re
+from importlib.metadata import version
 from pathlib import Path
 
 import pytest
@@ -117,3 +119,9 @@ def test_the_image_sets_what_every_node_needs():
     assert [
         name for name, value in NODE_VARIABLES.items() if f"{name}={value}" not in dockerfile
     ] == []
+
+
+def test_the_kubernetes_example_has_a_token_and_a_fixed_image():
+    text = (ROOT / "examples/kuberay/rayservice.yaml").read_text()
+    assert yaml.safe_load(text)["spec"]["rayClusterConfig"]["authOptions"] == {"mode": "token"}
+    assert set(re.findall(r"image: (\S+)", text)) == {f"bicameral:{version('bicameral')}"}

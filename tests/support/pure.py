@@ -23,7 +23,14 @@ def card_of(family="qwen", image=None, profile=None, **changes):
     fields = {
         "model_type": family,
         "context": 4096,
-        "profile": resolve_profile(ProfileConfig(**profile or {}), family, template, (), image),
+        "profile": resolve_profile(
+            ProfileConfig(**profile or {}),
+            family,
+            template,
+            spec["special"],
+            image,
+            spec["names"].get("bos_token"),
+        ),
         "tokenizer_json": tokenizer.to_str(),
         "end_of_text": tokenizer.token_to_id(spec["names"]["eos_token"]),
         "chat_template": template,

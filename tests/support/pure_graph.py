@@ -16,11 +16,12 @@ from tests.support.pure import RecordingReader, card_of
 class PureGraph:
     """Its calls wait while `open` is cleared, and it notes how many were in flight at most."""
 
-    def __init__(self, routers=1, engines=1, prefix="", **settings):
+    def __init__(self, routers=1, engines=1, prefix="", card=None, batch_size=None, **settings):
         self.config = parse_config({"models": [{"source": "m", **settings}]})
-        model, card = self.config.models[0], card_of(context=1 << 16)
+        model, card = self.config.models[0], card or card_of(context=1 << 16)
         self._intuiter, self._thinker = Intuiter(model, card), Thinker(model, card)
         self._counts = routers, engines
+        self._batch_sizes = {"m": batch_size} if batch_size else {}
         self.open = asyncio.Event()
         self.open.set()
         self.meter, self.refusals, self.relayed = self, [], []
@@ -56,7 +57,7 @@ class PureGraph:
 
     async def census(self, model=None):
         routers, engines = (Replicas("", None, count, 0, 0, False) for count in self._counts)
-        return Census(routers, (), {"m": engines}, None)
+        return Census(routers, (), {"m": engines}, None, self._batch_sizes)
 
     def decided(self, *_):
         pass

@@ -26,6 +26,12 @@ START_SECONDS = 900
 _ENVIRONMENT = {**os.environ, "RAY_ADDRESS": "local", "RAY_DEDUP_LOGS": "0"}
 
 
+def clean_environment(changes=None):
+    """A change to None removes the variable."""
+    changed = {**_ENVIRONMENT, **(changes or {})}
+    return {name: value for name, value in changed.items() if value is not None}
+
+
 def until(holds, what, seconds=60, step=0.5):
     """Returns how long it took. The limit only ends a test that would hang."""
     began = time.monotonic()
@@ -132,7 +138,7 @@ def running(command, url, log, is_ready, env=None):
     """On the way out, sends Ctrl-C and checks that it ended every process."""
     with log.open("w") as output:
         process = subprocess.Popen(
-            command, stdout=output, stderr=subprocess.STDOUT, env={**_ENVIRONMENT, **(env or {})}
+            command, stdout=output, stderr=subprocess.STDOUT, env=clean_environment(env)
         )
     try:
         deadline = time.monotonic() + START_SECONDS
@@ -145,7 +151,8 @@ def running(command, url, log, is_ready, env=None):
     finally:
         if process.poll() is None:
             family = [parent := psutil.Process(process.pid), *parent.children(recursive=True)]
-            process.send_signal(signal.SIGINT)
+            # Under make, the server is a child that a terminal's Ctrl-C would reach too.
+            (family[1] if parent.name() == "make" else parent).send_signal(signal.SIGINT)
             assert _end(family) == []
 
 

@@ -56,6 +56,10 @@ def write_reflctrl_probe(folder, weights, bias):
     return folder
 
 
+def first(output):
+    return output[0] if isinstance(output, tuple) else output
+
+
 def sigmoid(x):
     return torch.sigmoid(torch.tensor(float(x), dtype=torch.float64)).item()
 
@@ -69,7 +73,7 @@ class SteeredReference(Reference):
 
     def _edit_head(self, layer, head, mode):
         """In the weights, where the server does it on activations."""
-        size = self.model.config.head_dim
+        size = self.model.model.layers[layer].self_attn.head_dim
         weight = self.model.model.layers[layer].self_attn.o_proj.weight.data
         columns = weight[:, head * size : (head + 1) * size]
         if mode == "disable":
@@ -100,7 +104,7 @@ class SteeredReference(Reference):
         with ExitStack() as hooks:
             last_mlp = self.model.model.layers[-1].mlp
             hooks.enter_context(
-                last_mlp.register_forward_hook(lambda m, i, y: now.update(f=y[0, -1]))
+                last_mlp.register_forward_hook(lambda m, i, y: now.update(f=first(y)[0, -1]))
             )
             for key, fields in self.directions[direction].items():
                 self._hook(hooks, key, fields, type, selection, now)
@@ -139,7 +143,7 @@ class SteeredReference(Reference):
         u = d / d.norm()
 
         def edit(module, inputs, output):
-            y = output[0] if isinstance(output, tuple) else output
+            y = first(output)
             along = (y @ u)[..., None]
             if type == "multiplicative":
                 change = along * u
@@ -150,5 +154,6 @@ class SteeredReference(Reference):
             y = y + now["w"] * now["gate"] * change
             return (y, *output[1:]) if isinstance(output, tuple) else y
 
-        block = getattr(self.model.model.layers[layer], name)
+        blocks = self.model.model.layers[layer]
+        block = getattr(blocks, name, None) or blocks.linear_attn
         hooks.enter_context(block.register_forward_hook(edit))

@@ -5,6 +5,8 @@ from string import ascii_uppercase
 
 from tokenizers import AddedToken, Tokenizer, decoders, models, pre_tokenizers, trainers
 
+from tests.support.templates import TOKENIZERS
+
 QWEN_TEMPLATE = """\
 {%- if tools %}<|im_start|>system
 Tools:{% for tool in tools %} {{ tool.function.name }}{% endfor %}<|im_end|>
@@ -44,6 +46,8 @@ FAMILIES = {
         "template": GEMMA_TEMPLATE,
     },
 }
+
+FAMILIES |= TOKENIZERS
 
 _WORDS = """the a b is it of to and item option question answer text state kind choice noul score
 options decision user assistant system think carefully then end with one last line form where label

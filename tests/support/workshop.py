@@ -135,17 +135,20 @@ class Workshop:
         return folder
 
     @cache  # noqa: B019 (one workshop lives for the whole run)
-    def untrained(self, model_type, head_scale=1.0, **changes):
+    def untrained(self, model_type, head_scale=1.0, stored=torch.bfloat16, **changes):
+        """Stored in 16 bits, as real checkpoints are."""
         tokenizer = build_hf_tokenizer("gemma" if "gemma" in model_type else "qwen")
         model = random_model(model_type, tokenizer, initializer_range=0.15, **changes)
         model.lm_head.weight.data *= head_scale
-        return self.save(f"{model_type}-{model.config.hidden_size}", model, tokenizer)
+        return self.save(
+            f"{model_type}-{len(list(self.root.iterdir()))}", model.to(stored), tokenizer
+        )
 
     @cache  # noqa: B019
     def adapter(self, base, name="head", scale=0.1, targets=("q_proj", "down_proj", "lm_head")):
         """A 16-slot head: a LoRA over the backbone and lm_head."""
         torch.manual_seed(len(name))
-        model = transformers.AutoModelForCausalLM.from_pretrained(base)
+        model = transformers.AutoModelForCausalLM.from_pretrained(base, dtype=torch.float32)
         model = get_peft_model(model, LoraConfig(r=4, lora_alpha=8, target_modules=list(targets)))
         for key, parameter in model.named_parameters():
             if "lora_B" in key:

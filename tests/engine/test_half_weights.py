@@ -1,0 +1,64 @@
+"""16-bit weights with float32 arithmetic, against float32 `transformers`."""
+
+import os
+from unittest.mock import patch
+
+import pytest
+import torch
+from safetensors.torch import load_file, save_file
+
+from bicameral.backend.half_weights import fits_half
+from bicameral.backend.worker_settings import WorkerSettings
+from bicameral.decision.reader import Read, Tokens
+from bicameral.errors import ConfigError
+from tests.support.engine import prepare_engine, running_engine
+from tests.support.models import INSPECTED
+from tests.support.reference import Reference
+
+PROMPT, LABELS = list(range(300, 340)), list(range(400, 420))
+
+
+@pytest.fixture(autouse=True)
+def own_environment():
+    with patch.dict(os.environ):
+        yield
+
+
+@pytest.mark.parametrize(
+    ("stored", "settings", "expected"),
+    [
+        (torch.bfloat16, {}, "bfloat16"),
+        (torch.float16, {}, "float16"),
+        (torch.float32, {}, None),
+        (torch.bfloat16, {"cpu_weights": "float32"}, None),
+        (torch.bfloat16, {"engine": {"dtype": "bfloat16"}}, None),
+    ],
+)
+def test_they_are_the_default_for_a_16_bit_checkpoint(workshop, stored, settings, expected):
+    engine = prepare_engine(workshop.untrained("llama", stored=stored), **settings)
+    assert WorkerSettings.read(engine._config).half_weights == expected
+
+
+def test_float32_weights_in_bfloat16_are_refused(workshop):
+    with pytest.raises(ConfigError, match="cpu_weights"):
+        prepare_engine(workshop.untrained("llama"), {"dtype": "bfloat16"}, cpu_weights="float32")
+
+
+@pytest.mark.parametrize(("scale", "fits"), [(1, True), (1e5, False), (1e-6, False)])
+def test_a_matrix_that_float16_would_change_is_not_packed(scale, fits):
+    weight = torch.randn(8, 64, generator=torch.Generator().manual_seed(0)) * scale
+    assert fits_half(weight.bfloat16().float()) == fits
+    assert not fits_half(weight)
+
+
+async def test_a_float32_tensor_in_a_16_bit_checkpoint_is_not_rounded(workshop):
+    """The MLP is wide enough to be packed in several blocks, and its layers have biases."""
+    source = workshop.untrained("llama", intermediate_size=1100, mlp_bias=True)
+    tensors, draw = load_file(source / "model.safetensors"), torch.Generator().manual_seed(0)
+    tensors["model.layers.0.mlp.gate_proj.bias"] += 0.5
+    tensors["model.layers.1.self_attn.v_proj.weight"] = 0.2 * torch.randn(64, 64, generator=draw)
+    save_file(tensors, source / "model.safetensors", {"format": "pt"})
+    async with running_engine(source, engine=INSPECTED) as engine:
+        assert [*(await engine.llm.collective_rpc("float32_matrices"))[0]] == [1, 8]
+        found = await engine.reader.read(Read(Tokens(PROMPT), LABELS))
+    assert found.values == pytest.approx(Reference(source).logprobs(PROMPT)[LABELS], abs=2e-5)

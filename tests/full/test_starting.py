@@ -1,0 +1,127 @@
+"""How a start looks and ends, under `bicameral serve` and under a bare `serve run`."""
+
+import re
+import signal
+import socket
+import subprocess
+import sys
+from contextlib import ExitStack, suppress
+from pathlib import Path
+
+import psutil
+import pytest
+import yaml
+
+from bicameral.environment import NODE_VARIABLES, free_port
+from tests.support.models import TINY_ENGINE
+from tests.support.server import BICAMERAL, clean_environment, lives, running, until, write_config
+
+SERVE = str(Path(sys.executable).with_name("serve"))
+STARTER = yaml.safe_load((Path(__file__).parents[2] / "serve_config.yaml").read_text())
+QUESTION = {"kind": "noul", "question": "Is it?", "state": "red"}
+# Ray stays on loopback and sends no report, and nothing else is set for it.
+UNSET = dict.fromkeys(NODE_VARIABLES.keys() - {"RAY_USAGE_STATS_ENABLED"})
+
+
+def config_for(workshop, folder, port, **engine):
+    model = {
+        "name": "tiny",
+        "source": str(workshop.untrained("llama")),
+        "engine": TINY_ENGINE | engine,
+    }
+    return write_config(folder, {"models": [model]}, port)
+
+
+def test_a_quiet_start_prints_its_stages_and_its_true_addresses(workshop, tmp_path):
+    port, said = free_port(), tmp_path / "said.txt"
+    command = [BICAMERAL, "serve", config_for(workshop, tmp_path, port)]
+    with ExitStack() as stack:
+        with suppress(OSError):  # Or something else has Ray's usual port already.
+            stack.enter_context(socket.create_server(("127.0.0.1", 8265)))
+        state = {"XDG_STATE_HOME": str(tmp_path)}
+        server = stack.enter_context(
+            running(
+                command,
+                f"http://127.0.0.1:{port}",
+                said,
+                lambda: "is ready" in said.read_text(),
+                state,
+            )
+        )
+        server.decide(**QUESTION)
+        dashboard = server.get("/v1/status").json()["dashboard"]
+        assert dashboard == server.watched_at("dashboard") != "http://127.0.0.1:8265"
+        assert server.details()["Engine"]["status"] == "HEALTHY"
+    first, *stages, last = said.read_text().splitlines()
+    assert first == f"The full log is in {tmp_path}/bicameral/serve-{port}.log"
+    assert [found[1] for line in stages if (found := re.fullmatch(r" *\d+ s  (\S.*)", line))] == [
+        "starting Ray",
+        "starting the deployments",
+        "tiny: reading its config and tokenizer",
+        "tiny: loading its weights",
+        "tiny: loaded",
+    ]
+    assert all(re.match(r" *\d+ s  ", line) for line in stages)
+    assert last.startswith(f"Bicameral is ready on http://127.0.0.1:{port} ")
+    assert "Initializing a V1 LLM engine" in Path(first.split()[-1]).read_text()
+
+
+@pytest.mark.parametrize("copied", [True, False])
+def test_a_bare_serve_run_says_when_it_is_ready_and_what_it_lacks(workshop, tmp_path, copied):
+    port, log = free_port(), tmp_path / "server.log"
+    config = config_for(workshop, tmp_path, port)
+    if copied:
+        config.write_text(
+            config.read_text()
+            + yaml.safe_dump({"controller_options": STARTER["controller_options"]})
+        )
+    with running(
+        [SERVE, "run", config],
+        f"http://127.0.0.1:{port}",
+        log,
+        lambda: "is ready" in log.read_text(),
+        UNSET,
+    ) as server:
+        server.decide(**QUESTION)
+        assert server.logged("Warning: a frozen replica will keep its GPU") == (not copied)
+        variables = psutil.Process(server.replicas("Engine")[0]["pid"]).environ()
+        assert (variables["VLLM_NO_USAGE_STATS"], variables["MALLOC_ARENA_MAX"]) == ("1", "2")
+
+
+@pytest.mark.parametrize(
+    ("command", "engine", "cause"),
+    [
+        ([SERVE, "run"], {"max_num_seqs": 0}, "models[0].engine: max_num_seqs must be a whole"),
+        (
+            [SERVE, "run"],
+            {"kv_cache_memory_bytes": 1 << 16},
+            "models[0]: To serve at least one request",
+        ),
+        ([BICAMERAL, "serve"], {"kv_cache_memory_bytes": 1 << 16}, "engine.max_model_len"),
+    ],
+    ids=["serve run, config", "serve run, engine", "bicameral serve, engine"],
+)
+def test_a_start_that_fails_ends_with_its_cause(workshop, tmp_path, command, engine, cause):
+    config, log = config_for(workshop, tmp_path, free_port(), **engine), tmp_path / "server.log"
+    with log.open("w") as output:
+        process = psutil.Popen(
+            [*command, config],
+            stdout=output,
+            stderr=subprocess.STDOUT,
+            env=clean_environment(UNSET),
+        )
+    family = set()
+
+    def ended():
+        with suppress(psutil.NoSuchProcess):
+            family.update(process.children(recursive=True))
+        return process.poll() is not None
+
+    try:
+        until(ended, "the command to end", seconds=300)
+    finally:
+        if process.poll() is None:
+            process.send_signal(signal.SIGTERM)
+    assert process.returncode != 0
+    assert cause in log.read_text().rpartition("Bicameral could not start.")[2][:1000]
+    until(lambda: not any(map(lives, family)), "its processes to end")
