@@ -8,6 +8,7 @@ from pathlib import Path
 
 from vllm.config import ModelConfig as VllmModelConfig
 from vllm.model_executor.model_loader import get_model_cls
+from vllm.platforms import current_platform
 from vllm.renderers.chat_utils import load_chat_template
 from vllm.renderers.hf import resolve_chat_template
 from vllm.tokenizers import cached_tokenizer_from_config
@@ -47,6 +48,13 @@ def describe(model: ModelConfig, arguments: Namespace, loaded: VllmModelConfig) 
     image = _image_placeholder(loaded)
     profile = resolve_profile(overrides, model_type, template, added, image, tokenizer.bos_token)
     refuse_unsupported(model, profile)
+    dtype, needed = str(loaded.dtype).removeprefix("torch."), profile.family.cpu_dtype
+    if current_platform.is_cpu() and needed not in (None, dtype):
+        raise ConfigError(
+            f"on a CPU, vLLM runs a {profile.family.name} model only in {needed}. Set that, if "
+            "probabilities that are right to two digits will do",
+            "engine.dtype",
+        )
     return ModelCard(
         model_type=model_type,
         context=loaded.max_model_len,
@@ -59,7 +67,7 @@ def describe(model: ModelConfig, arguments: Namespace, loaded: VllmModelConfig) 
         head=head,
         temperatures=load_temperatures(model.decide),
         tasks=load_tasks(model.decide.tasks, model.own_names),
-        dtype=str(loaded.dtype).removeprefix("torch."),
+        dtype=dtype,
         hybrid=loaded.is_hybrid,
     )
 

@@ -22,7 +22,7 @@ from bicameral.backend.failures import explained
 from bicameral.backend.flags import engine_arguments, set_environment
 from bicameral.backend.heads import read_task_heads
 from bicameral.backend.orders import Dispatcher
-from bicameral.backend.proofs import prove_adapter, prove_steering
+from bicameral.backend.proofs import prove_adapter, prove_forward, prove_steering
 from bicameral.backend.reader import EngineReader
 from bicameral.backend.serving.surface import Surface
 from bicameral.backend.steering_setup import set_up_steering
@@ -164,5 +164,6 @@ class VllmEngine:
         await self._surface.start(self._cleanup)
         self.reader = EngineReader(self.llm, self._surface.adapters, dispatcher, self._thoughts)
         if self.card:
+            await prove_forward(self.reader)
             await prove_adapter(self.reader, self._model, self.card)
             await prove_steering(self.reader, self.card)

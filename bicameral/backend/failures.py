@@ -9,7 +9,7 @@ from functools import cache
 from vllm.entrypoints.launchers.cli_args import make_arg_parser
 from vllm.utils.argparse_utils import FlexibleArgumentParser
 
-from bicameral.errors import BicameralError, ConfigError
+from bicameral.errors import BicameralError, ConfigError, EngineLost
 from bicameral.output_capture import captured_output
 
 _OWN_KEYS = {
@@ -20,7 +20,7 @@ _OWN_KEYS = {
 _FLAG = re.compile(r"(?<![\w-])--([a-z][\w-]*)|`(\w+_\w+)`")
 _EXCEPTION = re.compile(r"(?:^|[\])] )(?:\w+\.)*(\w*(?:Error|Exception)): (.+)")
 _COLOUR = re.compile(r"\x1b\[[\d;]*m")
-_ECHO = re.compile(r"initialization failed|See root cause|see the stack trace", re.IGNORECASE)
+_ECHO = re.compile(r"initialization failed|See root cause|See stack trace", re.IGNORECASE)
 """What a parent process says of a child that failed."""
 _KEPT_LINES = 2000
 
@@ -42,10 +42,11 @@ def explained() -> Iterator[None]:
     try:
         with captured_output(lines.append, show=True):
             yield
-    except BicameralError:
-        raise
     except Exception as error:
-        cause = logged_cause(list(lines)) if _ECHO.search(str(error)) else _described(error)
+        died = isinstance(error, EngineLost) or _ECHO.search(str(error))
+        if isinstance(error, BicameralError) and not died:
+            raise
+        cause = logged_cause(list(lines)) if died else _described(error)
         raise ConfigError(with_config_keys(cause)) from error
 
 

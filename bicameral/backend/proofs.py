@@ -1,17 +1,22 @@
-"""Start-up probes for the two things that vLLM would leave without effect and without a word."""
+"""Start-up probes, for faults that vLLM would show only at the first request, or never."""
 
 from dataclasses import replace
 
 from bicameral.config import ModelConfig
 from bicameral.decision.card import ModelCard
 from bicameral.decision.prompt import Encoder
-from bicameral.decision.reader import Read, Reader
+from bicameral.decision.reader import Read, Reader, Tokens
 from bicameral.decision.types import MAX_OPTIONS
 from bicameral.errors import ConfigError
 from bicameral.steering.settings import Steering
 
 _NO_CHANGE = 1e-6
 _TEXT = "[kind] noul\n[state] A test.\n[decision]:"
+
+
+async def prove_forward(reader: Reader) -> None:
+    """An eager engine on a CPU starts without running the model."""
+    await reader.read(Read(Tokens([0]), [0]))
 
 
 async def prove_adapter(reader: Reader, model: ModelConfig, card: ModelCard) -> None:

@@ -6,6 +6,7 @@ from typing import Any
 
 import torch
 from safetensors.torch import load
+from vllm import _custom_ops
 from vllm.config import set_current_vllm_config
 from vllm.distributed import get_pp_group
 from vllm.model_executor.layers.fused_moe import layer as moe_layer
@@ -67,6 +68,17 @@ def _spare_quantised_head(model: torch.nn.Module) -> None:
             patch(module, "head_dtype", None)
 
 
+def _allow_one_token_convolutions() -> None:
+    """On a CPU, a prefill of one token has strides that Qwen3.5's kernel refuses, fatally."""
+
+    def convolve(x: torch.Tensor, *args: Any, **kwargs: Any) -> Any:
+        if x.shape[-1] == 1:
+            x = x.mT.clone(memory_format=torch.contiguous_format).mT
+        return usual(x, *args, **kwargs)
+
+    usual = patch(_custom_ops, "causal_conv1d_fwd_cpu", convolve, ["x"])
+
+
 def _orders_in(params: Any) -> dict[str, Any]:
     orders: dict[str, Any] = (getattr(params, "extra_args", None) or {}).get(WORKER_KEY, {})
     return orders
@@ -92,6 +104,8 @@ class Worker(DeviceWorker):  # type: ignore[misc]
         for name in ("execute_model_state", "discard_request_mask", "requests", "input_ids"):
             require(self.model_runner, name)
         require(self.model_runner.input_batch, _NEEDS_IDS)
+        if current_platform.is_cpu():
+            _allow_one_token_convolutions()
         self._settings = WorkerSettings.read(self.vllm_config)
         self._only_our_processor = self.model_config.logits_processors == [PROCESSOR]
         self._task_heads = TaskHeads(self.device)

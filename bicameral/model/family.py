@@ -52,6 +52,8 @@ class Family:
     attention: tuple[str, ...] = ("self_attn",)
     """A decoder layer's attention module has one of these names, in vLLM and in transformers."""
     mlp: tuple[str, ...] = ("mlp",)
+    cpu_dtype: str | None = None
+    """The only type that vLLM can run it in on a CPU, if there is just one."""
     adapter_strategy: Strategy = "single"
     """The default strategy with a decision adapter."""
     unsupported: Mapping[str, str] = field(default_factory=dict)

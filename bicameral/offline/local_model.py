@@ -38,7 +38,9 @@ class LocalModel:
         self.source = source
         on_gpu = torch.cuda.is_available()
         try:
-            self.tokenizer: Any = transformers.AutoTokenizer.from_pretrained(source)
+            self.tokenizer: Any = transformers.AutoTokenizer.from_pretrained(
+                source, mistral_format=False
+            )
             model = transformers.AutoModelForCausalLM.from_pretrained(
                 source, dtype="auto" if on_gpu else torch.float32
             )

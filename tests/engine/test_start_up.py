@@ -90,3 +90,13 @@ def test_doctor_checks_a_config_without_a_server(workshop, tmp_path):
         ("memory", "ok"),
     ]
     assert (checks[-2]["model"], checks[-2]["detail"][:13]) == ("bad", "engine.dtype:")
+
+
+async def test_qwen3_5_is_refused_in_float32_on_a_cpu_by_name_or_else_by_its_first_pass(workshop):
+    layers = ("linear_attention", "full_attention")
+    source = workshop.untrained("qwen3_5_text", layer_types=layers)
+    with patch.dict(os.environ), pytest.raises(ConfigError, match=r"engine.dtype: .* qwen3.5 "):
+        prepare_engine(source)
+    with pytest.raises(ConfigError, match="GDN attention requires BF16"):
+        async with running_engine(source, profile={"family": "qwen"}):
+            pass

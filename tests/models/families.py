@@ -56,6 +56,8 @@ CASES = {
             "linear_key_head_dim": 128,
             "linear_value_head_dim": 128,
         },
+        engine={"dtype": "bfloat16"},
+        tolerance=0.05,
     ),
     "gemma4": Case(
         "gemma",

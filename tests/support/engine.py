@@ -7,6 +7,7 @@ from unittest.mock import patch
 
 from bicameral.preflight import checked_config
 from bicameral.wire import HttpRequest
+from tests.support.forkserver import forked
 from tests.support.models import TINY_ENGINE
 
 
@@ -24,7 +25,8 @@ def prepare_engine(source, engine=None, **settings):
 async def running_engine(source, **settings):
     with patch.dict(os.environ):
         engine = prepare_engine(source, **settings)
-        await engine.start()
+        with forked(engine._model):
+            await engine.start()
         try:
             yield engine
         finally:

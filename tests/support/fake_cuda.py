@@ -9,7 +9,8 @@ import sys
 from types import ModuleType, SimpleNamespace
 from unittest.mock import patch
 
-sys.modules["vllm._C_stable_libtorch"] = ModuleType("kernels")
+for kernels in ("_C_stable_libtorch", "vllm_flash_attn._vllm_fa2_C", "vllm_flash_attn._vllm_fa3_C"):
+    sys.modules[f"vllm.{kernels}"] = ModuleType(kernels)
 import vllm.platforms  # noqa: E402
 from vllm.platforms.cuda import NonNvmlCudaPlatform  # noqa: E402
 from vllm.platforms.interface import DeviceCapability  # noqa: E402

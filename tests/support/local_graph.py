@@ -15,6 +15,7 @@ from bicameral.decision.system1 import Intuiter
 from bicameral.decision.system2 import Thinker
 from bicameral.errors import BadRequest
 from bicameral.preflight import checked_config
+from tests.support.forkserver import forked
 from tests.support.server import Server, until
 
 
@@ -27,7 +28,7 @@ class LocalGraph:
         from bicameral.backend.engine import VllmEngine
 
         for model in self.config.models:
-            with patch.dict(os.environ):
+            with patch.dict(os.environ), forked(model):
                 self.engines[model.name] = engine = VllmEngine(model, self.config.media)
                 await engine.start()
             cleanup.push_async_callback(engine.stop)

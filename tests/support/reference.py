@@ -66,7 +66,7 @@ def by_strategy(ask, options, question, strategy, merge):
 
 class Reference:
     def __init__(self, source, adapter=None):
-        self.tokenizer = transformers.AutoTokenizer.from_pretrained(source)
+        self.tokenizer = transformers.AutoTokenizer.from_pretrained(source, mistral_format=False)
         self.model = transformers.AutoModelForCausalLM.from_pretrained(source, dtype=torch.float32)
         if adapter:
             from peft import PeftModel

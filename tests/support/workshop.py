@@ -138,6 +138,10 @@ class Workshop:
     def untrained(self, model_type, head_scale=1.0, stored=torch.bfloat16, **changes):
         """Stored in 16 bits, as real checkpoints are."""
         tokenizer = build_hf_tokenizer("gemma" if "gemma" in model_type else "qwen")
+        changes = {
+            key: list(value) if isinstance(value, tuple) else value
+            for key, value in changes.items()
+        }
         model = random_model(model_type, tokenizer, initializer_range=0.15, **changes)
         model.lm_head.weight.data *= head_scale
         return self.save(

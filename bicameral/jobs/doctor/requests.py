@@ -80,7 +80,9 @@ class Requests:
 
     async def chat(self, text: str, **fields: Any) -> Json:
         messages = [{"role": "user", "content": text}]
-        return await self._generate("/v1/chat/completions", messages=messages, **fields)
+        return await self._generate(
+            "/v1/chat/completions", messages=messages, cache_salt=new_salt(), **fields
+        )
 
     async def first_chat_token(self) -> tuple[list[int], Scores]:
         """The prompt's ids, and the top log-probabilities after it."""

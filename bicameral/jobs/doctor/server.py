@@ -81,7 +81,7 @@ class ServerChecks:
             forced = {"allowed_token_ids": [label], "max_tokens": 1}
             model = read["adapter"] or self._ask.model
             scores = await self._ask.complete(salt, read["input_ids"], model=model, **forced)
-            gaps.append(abs(scores.rows[0][label] - value))
+            gaps.append(abs(scores.rows[0].get(label, math.inf) - value))
         if not self._info["native_choice_options"]:
             expected = softmax(read["logprobs"], self._info["temperatures"]["choice"])
             gaps += [abs(a - b) for a, b in zip(expected, reply["probabilities"], strict=True)]

@@ -8,4 +8,5 @@ FAMILY = Family(
     model_types="qwen3_5|qwen3_next",
     markers=(MARKERS,),
     attention=("self_attn", "linear_attn"),
+    cpu_dtype="bfloat16",
 )
