@@ -106,7 +106,7 @@ def test_a_decision_that_thinks_matches_transformers(rig):
     [
         {"strength": -0.8},
         {"strength": 1.0, "component": "attention", "layers": "0-1"},
-        {"strength": -1.0, "type": "multiplicative", "component": "mlp"},
+        {"strength": -3.0, "type": "multiplicative", "component": "mlp"},
         {"strength": 1.5, "step_begin_only": True},
     ],
 )

@@ -11,6 +11,7 @@ from unittest.mock import patch
 
 for kernels in ("_C_stable_libtorch", "vllm_flash_attn._vllm_fa2_C", "vllm_flash_attn._vllm_fa3_C"):
     sys.modules[f"vllm.{kernels}"] = ModuleType(kernels)
+import torch  # noqa: E402
 import vllm.platforms  # noqa: E402
 from vllm.platforms.cuda import NonNvmlCudaPlatform  # noqa: E402
 from vllm.platforms.interface import DeviceCapability  # noqa: E402
@@ -26,6 +27,8 @@ class H100(NonNvmlCudaPlatform):
 
 
 vllm.platforms._current_platform = H100()
+for question in ("cutlass_scaled_mm_supports_fp8", "cutlass_scaled_mm_supports_block_fp8"):
+    setattr(torch.ops._C, question, lambda capability: True)
 
 
 def resolved(settings):
