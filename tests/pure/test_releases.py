@@ -1,0 +1,23 @@
+"""What a release offered is still there. tests/graph/test_releases.py replays its answers."""
+
+import json
+
+import pytest
+
+from bicameral.cli.config_file import application_args, read_config
+from bicameral.preflight import checked_config
+from tests.support.interface import RELEASES, current_names
+
+pytestmark = pytest.mark.parametrize("release", sorted(RELEASES.iterdir()), ids=lambda f: f.name)
+
+
+def test_every_command_flag_key_route_and_metric_still_exists(release):
+    released, current = json.loads((release / "names.json").read_text()), current_names()
+    gone = {kind: set(names) - set(current[kind]) for kind, names in released.items()}
+    assert gone == {kind: set() for kind in current}
+
+
+def test_its_config_tasks_and_calibration_open_unchanged(release, monkeypatch):
+    monkeypatch.chdir(release)
+    (args,) = application_args(read_config(release / "serve_config.yaml"))
+    assert checked_config(args).models[0].decide.tasks == release / "tasks"
