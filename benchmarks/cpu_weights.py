@@ -13,8 +13,8 @@ import typer
 import yaml
 
 from benchmarks.speed.servers import Server, running
-from bicameral.cli.config_file import application_args, read_config
-from bicameral.environment import free_port
+from bicameral.config.environment import free_port
+from bicameral.config.serve_config import application_args, read_config
 
 _SIDES = ("auto", "float32")
 _PREFILL_TOKENS = 256

@@ -11,12 +11,12 @@ import numpy as np
 import typer
 
 from benchmarks.banking77 import QUESTION, rows_of, texts_by_intent
-from bicameral.config import parse_config
-from bicameral.decision.fitted import head_prompt
-from bicameral.decision.prompt import Encoder
-from bicameral.environment import stay_local
-from bicameral.offline.linear_head import fit_head
-from bicameral.offline.metrics import Floats, score
+from bicameral.config.environment import set_local_environment
+from bicameral.config.server import parse_config
+from bicameral.model.tokenizer import PromptTokenizer
+from bicameral.tasks.scorer import classifier_prompt
+from bicameral.training.linear_classifier import fit_classifier
+from bicameral.training.metrics import Floats, score
 
 SIZES = (3, 5, 10, 20, 30, 40, 80, None)
 _BATCH = 64
@@ -28,14 +28,15 @@ async def features_of(texts: list[str], source: str, dtype: str) -> dict[str, Fl
 
     config = parse_config({"models": [{"source": source, "engine": {"dtype": dtype}}]})
     engine = VllmEngine(config.models[0], config.media)
-    assert engine.card is not None
-    encoder = Encoder(engine.card)
+    assert engine.spec is not None
+    tokenizer = PromptTokenizer(engine.spec)
     found: list[Floats] = []
     await engine.start()
     try:
         for start in range(0, len(texts), _BATCH):
             prompts = (
-                head_prompt(encoder, QUESTION, (text,)) for text in texts[start : start + _BATCH]
+                classifier_prompt(tokenizer, QUESTION, (text,))
+                for text in texts[start : start + _BATCH]
             )
             found += map(
                 np.array, await asyncio.gather(*(engine.reader.features(*p) for p in prompts))
@@ -50,7 +51,7 @@ def curve(
     data: Path, source: str = "HuggingFaceTB/SmolLM2-360M-Instruct", dtype: str = "float32"
 ) -> None:
     """DATA is the folder with Banking77's train.csv and test.csv."""
-    stay_local()
+    set_local_environment()
     train = texts_by_intent(data / "train.csv")
     test = rows_of(texts_by_intent(data / "test.csv"), slice(None))
     texts = sorted({text for text, _ in [*rows_of(train, slice(None)), *test]})
@@ -60,7 +61,7 @@ def curve(
     for size in SIZES:
         rows = sorted(set(rows_of(train, slice(size))))
         answers = np.array([index[intent] for _, intent in rows])
-        head = fit_head(np.stack([features[text] for text, _ in rows]), answers, len(index))
+        head = fit_classifier(np.stack([features[text] for text, _ in rows]), answers, len(index))
         found = score(head.probabilities(test_features), np.array([index[i] for _, i in test]))
         print(
             f"{size or 'all'} for each, {len(rows)} rows: accuracy {found.accuracy:.3f}, "

@@ -9,8 +9,8 @@ from typing import Any
 import typer
 
 from benchmarks.banking77 import QUESTION, rows_of, texts_by_intent
-from bicameral.cli.questions import USUAL_URL
-from bicameral.offline.client import Client
+from bicameral.cli.options import DEFAULT_URL
+from bicameral.jobs.client import Client
 
 SETS, INTENTS, EXAMPLES, ROWS = 3, 10, 2, 5
 
@@ -36,7 +36,7 @@ async def accuracy(url: str, train: Path, fields: dict[str, Any], examples: int)
 
 
 def main(
-    train: Path, url: str = USUAL_URL, model: str | None = None, readout: str = "names"
+    train: Path, url: str = DEFAULT_URL, model: str | None = None, readout: str = "names"
 ) -> None:
     """TRAIN is Banking77's train.csv."""
     for examples in (0, EXAMPLES):

@@ -11,6 +11,8 @@ class BicameralError(Exception):
     """A failure whose message is safe to show. `param` names the field at fault."""
 
     status = 500
+    retry_after = 0.0
+    """On an error that a client received: the seconds that the server asked it to wait."""
 
     def __init__(self, message: str, param: str | None = None) -> None:
         super().__init__(message)

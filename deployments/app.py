@@ -5,13 +5,13 @@ from typing import Any
 import ray
 from ray import serve
 
-from bicameral.config import Config
-from bicameral.preflight import checked_config
+from bicameral.config.server import Config
+from bicameral.jobs.check_config import checked_config
 from deployments.decide import System1, System2
 from deployments.engine import Engine
-from deployments.options import graph_options
 from deployments.router import Router
-from deployments.serve_run import watch_serve_run
+from deployments.serve.options import graph_options
+from deployments.serve.start_watcher import watch_serve_run
 
 
 def build(args: dict[str, Any]) -> serve.Application:

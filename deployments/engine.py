@@ -1,21 +1,23 @@
 """Engine: one vLLM engine for each replica."""
 
 import logging
-from collections.abc import AsyncGenerator, Iterator
+from collections.abc import AsyncGenerator, Iterator, Mapping
 from contextlib import aclosing, contextmanager
 from logging.handlers import MemoryHandler
 
-from bicameral.config import Config, ModelConfig
-from bicameral.decision.card import ModelCard, check_edition
+from bicameral.chat.http import HttpRequest, ReplyPart
+from bicameral.config.model import ModelConfig
+from bicameral.config.server import Config
 from bicameral.decision.reader import Generated, Generation, Logprobs, Read
 from bicameral.errors import BadRequest, BicameralError, ConfigError
-from bicameral.wire import HttpRequest, ReplyPart
-from deployments.calls import as_value, carries_errors
-from deployments.progress import announce
+from bicameral.model.spec import ModelSpec, check_fingerprint
+from bicameral.tasks.task import Task
+from deployments.serve.progress import announce
+from deployments.serve.retries import as_value, returns_errors
 
 
 @contextmanager
-def _serve_log_kept() -> Iterator[None]:
+def _preserve_serve_log() -> Iterator[None]:
     """vLLM's logging set-up closes every handler, which cuts Serve's off from its file."""
     handlers = logging.getLogger("ray.serve").handlers
     targets = {one: one.target for one in handlers if isinstance(one, MemoryHandler)}
@@ -38,7 +40,7 @@ def _plain_errors() -> Iterator[None]:
 
 
 @contextmanager
-def _naming(model_key: str) -> Iterator[None]:
+def _error_prefix(model_key: str) -> Iterator[None]:
     """Says which of the config's models an error is about."""
     try:
         yield
@@ -48,17 +50,17 @@ def _naming(model_key: str) -> Iterator[None]:
 
 class Engine:
     async def __init__(self, model: ModelConfig, config: Config) -> None:  # type: ignore[misc]
-        with _serve_log_kept(), _naming(f"models[{config.models.index(model)}]"):
+        with _preserve_serve_log(), _error_prefix(f"models[{config.models.index(model)}]"):
             announce(f"{model.name}: reading its config and tokenizer")
             # Imported here, because the builder and the other deployments import this module.
             from bicameral.backend.engine import VllmEngine
-            from bicameral.backend.pulse import Pulse
+            from bicameral.backend.serving.watchdog import Watchdog
 
             self._engine = VllmEngine(model, config.media)
             announce(f"{model.name}: loading its weights")
             await self._engine.start(ray_metrics=True)
         announce(f"{model.name}: loaded")
-        self._pulse = Pulse(self._engine.llm, config.timeouts.stall_s)
+        self._watchdog = Watchdog(self._engine.llm, config.timeouts.stall_s)
 
     async def __del__(self) -> None:
         if hasattr(self, "_engine"):
@@ -66,28 +68,29 @@ class Engine:
 
     async def check_health(self) -> None:
         with _plain_errors():
-            await self._pulse.check()
+            await self._watchdog.check()
 
-    @carries_errors
-    async def card(self) -> ModelCard:
-        return self._card()
+    @returns_errors
+    async def describe(self) -> tuple[ModelSpec, Mapping[str, Task]]:
+        """One call, so that both come from the same replica."""
+        return self._spec(), self._engine.tasks
 
     async def batch_size(self) -> int:
         return self._engine.batch_size
 
-    @carries_errors
-    async def edition(self) -> str:
-        return self._card().edition
+    @returns_errors
+    async def fingerprint(self) -> str:
+        return self._spec().fingerprint
 
-    @carries_errors
-    async def read(self, read: Read, edition: str) -> Logprobs:
-        check_edition(edition, self._card().edition)
+    @returns_errors
+    async def read(self, read: Read, fingerprint: str) -> Logprobs:
+        check_fingerprint(fingerprint, self._spec().fingerprint)
         with _plain_errors():
             return await self._engine.reader.read(read)
 
-    @carries_errors
-    async def generate(self, generation: Generation, edition: str) -> Generated:
-        check_edition(edition, self._card().edition)
+    @returns_errors
+    async def generate(self, generation: Generation, fingerprint: str) -> Generated:
+        check_fingerprint(fingerprint, self._spec().fingerprint)
         with _plain_errors():
             return await self._engine.reader.generate(generation)
 
@@ -100,7 +103,7 @@ class Engine:
         except BicameralError as error:
             yield as_value(error)
 
-    def _card(self) -> ModelCard:
-        if self._engine.card is None:
+    def _spec(self) -> ModelSpec:
+        if self._engine.spec is None:
             raise BadRequest("this model does not continue text, so it cannot decide", "model")
-        return self._engine.card
+        return self._engine.spec

@@ -8,14 +8,20 @@ from fastapi import FastAPI
 from ray.serve.handle import DeploymentHandle
 
 from bicameral.api.app import create_app
-from bicameral.api.graph import Census
-from bicameral.config import Config
-from bicameral.decision.types import Intuition, ModelInfo, Question, Reflection, Thinking
+from bicameral.api.graph import ReplicaStatus
+from bicameral.chat.http import HttpRequest, ReplyPart
+from bicameral.config.server import Config
+from bicameral.decision.types import (
+    ModelInfo,
+    Question,
+    System1Result,
+    System2Result,
+    ThinkingParams,
+)
 from bicameral.errors import ModelChanged
-from bicameral.wire import HttpRequest, ReplyPart
-from deployments.calls import call, stream
-from deployments.census import CensusTaker
-from deployments.metrics import RayMeter
+from deployments.serve.metrics import RayMetrics
+from deployments.serve.replica_status import ReplicaWatcher
+from deployments.serve.retries import call, stream
 
 T = TypeVar("T")
 
@@ -31,9 +37,9 @@ class Router:
         self._config = config
         self._info, self._decide, self._think = system1.info, system1.decide, system2.think
         self._http = {name: engine.http.options(stream=True) for name, engine in engines.items()}
-        self._census = CensusTaker(config, engines)
+        self._replicas = ReplicaWatcher(config, engines)
         self._infos: dict[str, ModelInfo] = {}
-        self.meter = RayMeter()
+        self.metrics = RayMetrics()
 
     def __serve_build_asgi_app__(self) -> FastAPI:
         return create_app(self._config, self)
@@ -43,27 +49,29 @@ class Router:
             self._infos[model] = await self._call(self._info, ModelInfo, model)
         return self._infos[model]
 
-    async def intuit(self, model: str, question: Question) -> Intuition:
-        return await self._call(self._decide, Intuition, model, question)
+    async def system1(self, model: str, question: Question) -> System1Result:
+        return await self._call(self._decide, System1Result, model, question)
 
-    async def reflect(self, model: str, question: Question, thinking: Thinking) -> Reflection:
-        return await self._call(self._think, Reflection, model, question, thinking)
+    async def system2(
+        self, model: str, question: Question, thinking: ThinkingParams
+    ) -> System2Result:
+        return await self._call(self._think, System2Result, model, question, thinking)
 
     async def relay(self, model: str, request: HttpRequest) -> AsyncGenerator[ReplyPart, None]:
         reply = stream(self._http[model], request, affinity=request.affinity)
         async with aclosing(reply):
-            async with self._census.serving(model):
-                head = await anext(reply)
-            yield head
+            async with self._replicas.serving(model):
+                start = await anext(reply)
+            yield start
             async for part in reply:
                 yield part
 
-    async def census(self, model: str | None = None) -> Census:
-        return await self._census.current(model)
+    async def replica_status(self, model: str | None = None) -> ReplicaStatus:
+        return await self._replicas.current(model)
 
     async def _call(self, method: DeploymentHandle, kind: type[T], model: str, *args: Any) -> T:
         try:
-            async with self._census.serving(model):
+            async with self._replicas.serving(model):
                 return await call(method, kind, model, *args)
         except ModelChanged:
             self._infos.pop(model, None)

@@ -5,9 +5,9 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 import pytest
 from hypothesis import settings
 
-from bicameral.environment import stay_local
+from bicameral.config.environment import set_local_environment
 
-stay_local()
+set_local_environment()
 pytest.register_assert_rewrite("tests.support")
 importlib.import_module("tests.support.server")  # It notes the environment while that is clean.
 
@@ -16,11 +16,11 @@ settings.load_profile("seeded")
 
 
 @pytest.fixture(scope="session")
-def workshop(tmp_path_factory):
+def tiny_models(tmp_path_factory):
     """Builds the tiny models and adapters, each once."""
-    from tests.support.workshop import Workshop
+    from tests.support.tiny_models import TinyModels
 
-    return Workshop(tmp_path_factory.mktemp("models"))
+    return TinyModels(tmp_path_factory.mktemp("models"))
 
 
 @pytest.fixture

@@ -11,8 +11,8 @@ import typer
 from benchmarks.speed.bench import Bench
 from benchmarks.speed.parts import PARTS
 from benchmarks.speed.report import Report
-from bicameral.cli.config_file import USUAL_CONFIG, application_args, read_config
-from bicameral.environment import stay_local
+from bicameral.config.environment import set_local_environment
+from bicameral.config.serve_config import DEFAULT_CONFIG, application_args, read_config
 
 
 async def run(bench: Bench, parts: list[str], rounds: int) -> Report:
@@ -25,7 +25,7 @@ async def run(bench: Bench, parts: list[str], rounds: int) -> Report:
 
 
 def main(
-    config: Annotated[Path, typer.Option(help="Its first model is measured.")] = USUAL_CONFIG,
+    config: Annotated[Path, typer.Option(help="Its first model is measured.")] = DEFAULT_CONFIG,
     part: Annotated[list[str] | None, typer.Option(help=f"Of: {', '.join(PARTS)}.")] = None,
     rounds: Annotated[int, typer.Option(min=1)] = 3,
     folder: Annotated[Path, typer.Option(help="For logs, the task and the peer.")] = Path(".bench"),
@@ -33,7 +33,7 @@ def main(
 ) -> None:
     if unknown := set(part or ()) - PARTS.keys():
         raise typer.BadParameter(f"there is no part {min(unknown)}")
-    stay_local()
+    set_local_environment()
     folder.mkdir(exist_ok=True)
     bench = Bench(application_args(read_config(config))[0]["models"][0], folder.resolve(), uv)
     report = asyncio.run(run(bench, part or list(PARTS), rounds))

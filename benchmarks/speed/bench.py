@@ -19,9 +19,9 @@ import yaml
 
 from benchmarks.banking77 import QUESTION
 from benchmarks.speed.servers import Server, running
-from bicameral.config import Config, parse_config
-from bicameral.decision.card import ModelCard
-from bicameral.environment import free_port
+from bicameral.config.environment import free_port
+from bicameral.config.server import Config, parse_config
+from bicameral.model.spec import ModelSpec
 
 DATA = Path(__file__).parents[1] / "data"
 STEERED_LAYERS = 16
@@ -32,7 +32,7 @@ _LABEL_FLAGS = ("--max-logprobs", "256", "--return-tokens-as-token-ids")
 
 @dataclass(frozen=True)
 class Described:
-    card: ModelCard
+    spec: ModelSpec
     flags: list[str]
     environment: dict[str, str]
     gpu: str | None
@@ -44,7 +44,8 @@ def _describe(config: Config, direction: Path) -> Described:
     from transformers import AutoConfig
 
     from bicameral.backend.engine import VllmEngine
-    from bicameral.backend.flags import command_line, engine_flags, set_environment
+    from bicameral.backend.startup.engine_args import command_line, engine_flags
+    from bicameral.backend.startup.environment import set_environment
     from bicameral.steering.directions import Direction, SiteDirection
 
     model = config.models[0]
@@ -60,10 +61,10 @@ def _describe(config: Config, direction: Path) -> Described:
         for component in ("attention", "mlp")
     }
     Direction(sites).save(direction)  # type: ignore[arg-type]
-    card = VllmEngine(model, config.media).card
-    assert card is not None
+    spec = VllmEngine(model, config.media).spec
+    assert spec is not None
     gpu = torch.cuda.get_device_name() if torch.cuda.is_available() else None
-    return Described(card, command_line(flags), environment, gpu)
+    return Described(spec, command_line(flags), environment, gpu)
 
 
 class Bench:
@@ -79,9 +80,9 @@ class Bench:
             self.described = pool.submit(_describe, self.config, self.direction).result()
 
     @cached_property
-    def card_file(self) -> Path:
-        path = self.folder / "card.pickle"
-        path.write_bytes(pickle.dumps(self.described.card))
+    def spec_file(self) -> Path:
+        path = self.folder / "spec.pickle"
+        path.write_bytes(pickle.dumps(self.described.spec))
         return path
 
     def with_task(self) -> dict[str, Any]:
@@ -108,7 +109,7 @@ class Bench:
         command = [_BICAMERAL, "serve", config]
         if import_path:
             self._write_config([{**application, "import_path": import_path}, *others], port)
-            command = [sys.executable, "-m", "deployments.launch", config]
+            command = [sys.executable, "-m", "deployments.serve.launch", config, "verbose"]
         changed = {**os.environ, "RAY_ADDRESS": "local", **(variables or {})}
         environment = {name: value for name, value in changed.items() if value is not None}
         return running(command, port, self.folder / "graph.log", environment, "is ready on")

@@ -8,8 +8,8 @@ from benchmarks.speed.bench import Bench
 from benchmarks.speed.servers import Server
 from benchmarks.speed.sides import Baseline, SystemOne, by_decide
 from benchmarks.speed.workloads import Figures, decisions, intent_cases, unshared_cases
-from bicameral.decision.prompt import Encoder
-from bicameral.environment import THROUGHPUT_VARIABLES
+from bicameral.config.environment import THROUGHPUT_VARIABLES
+from bicameral.model.tokenizer import PromptTokenizer
 
 Measured = AsyncIterator[tuple[str, Figures]]
 
@@ -22,11 +22,11 @@ FLAG_SETS: dict[str, dict[str, str | None]] = {
 
 async def versus(bench: Bench, rounds: int) -> Measured:
     """Bicameral against the plain server, and the peer in front of that."""
-    model, encoder = bench.with_task(), Encoder(bench.described.card)
+    model, tokenizer = bench.with_task(), PromptTokenizer(bench.described.spec)
     scale = 8 if bench.described.gpu else 1
 
     async def alike(side: str, server: Server, asker: Baseline | SystemOne, turn: int) -> Measured:
-        yield f"{side} state", await work.questions_on_a_state(asker.ask_all, encoder, turn)
+        yield f"{side} state", await work.questions_on_a_state(asker.ask_all, tokenizer, turn)
         yield f"{side} chat", await work.chat(server, turn)
 
     def cost(server: Server) -> Figures:
@@ -44,7 +44,7 @@ async def versus(bench: Bench, rounds: int) -> Measured:
             async with bench.peer(plain) as front:
                 peer = SystemOne(front)
                 yield "peer letters", await decisions(peer.choose, few)
-                yield "peer state", await work.questions_on_a_state(peer.ask_all, encoder, turn)
+                yield "peer state", await work.questions_on_a_state(peer.ask_all, tokenizer, turn)
         async with bench.graph({"models": [model]}) as ours:
             many = intent_cases(96, turn)
             yield "ours letters", await decisions(by_decide(ours, readout="letters"), many)
@@ -90,16 +90,18 @@ async def engines(bench: Bench, rounds: int) -> Measured:
 
 async def graph(bench: Bench, rounds: int) -> Measured:
     """Our graph with no engine to wait for, against an empty one in the same cluster."""
-    model = {"source": str(bench.card_file), "decide": bench.model["decide"]}
+    model = {"source": str(bench.spec_file), "decide": bench.model["decide"]}
     empty = {
         "name": "empty",
         "route_prefix": "/empty",
-        "import_path": f"{__package__}.hollow:empty",
+        "import_path": f"{__package__}.overhead_graphs:empty",
     }
     for flags, variables in FLAG_SETS.items():
-        builder = f"{__package__}.hollow:instant"
-        hollow = bench.graph({"models": [model]}, empty, import_path=builder, variables=variables)
-        async with hollow as server:
+        builder = f"{__package__}.overhead_graphs:instant"
+        overhead_graphs = bench.graph(
+            {"models": [model]}, empty, import_path=builder, variables=variables
+        )
+        async with overhead_graphs as server:
             for turn in range(rounds + 1):
                 for side, path in (("ours", "/v1/decide"), ("empty", "/empty")):
                     figures = await work.overhead(server, path, turn)

@@ -6,10 +6,12 @@ from typing import Any
 
 from benchmarks.speed.bench import Bench
 from benchmarks.speed.servers import Server
+from bicameral.config.types import FIXED_OPTIONS
+from bicameral.decision.fan_out import fan_out
 from bicameral.decision.probability import first_maximum
-from bicameral.decision.reader import Generated, Generation, Logprobs, Read, in_parallel
-from bicameral.decision.system1 import Intuiter
-from bicameral.decision.types import FIXED_OPTIONS, Question, Usage
+from bicameral.decision.reader import Generated, Generation, Logprobs, Read
+from bicameral.decision.system1 import Scorer
+from bicameral.decision.types import Question, Usage
 
 
 @dataclass(frozen=True)
@@ -59,7 +61,7 @@ class Baseline:
 
     def __init__(self, bench: Bench, plain: Server) -> None:
         self._plain = plain
-        self._intuiter = Intuiter(bench.config.models[0], bench.described.card)
+        self._scorer = Scorer(bench.config.models[0], bench.described.spec)
 
     async def choose(self, case: Case) -> str:
         asked = Question(
@@ -70,14 +72,14 @@ class Baseline:
             readout="letters",
             layout="state_first",
         )
-        return case.options[first_maximum((await self._intuiter.decide(self, asked)).probabilities)]
+        return case.options[first_maximum((await self._scorer.decide(self, asked)).probabilities)]
 
     async def ask_all(self, state: str, questions: Sequence[str]) -> object:
         asked = (
             Question("noul", text, FIXED_OPTIONS["noul"], (state,), layout="state_first")
             for text in questions
         )
-        return await in_parallel(self._intuiter.decide(self, question) for question in asked)
+        return await fan_out(self._scorer.decide(self, question) for question in asked)
 
     async def read(self, read: Read) -> Logprobs:
         body = {"prompt": read.prompt.ids, "max_tokens": 1, "temperature": 0, "logprobs": 1}

@@ -13,7 +13,7 @@ from benchmarks.banking77 import QUESTION, rows_of, texts_by_intent
 from benchmarks.speed.bench import DATA
 from benchmarks.speed.servers import Server
 from benchmarks.speed.sides import AskAll, Case, Choose, by_decide, decide_body
-from bicameral.decision.prompt import Encoder
+from bicameral.model.tokenizer import PromptTokenizer
 
 T = TypeVar("T")
 Figures = dict[str, float]
@@ -72,14 +72,14 @@ async def decisions(choose: Choose, cases: list[Case]) -> Figures:
     return {"rate": len(right) / seconds, "right": sum(right), "asked": len(right)}
 
 
-async def questions_on_a_state(ask_all: AskAll, encoder: Encoder, turn: int) -> Figures:
+async def questions_on_a_state(ask_all: AskAll, tokenizer: PromptTokenizer, turn: int) -> Figures:
     """The seconds for one question and for sixteen, each on a 1,000-token state of its own."""
     questions = [f"Is one of the messages about {intent}?" for intent in INTENTS[:16]]
     seconds: dict[int, list[float]] = {1: [], 16: []}
     await ask_all("Warming up.", questions[:2])
     for repeat, count in enumerate((1, 16, 16, 1)):
         texts = random.Random(f"{turn} {repeat}").sample([text for text, _ in _ROWS], 150)
-        state = encoder.decode(encoder.markup_ids(" ".join(texts))[:1000])
+        state = tokenizer.decode(tokenizer.markup_ids(" ".join(texts))[:1000])
         seconds[count].append(await timed(ask_all(state, questions[:count])))
     return {"one": fmean(seconds[1]), "sixteen": fmean(seconds[16])}
 

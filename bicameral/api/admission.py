@@ -13,27 +13,35 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from bicameral.api.graph import Graph
-from bicameral.config import MEBIBYTE, Config, ModelConfig
+from bicameral.chat.http import HttpRequest, ReplyPart
+from bicameral.config.model import ModelConfig
+from bicameral.config.server import Config
+from bicameral.config.types import MEBIBYTE
 from bicameral.decision.pipeline import Decision, decide
+from bicameral.decision.readouts import READOUTS
 from bicameral.decision.strategies import GROUP_SIZE, SHUFFLES
-from bicameral.decision.types import Image, Intuition, ModelInfo, Question, Reflection, Thinking
+from bicameral.decision.types import (
+    ModelInfo,
+    Question,
+    System1Result,
+    System2Result,
+    ThinkingParams,
+)
 from bicameral.errors import Overloaded
+from bicameral.model.prompt import Image
 from bicameral.steering.settings import SteeringRequest
-from bicameral.wire import HttpRequest, ReplyPart
 
-Lane = Literal["reads", "thoughts", "replies"]
-_OPTIONS_PER_BRANCH = 8
-"""About how often the trie of option names branches."""
+QueueName = Literal["reads", "thoughts", "replies"]
 
 
-def lane_sizes(model: ModelConfig, batch_size: int) -> dict[Lane, int]:
+def queue_sizes(model: ModelConfig, batch_size: int) -> dict[QueueName, int]:
     """For one Engine replica, whose engine runs `batch_size` requests at once."""
-    running: dict[Lane, int] = {
+    running: dict[QueueName, int] = {
         "reads": batch_size,
         "thoughts": model.thoughts_within(batch_size),
         "replies": batch_size,
     }
-    return {lane: math.ceil(model.queue_factor * size) for lane, size in running.items()}
+    return {queue: math.ceil(model.queue_factor * size) for queue, size in running.items()}
 
 
 def expected_passes(info: ModelInfo, question: Question) -> int:
@@ -43,11 +51,11 @@ def expected_passes(info: ModelInfo, question: Question) -> int:
     prompts = 1 + SHUFFLES if adaptation == "permute" else 1
     if adaptation == "tournament" and count > GROUP_SIZE:
         prompts, count = math.ceil(count / GROUP_SIZE) + 1, GROUP_SIZE
-    names = not info.trained and (question.readout or info.readout) == "names"
-    return prompts * (1 + count // _OPTIONS_PER_BRANCH if names else 1)
+    readout = READOUTS[question.readout or info.readout]
+    return prompts * (1 if info.has_adapter else readout.expected_reads(count))
 
 
-def _bulk(question: Question) -> int:
+def _size_factor(question: Question) -> int:
     """Each pass carries a copy of the state, so each mebibyte of it counts as a pass more."""
     parts = [*question.state, *(part for example in question.examples for part in example.state)]
     return 1 + sum(len(p.data if isinstance(p, Image) else p) for p in parts) // MEBIBYTE
@@ -57,14 +65,14 @@ class Admission:
     def __init__(self, config: Config, graph: Graph) -> None:
         self._config = config
         self._graph = graph
-        self._loads: Counter[tuple[str, Lane]] = Counter()
+        self._loads: Counter[tuple[str, QueueName]] = Counter()
 
-    def caller(self) -> "Caller":
-        return Caller(self._config, self._graph, self._loads)
+    def context(self) -> "RequestContext":
+        return RequestContext(self._config, self._graph, self._loads)
 
 
 @dataclass
-class _Share:
+class _QueueUse:
     """What one request has of one lane."""
 
     admitted: bool = False
@@ -73,33 +81,39 @@ class _Share:
     freed: asyncio.Event = field(default_factory=asyncio.Event)
 
 
-class Caller:
+class RequestContext:
     """One request's use of the graph.
 
     Only its first call into a lane can be refused. Later ones wait for its own earlier ones, and
     it never holds more than half a lane, so a request of any size ends, and lets others pass.
     """
 
-    def __init__(self, config: Config, graph: Graph, loads: Counter[tuple[str, Lane]]) -> None:
+    def __init__(self, config: Config, graph: Graph, loads: Counter[tuple[str, QueueName]]) -> None:
         self._config = config
         self._graph = graph
         self._loads = loads
-        self._shares: dict[tuple[str, Lane], _Share] = {}
+        self._uses: dict[tuple[str, QueueName], _QueueUse] = {}
         self._infos: dict[str, ModelInfo] = {}
 
     async def decide(
-        self, model: ModelConfig, question: Question, thinking: Thinking, steering: SteeringRequest
+        self,
+        model: ModelConfig,
+        question: Question,
+        thinking: ThinkingParams,
+        steering: SteeringRequest,
     ) -> Decision:
         started = time.perf_counter()
         decision = await decide(self, model, question, thinking, steering)
-        self._graph.meter.decided(model.name, question, decision, time.perf_counter() - started)
+        self._graph.metrics.record_decision(
+            model.name, question, decision, time.perf_counter() - started
+        )
         return decision
 
     async def relay(
         self, model: ModelConfig, request: HttpRequest, sequences: int
     ) -> AsyncGenerator[ReplyPart, None]:
         async with (
-            self._holding(model.name, "replies", sequences + len(request.body) // MEBIBYTE),
+            self._reserve(model.name, "replies", sequences + len(request.body) // MEBIBYTE),
             aclosing(self._graph.relay(model.name, request)) as reply,
         ):
             async for part in reply:
@@ -108,46 +122,48 @@ class Caller:
     async def info(self, model: str) -> ModelInfo:
         if model not in self._infos:
             # It waits for a model that is loading, and so must count.
-            async with self._holding(model, "reads", 1):
+            async with self._reserve(model, "reads", 1):
                 self._infos[model] = await self._graph.info(model)
-            self._shares.pop((model, "reads"), None)
+            self._uses.pop((model, "reads"), None)
         return self._infos[model]
 
-    async def intuit(self, model: str, question: Question) -> Intuition:
+    async def system1(self, model: str, question: Question) -> System1Result:
         passes = expected_passes(await self.info(model), question)
-        async with self._holding(model, "reads", passes * _bulk(question)):
-            return await self._graph.intuit(model, question)
+        async with self._reserve(model, "reads", passes * _size_factor(question)):
+            return await self._graph.system1(model, question)
 
-    async def reflect(self, model: str, question: Question, thinking: Thinking) -> Reflection:
-        async with self._holding(model, "thoughts", _bulk(question)):
-            return await self._graph.reflect(model, question, thinking)
+    async def system2(
+        self, model: str, question: Question, thinking: ThinkingParams
+    ) -> System2Result:
+        async with self._reserve(model, "thoughts", _size_factor(question)):
+            return await self._graph.system2(model, question, thinking)
 
     @asynccontextmanager
-    async def _holding(self, model: str, lane: Lane, cost: int) -> AsyncIterator[None]:
-        key, limit = (model, lane), await self._limit(model, lane)
-        share, most = self._shares.setdefault(key, _Share()), math.ceil(limit / 2)
-        cost = min(cost, most)
-        async with share.turn:
-            if not share.admitted and self._loads[key] + cost > limit:
-                self._graph.meter.refused(model, lane)
-                raise Overloaded(f"{model} has its limit of {limit} {lane} in flight; try again")
-            share.admitted = True
-            while share.held and (share.held + cost > most or self._loads[key] + cost > limit):
-                share.freed.clear()
-                await share.freed.wait()
-            share.held += cost
+    async def _reserve(self, model: str, queue: QueueName, cost: int) -> AsyncIterator[None]:
+        key, limit = (model, queue), await self._limit(model, queue)
+        use, max_held = self._uses.setdefault(key, _QueueUse()), math.ceil(limit / 2)
+        cost = min(cost, max_held)
+        async with use.turn:
+            if not use.admitted and self._loads[key] + cost > limit:
+                self._graph.metrics.record_refusal(model, queue)
+                raise Overloaded(f"{model} has its limit of {limit} {queue} in flight; try again")
+            use.admitted = True
+            while use.held and (use.held + cost > max_held or self._loads[key] + cost > limit):
+                use.freed.clear()
+                await use.freed.wait()
+            use.held += cost
             self._loads[key] += cost
         try:
             yield
         finally:
-            share.held -= cost
+            use.held -= cost
             self._loads[key] -= cost
-            share.freed.set()
+            use.freed.set()
 
-    async def _limit(self, model: str, lane: Lane) -> int:
+    async def _limit(self, model: str, queue: QueueName) -> int:
         """This Router's part of what the model's running replicas can take."""
-        census = await self._graph.census(model)
-        part = max(1, census.engines[model].running) / max(1, census.router.running)
+        replica_status = await self._graph.replica_status(model)
+        part = max(1, replica_status.engines[model].running) / max(1, replica_status.router.running)
         settings = self._config.find_model(model)
-        batch_size = census.batch_sizes.get(model, settings.batch_size)
-        return math.ceil(lane_sizes(settings, batch_size)[lane] * part)
+        batch_size = replica_status.batch_sizes.get(model, settings.batch_size)
+        return math.ceil(queue_sizes(settings, batch_size)[queue] * part)

@@ -6,30 +6,32 @@ from fastapi import FastAPI
 from starlette.middleware.cors import CORSMiddleware
 
 from bicameral.api.admission import Admission
-from bicameral.api.console import Console
-from bicameral.api.decide import decide_routes
-from bicameral.api.error_shapes import handle_errors
-from bicameral.api.gate import Gate
+from bicameral.api.auth import AuthMiddleware
+from bicameral.api.dialects import DIALECTS
+from bicameral.api.error_handlers import handle_errors
 from bicameral.api.graph import Graph
-from bicameral.api.openai import openai_routes
-from bicameral.api.openai_decisions import openai_decision_routes
-from bicameral.api.openapi import documentation_routes
-from bicameral.api.status import EngineDocuments, status_routes
-from bicameral.api.typesafe import typesafe_routes
-from bicameral.config import Config
-from bicameral.environment import api_keys
+from bicameral.api.routes.console import Console
+from bicameral.api.routes.decide import decide_routes
+from bicameral.api.routes.dialects import dialect_routes
+from bicameral.api.routes.openai import openai_routes
+from bicameral.api.routes.openapi import documentation_routes
+from bicameral.api.routes.status import EngineDocuments, status_routes
+from bicameral.config.environment import api_keys
+from bicameral.config.server import Config
 
 
 def create_app(config: Config, graph: Graph) -> FastAPI:
     app = FastAPI(title="Bicameral", version=version("bicameral"), openapi_url=None)
     handle_errors(app)
     admission = Admission(config, graph)
-    for routes in (decide_routes, typesafe_routes, openai_decision_routes, openai_routes):
-        app.include_router(routes(config, admission))
+    app.include_router(decide_routes(config, admission))
+    for dialect in DIALECTS:
+        app.include_router(dialect_routes(dialect, config, admission))
+    app.include_router(openai_routes(config, admission))
     documents = EngineDocuments(graph)
     app.include_router(status_routes(config, graph, documents))
     app.include_router(documentation_routes(app, config, documents))
-    app.add_middleware(Gate, keys=api_keys(config.require_api_key))
+    app.add_middleware(AuthMiddleware, keys=api_keys(config.require_api_key))
     app.add_middleware(Console)
     if config.cors_origins:
         # Outside the gate, because a browser's preflight carries no key.

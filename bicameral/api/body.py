@@ -42,10 +42,10 @@ async def read_body(request: Request, limit: int) -> bytes:
     return inflated
 
 
-def _inflate(encoding: str, body: bytes, most: int) -> bytes:
+def _inflate(encoding: str, body: bytes, limit: int) -> bytes:
     try:
         with _INFLATERS[encoding](BytesIO(body)) as file:
-            return bytes(file.read(most))
+            return bytes(file.read(limit))
     except (OSError, EOFError, zlib.error, zstd.ZstdError):
         raise BadRequest(f"not valid {encoding}", "body") from None
 

@@ -4,13 +4,13 @@ from collections.abc import AsyncGenerator
 from dataclasses import dataclass, field
 from typing import Protocol
 
+from bicameral.chat.http import HttpRequest, ReplyPart
 from bicameral.decision.pipeline import Decision, Systems
 from bicameral.decision.types import Question
-from bicameral.wire import HttpRequest, ReplyPart
 
 
 @dataclass(frozen=True)
-class Replicas:
+class ReplicaCounts:
     name: str
     model: str | None
     running: int
@@ -21,16 +21,16 @@ class Replicas:
 
 
 @dataclass(frozen=True)
-class Census:
-    router: Replicas
-    systems: tuple[Replicas, ...]
-    engines: dict[str, Replicas]
+class ReplicaStatus:
+    router: ReplicaCounts
+    systems: tuple[ReplicaCounts, ...]
+    engines: dict[str, ReplicaCounts]
     dashboard: str | None
     batch_sizes: dict[str, int] = field(default_factory=dict)
     """The `max_num_seqs` that vLLM chose, for each model whose Engine has said."""
 
     @property
-    def deployments(self) -> list[Replicas]:
+    def deployments(self) -> list[ReplicaCounts]:
         return [self.router, *self.systems, *self.engines.values()]
 
     @property
@@ -39,20 +39,20 @@ class Census:
         return [replicas.model or replicas.name for replicas in behind if replicas.down]
 
 
-class Meter(Protocol):
-    def decided(
+class Metrics(Protocol):
+    def record_decision(
         self, model: str, question: Question, decision: Decision, seconds: float
     ) -> None: ...
 
-    def refused(self, model: str, lane: str) -> None: ...
+    def record_refusal(self, model: str, queue: str) -> None: ...
 
 
 class Graph(Systems, Protocol):
     @property
-    def meter(self) -> Meter: ...
+    def metrics(self) -> Metrics: ...
 
     def relay(self, model: str, request: HttpRequest) -> AsyncGenerator[ReplyPart, None]:
         """The reply of the model's Engine to a request of the OpenAI surface."""
 
-    async def census(self, model: str | None = None) -> Census:
+    async def replica_status(self, model: str | None = None) -> ReplicaStatus:
         """For a `model`, seconds old at most, and taken anew if it is down. Otherwise fresh."""

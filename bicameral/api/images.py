@@ -12,12 +12,12 @@ from urllib.parse import unquote_to_bytes
 import httpx
 import PIL.Image
 
-from bicameral.config import MediaConfig
-from bicameral.decision.types import Image
+from bicameral.config.server import MediaConfig
 from bicameral.errors import BadRequest
+from bicameral.model.prompt import Image
 
 _FORMATS = ("PNG", "JPEG", "WEBP", "GIF", "BMP", "TIFF")
-_MOST_REDIRECTS = 3
+_MAX_REDIRECTS = 3
 _FETCH_SECONDS = 10
 _LARGE_IMAGES = 8
 """A request's images together may have the pixels of this many of the largest."""
@@ -45,7 +45,7 @@ class ImageLoader:
         self._count(await asyncio.to_thread(self._open, data, field), field)
         return Image(data)
 
-    async def weigh_inline(self, fields: dict[str, Any]) -> None:
+    async def check_inline(self, fields: dict[str, Any]) -> None:
         """Holds the images inside a request that vLLM will decode to the same limits."""
         found = [(field, url) for field, value in fields.items() for url in _inline_urls(value)]
 
@@ -100,7 +100,7 @@ class ImageLoader:
             client = httpx.AsyncClient(
                 event_hooks={"request": [check_host]},
                 follow_redirects=True,
-                max_redirects=_MOST_REDIRECTS,
+                max_redirects=_MAX_REDIRECTS,
             )
             async with asyncio.timeout(_FETCH_SECONDS), client, client.stream("GET", url) as reply:
                 if not reply.is_success:

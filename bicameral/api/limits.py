@@ -3,18 +3,18 @@
 import math
 from typing import Any
 
+from bicameral.chat.http import MAX_STOPS
 from bicameral.errors import BadRequest, TooLarge
-from bicameral.wire import MOST_STOPS
 
-MOST_EXAMPLES = 2048
-_DEEPEST_JSON = 64
-_MOST_VALUES = 4_000_000
-_MOST_CHOICES = 128
-_MOST_SEQUENCES = 2048
-_LONGEST_STOP = 1024
-_MOST_IDS = 1024
+MAX_EXAMPLES = 2048
+_MAX_JSON_DEPTH = 64
+_MAX_VALUES = 4_000_000
+_MAX_CHOICES = 128
+_MAX_SEQUENCES = 2048
+_MAX_STOP_LENGTH = 1024
+_MAX_IDS = 1024
 """Longer lists have been reported to kill vLLM's engine."""
-_LONGEST_TOKENIZED = 4_000_000
+_MAX_TOKENIZE_LENGTH = 4_000_000
 
 _STOP_FIELDS = ("stop", "stop_sequences")
 _ID_FIELDS = ("allowed_token_ids", "logit_bias", "stop_token_ids")
@@ -22,14 +22,14 @@ _BATCH_FIELDS = "prompt input documents queries items text_1 text_2 data_1 data_
 
 
 def too_deep() -> BadRequest:
-    return BadRequest(f"the JSON is nested past the limit of {_DEEPEST_JSON} levels", "body")
+    return BadRequest(f"the JSON is nested past the limit of {_MAX_JSON_DEPTH} levels", "body")
 
 
 def check_json(value: Any) -> None:
     level, count = [value], 0
-    for _ in range(_DEEPEST_JSON + 1):
-        if (count := count + len(level)) > _MOST_VALUES:
-            raise TooLarge(f"the JSON has more than the limit of {_MOST_VALUES} values", "body")
+    for _ in range(_MAX_JSON_DEPTH + 1):
+        if (count := count + len(level)) > _MAX_VALUES:
+            raise TooLarge(f"the JSON has more than the limit of {_MAX_VALUES} values", "body")
         below: list[Any] = []
         containers = 0
         for item in level:
@@ -48,29 +48,29 @@ def check_relayed(path: str, fields: dict[str, Any]) -> int:
     """How many sequences a request of the OpenAI surface puts into the engine."""
     for field in _STOP_FIELDS:
         stops = fields.get(field)
-        _check_length(stops if isinstance(stops, list) else None, MOST_STOPS, field, "strings")
+        _check_length(stops if isinstance(stops, list) else None, MAX_STOPS, field, "strings")
         for stop in stops if isinstance(stops, list) else [stops]:
-            _check_length(stop, _LONGEST_STOP, field, "characters in a string")
+            _check_length(stop, _MAX_STOP_LENGTH, field, "characters in a string")
     for field in _ID_FIELDS:
-        _check_length(fields.get(field), _MOST_IDS, field, "token ids")
+        _check_length(fields.get(field), _MAX_IDS, field, "token ids")
     if path.endswith("tokenize"):
-        _check_length(fields.get("prompt"), _LONGEST_TOKENIZED, "prompt", "characters")
+        _check_length(fields.get("prompt"), _MAX_TOKENIZE_LENGTH, "prompt", "characters")
         return 1
 
     choices = _whole(fields.get("n"))
-    if choices > _MOST_CHOICES:
-        raise BadRequest(f"is over the limit of {_MOST_CHOICES}", "n")
+    if choices > _MAX_CHOICES:
+        raise BadRequest(f"is over the limit of {_MAX_CHOICES}", "n")
     # The list under `input` of a response is one conversation.
     batched = () if path == "/v1/responses" else _BATCH_FIELDS
     prompts, field = max(((_batch_size(fields.get(f)), f) for f in batched), default=(1, "n"))
-    if (sequences := prompts * choices) > _MOST_SEQUENCES:
-        raise BadRequest(f"makes {sequences} sequences, over the limit of {_MOST_SEQUENCES}", field)
+    if (sequences := prompts * choices) > _MAX_SEQUENCES:
+        raise BadRequest(f"makes {sequences} sequences, over the limit of {_MAX_SEQUENCES}", field)
     return sequences
 
 
-def _check_length(value: object, most: int, field: str, unit: str) -> None:
-    if isinstance(value, str | list | dict) and len(value) > most:
-        raise BadRequest(f"has {len(value)} {unit}, over the limit of {most}", field)
+def _check_length(value: object, limit: int, field: str, unit: str) -> None:
+    if isinstance(value, str | list | dict) and len(value) > limit:
+        raise BadRequest(f"has {len(value)} {unit}, over the limit of {limit}", field)
 
 
 def _batch_size(value: object) -> int:

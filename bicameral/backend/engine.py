@@ -16,25 +16,27 @@ from vllm.v1.engine.async_llm import AsyncLLM
 from vllm.v1.metrics.loggers import PrometheusStatLogger
 from vllm.v1.metrics.ray_wrappers import RayPrometheusStatLogger
 
-from bicameral.backend import grammar_gate
-from bicameral.backend.describe import describe, edition
-from bicameral.backend.failures import explained
-from bicameral.backend.flags import engine_arguments, set_environment
-from bicameral.backend.heads import read_task_heads
-from bicameral.backend.orders import Dispatcher
-from bicameral.backend.proofs import prove_adapter, prove_forward, prove_steering
-from bicameral.backend.reader import EngineReader
-from bicameral.backend.serving.surface import Surface
-from bicameral.backend.steering_setup import set_up_steering
-from bicameral.backend.thought_control import PROCESSOR
-from bicameral.backend.wide_adapter import split_if_wide
-from bicameral.backend.worker_settings import WorkerSettings, checkpoint_dtype
-from bicameral.config import MediaConfig, ModelConfig
-from bicameral.decision.system1 import Intuiter
-from bicameral.decision.types import MAX_OPTIONS
+from bicameral.backend.patching import patch
+from bicameral.backend.serving.openai_server import OpenAIServer
+from bicameral.backend.serving.reader import EngineReader
+from bicameral.backend.serving.worker_args import WorkerArgs
+from bicameral.backend.startup.engine_args import engine_arguments
+from bicameral.backend.startup.environment import set_environment
+from bicameral.backend.startup.failures import startup_errors
+from bicameral.backend.startup.lora_split import split_if_wide
+from bicameral.backend.startup.model_spec import build_spec, fingerprint, read_classifiers
+from bicameral.backend.startup.startup_checks import check_adapter, check_forward, check_steering
+from bicameral.backend.startup.steering import set_up_steering
+from bicameral.backend.worker import reasoning_parser
+from bicameral.backend.worker.settings import WorkerSettings, checkpoint_dtype
+from bicameral.backend.worker.thought_control import PROCESSOR
+from bicameral.chat.http import HttpRequest, ReplyPart
+from bicameral.config.model import ModelConfig
+from bicameral.config.server import MediaConfig
+from bicameral.config.types import MAX_OPTIONS
 from bicameral.errors import ENGINE_STOPPED, ConfigError, EngineLost
-from bicameral.patching import patch
-from bicameral.wire import HttpRequest, ReplyPart
+from bicameral.tasks.folder import load_tasks
+from bicameral.tasks.scorer import TaskScorer
 
 
 class VllmEngine:
@@ -43,7 +45,7 @@ class VllmEngine:
     reader: EngineReader
     llm: AsyncLLM
 
-    @explained()
+    @startup_errors()
     def __init__(self, model: ModelConfig, media: MediaConfig) -> None:
         self._model = model
         self._cleanup = AsyncExitStack()
@@ -54,16 +56,17 @@ class VllmEngine:
         self._config = AsyncEngineArgs.from_cli_args(self._arguments).create_engine_config(
             UsageContext.OPENAI_API_SERVER
         )
-        self.card = describe(model, self._arguments, self._config.model_config)
-        WorkerSettings.choose(model, self.card, self._config.model_config).write(self._config)
-        if self.card:
-            self.card = replace(self.card, steering=set_up_steering(model, self._config))
+        self.spec = build_spec(model, self._arguments, self._config.model_config)
+        self.tasks = load_tasks(model.decide.tasks, model.own_names)
+        WorkerSettings.choose(model, self.spec, self._config.model_config).write(self._config)
+        if self.spec:
+            self.spec = replace(self.spec, steering=set_up_steering(model, self._config))
         elif model.steering.model_fields_set or model.chat.model_fields_set:
             raise ConfigError(
                 "this model has no text replies of its own to act on", "steering, chat"
             )
-        if self.card and model.decide.enabled:
-            Intuiter(model, self.card)
+        if self.spec and model.decide.enabled:
+            TaskScorer(model, self.spec, self.tasks)  # Built only for its checks.
             if self._config.speculative_config:
                 raise ConfigError(
                     "vLLM cannot read labels under speculative decoding; remove it, "
@@ -71,10 +74,9 @@ class VllmEngine:
                     "engine.speculative_config",
                 )
         self._attach_thought_handling()
-        self._task_heads = read_task_heads(
-            model, self.card, self._config.model_config.get_hidden_size()
-        )
-        if self._task_heads and self._config.cache_config.kv_sharing_fast_prefill:
+        width = self._config.model_config.get_hidden_size()
+        self._classifiers = read_classifiers(model, self.tasks, width)
+        if self._classifiers and self._config.cache_config.kv_sharing_fast_prefill:
             raise ConfigError(
                 "skips the hidden states that tasks need", "engine.kv_sharing_fast_prefill"
             )
@@ -85,13 +87,14 @@ class VllmEngine:
                 "decide.max_thoughts",
             )
         self._thoughts = model.thoughts_within(batch_size)
-        if self.card:
-            self.card = replace(self.card, edition=edition(model, self.card, self._task_heads))
+        if self.spec:
+            digest = fingerprint(model, self.spec, self.tasks, self._classifiers)
+            self.spec = replace(self.spec, fingerprint=digest)
         scratch = Path(self._cleanup.enter_context(TemporaryDirectory(prefix="bicameral-")))
         self._output_lora = split_if_wide(model, self._arguments, self._config, scratch)
 
     async def start(self, *, ray_metrics: bool = False) -> None:
-        with explained():
+        with startup_errors():
             await self._start(ray_metrics)
 
     async def _start(self, ray_metrics: bool) -> None:
@@ -133,20 +136,20 @@ class VllmEngine:
     def serve_http(self, request: HttpRequest) -> AsyncGenerator[ReplyPart, None]:
         if self.llm.errored:
             raise EngineLost(ENGINE_STOPPED)
-        return self._surface.serve(request)
+        return self._server.serve(request)
 
     def _attach_thought_handling(self) -> None:
         """Gives the engine's own process the two pieces that must know where a thought ends."""
         config, chat = self._config, self._model.chat
-        thinks = self.card is not None and self.card.profile.markers is not None
+        thinks = self.spec is not None and self.spec.profile.markers is not None
         if thinks and not config.structured_outputs_config.reasoning_parser:
             # A copy, because vLLM's serving classes read the original and have our own parser.
             structured = config.structured_outputs_config = copy.copy(
                 config.structured_outputs_config
             )
-            structured.reasoning_parser = grammar_gate.NAME
-            structured.reasoning_parser_plugin = grammar_gate.__file__
-        if self.card and not config.speculative_config:
+            structured.reasoning_parser = reasoning_parser.NAME
+            structured.reasoning_parser_plugin = reasoning_parser.__file__
+        if self.spec and not config.speculative_config:
             processors = config.model_config.logits_processors or []
             config.model_config.logits_processors = [*processors, PROCESSOR]
         elif chat.finish_thinking:
@@ -154,16 +157,16 @@ class VllmEngine:
 
     async def _start_serving(self) -> None:
         await self.llm.reset_mm_cache()
-        dispatcher = Dispatcher(self._model, self.card, self.llm)
-        for name, file in self._task_heads.items():
-            await self.llm.collective_rpc("add_task_head", args=(name, file))
+        worker_args = WorkerArgs(self._model, self.spec, self.llm)
+        for name, file in self._classifiers.items():
+            await self.llm.collective_rpc("add_classifier", args=(name, file))
         if self._output_lora and (head := self._model.decide.head):
             await self.llm.collective_rpc("add_output_lora", args=(head.name, self._output_lora))
-            dispatcher.split_adapter = head.name
-        self._surface = Surface(self.llm, self._model, self._arguments, self.card, dispatcher)
-        await self._surface.start(self._cleanup)
-        self.reader = EngineReader(self.llm, self._surface.adapters, dispatcher, self._thoughts)
-        if self.card:
-            await prove_forward(self.reader)
-            await prove_adapter(self.reader, self._model, self.card)
-            await prove_steering(self.reader, self.card)
+            worker_args.split_adapter = head.name
+        self._server = OpenAIServer(self.llm, self._model, self._arguments, self.spec, worker_args)
+        await self._server.start(self._cleanup)
+        self.reader = EngineReader(self.llm, self._server.adapters, worker_args, self._thoughts)
+        if self.spec:
+            await check_forward(self.reader)
+            await check_adapter(self.reader, self._model, self.spec)
+            await check_steering(self.reader, self.spec)

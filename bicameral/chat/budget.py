@@ -3,12 +3,12 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-_ANSWER_ROOM = 1024
+_ANSWER_TOKENS = 1024
 
 
-def finishing_point(token_limit: int) -> int:
+def closing_point(token_limit: int) -> int:
     """The length of reply at which `finish_thinking` closes the thought."""
-    return max(token_limit - _ANSWER_ROOM, token_limit // 2)
+    return max(token_limit - _ANSWER_TOKENS, token_limit // 2)
 
 
 @dataclass

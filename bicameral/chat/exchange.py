@@ -4,7 +4,7 @@ from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import Any
 
-from bicameral.chat.choice import Rules
+from bicameral.chat.choice_parser import ParserRules
 from bicameral.chat.options import ReplyOptions
 from bicameral.steering.settings import Controls
 
@@ -21,7 +21,7 @@ class ChoiceRecord:
 class PromptRecord:
     engine_input: dict[str, Any]
     token_ids: list[int]
-    rules: Rules
+    rules: ParserRules
     """The markers, and where the reply starts. Stops are added when generation begins."""
     cached_tokens: int = 0
     choices: list[ChoiceRecord] = field(default_factory=list)

@@ -4,8 +4,8 @@ from typing import Annotated, Any
 
 from pydantic import BaseModel, ConfigDict, Field
 
+from bicameral.config.validation import validate
 from bicameral.errors import BadRequest
-from bicameral.validation import validate
 
 WORKER_KEY = "bicameral"
 """Where a request's settings for our worker travel, among vLLM's extra arguments."""
@@ -31,7 +31,7 @@ def take_options(body: dict[str, Any]) -> ReplyOptions:
     return validate(ReplyOptions, {key: body.pop(key, None) for key in ReplyOptions.model_fields})
 
 
-def refuse_unhonoured(path: str, body: dict[str, Any], transfers: bool) -> None:
+def refuse_unsupported_fields(path: str, body: dict[str, Any], transfers: bool) -> None:
     """`transfers`: whether the operator configured a connector that reads transfer parameters."""
     if body.pop("best_of", None) not in (None, body.get("n") or 1):
         raise BadRequest("vLLM no longer ranks candidates; use n or use_beam_search", "best_of")

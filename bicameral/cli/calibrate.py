@@ -6,49 +6,48 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
-from bicameral.cli import questions as q
+from bicameral.cli import options as opt
 from bicameral.cli.labelled_run import LabelledRun, Thinks
-from bicameral.cli.output import (
-    SCORE_HEADER,
-    check_writable,
-    print_table,
-    score_cells,
-)
-from bicameral.offline.cases import Columns
-from bicameral.saving import replace_file
+from bicameral.cli.output import SCORE_HEADER, print_table, score_cells
+from bicameral.cli.question_flags import QuestionFlags
+from bicameral.data.files import check_writable, replace_file
+from bicameral.data.questions import Columns
+from bicameral.jobs.calibration_file import existing_calibration, with_temperature
 
 
 def calibrate(
-    file: q.File,
-    question: q.QuestionText = None,
-    kind: q.KindName = None,
-    options: q.Options = None,
+    file: opt.File,
+    question: opt.QuestionText = None,
+    kind: opt.KindName = None,
+    options: opt.Options = None,
     out: Path = Path("calibration.json"),
     thinking: Thinks = False,
-    think_budget: q.ThinkBudget = None,
-    state_column: q.StateColumn = None,
-    label_column: q.LabelColumn = None,
-    question_column: q.QuestionColumn = None,
-    limit: q.Limit = None,
-    url: str = q.USUAL_URL,
-    model: q.ModelName = None,
-    concurrency: q.Concurrency = 16,
-    as_json: q.AsJson = False,
+    think_budget: opt.ThinkBudget = None,
+    state_column: opt.StateColumn = None,
+    label_column: opt.LabelColumn = None,
+    question_column: opt.QuestionColumn = None,
+    limit: opt.Limit = None,
+    url: str = opt.DEFAULT_URL,
+    model: opt.ModelName = None,
+    concurrency: opt.Concurrency = 16,
+    as_json: opt.AsJson = False,
 ) -> None:
     """Fit one kind's temperature on a running server. With --thinking, advise threshold and mix."""
-    from bicameral.offline import calibrate as fitting
-    from bicameral.offline.evaluate import recommend
-    from bicameral.offline.metrics import score
+    from bicameral.training import calibration
+    from bicameral.training.metrics import score
+    from bicameral.training.thresholds import recommend
 
     check_writable(out)
-    existing = fitting.existing_calibration(out)
-    wish = q.Wish(question, kind, options, Columns(state_column, label_column, question_column))
-    job = LabelledRun(file, wish, limit, url, model, concurrency, thinking, think_budget)
-    asking, info, answers, (run,) = asyncio.run(job.ask(None))
-    fitted = fitting.calibrate(run.system1, answers)
-    temperature = info["temperatures"][asking.kind] * fitted.factor
+    existing = existing_calibration(out)
+    flags = QuestionFlags(
+        question, kind, options, Columns(state_column, label_column, question_column)
+    )
+    job = LabelledRun(file, flags, limit, url, model, concurrency, thinking, think_budget)
+    query, info, answers, (run,) = asyncio.run(job.ask(None))
+    fitted = calibration.calibrate(run.system1, answers)
+    temperature = info["temperatures"][query.kind] * fitted.factor
     served = {name: value for name, value in info["temperatures"].items() if value != 1}
-    replace_file(out, fitting.with_temperature(existing, served, asking.kind, temperature))
+    replace_file(out, with_temperature(existing, served, query.kind, temperature))
 
     scores = {
         "before": asdict(score(run.system1, answers)),
@@ -63,25 +62,16 @@ def calibrate(
             else {"thinking": "off"}
         )
     if as_json:
-        print(
-            json.dumps(
-                {
-                    "out": str(out),
-                    "kind": asking.kind,
-                    "temperature": temperature,
-                    **scores,
-                    "advice": advice,
-                }
-            )
-        )
+        result = {"out": str(out), "kind": query.kind, "temperature": temperature}
+        print(json.dumps({**result, **scores, "advice": advice}))
         return
     print_table(
         ["", *SCORE_HEADER],
         [[name.replace("_", " "), *score_cells(one)] for name, one in scores.items()],
     )
-    print(f"The temperature of {asking.kind} is {temperature:.3g}. Under the model's decide, set:")
+    print(f"The temperature of {query.kind} is {temperature:.3g}. Under the model's decide, set:")
     print("\n".join(f"  {key}: {value}" for key, value in {"calibration": out, **advice}.items()))
-    if advice and asking.kind == "score":
+    if advice and query.kind == "score":
         print(
             "A score thinks only if its request says so: send these as fields of the request too."
         )

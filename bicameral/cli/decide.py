@@ -8,42 +8,47 @@ from typing import Annotated, Any
 
 import typer
 
-from bicameral.cli import questions as q
-from bicameral.cli.output import check_writable, progress_bar
-from bicameral.config import Layout, Readout, Strategy, ThinkingMode
-from bicameral.offline.cases import Columns
-from bicameral.offline.client import Client
-from bicameral.offline.decided_file import DecidedFile
+from bicameral.cli import options as opt
+from bicameral.cli.output import progress_bar
+from bicameral.cli.question_flags import QuestionFlags
+from bicameral.config.types import Layout, Strategy, ThinkingMode
+from bicameral.data.files import check_writable
+from bicameral.data.questions import Columns
+from bicameral.decision.readouts import ReadoutName
+from bicameral.jobs.client import Client
+from bicameral.jobs.decide_file import DecidedFile
 
 
 def decide(
-    file: q.File,
-    question: q.QuestionText = None,
-    kind: q.KindName = None,
-    options: q.Options = None,
-    task: q.TaskName = None,
+    file: opt.File,
+    question: opt.QuestionText = None,
+    kind: opt.KindName = None,
+    options: opt.Options = None,
+    task: opt.TaskName = None,
     out: Annotated[
         Path | None, typer.Option(help="A .csv, .tsv or .jsonl. Default: FILE.decided.csv.")
     ] = None,
     overwrite: Annotated[bool, typer.Option(help="Start again, replacing --out.")] = False,
-    state_column: q.StateColumn = None,
-    question_column: q.QuestionColumn = None,
-    readout: Readout | None = None,
+    state_column: opt.StateColumn = None,
+    question_column: opt.QuestionColumn = None,
+    readout: ReadoutName | None = None,
     layout: Layout | None = None,
     strategy: Strategy | None = None,
     thinking: ThinkingMode | None = None,
     threshold: Annotated[float | None, typer.Option(min=0, max=1)] = None,
-    think_budget: q.ThinkBudget = None,
-    url: str = q.USUAL_URL,
-    model: q.ModelName = None,
-    concurrency: q.Concurrency = 16,
-    as_json: q.AsJson = False,
+    think_budget: opt.ThinkBudget = None,
+    url: str = opt.DEFAULT_URL,
+    model: opt.ModelName = None,
+    concurrency: opt.Concurrency = 16,
+    as_json: opt.AsJson = False,
 ) -> None:
     """Ask a running server about every row, and write the rows back with the answers.
 
     Run it again to resume. It exits with 1 if any row was refused.
     """
-    wish = q.Wish(question, kind, options, Columns(state_column, None, question_column), task)
+    flags = QuestionFlags(
+        question, kind, options, Columns(state_column, None, question_column), task
+    )
     out = out or file.with_suffix(
         ".decided.jsonl" if file.suffix.lower() == ".jsonl" else ".decided.csv"
     )
@@ -51,7 +56,7 @@ def decide(
     fields = {"model": model, "readout": readout, "layout": layout, "strategy": strategy}
     thoughts = {"thinking": thinking, "threshold": threshold, "think_budget": think_budget}
     result = asyncio.run(
-        _decide(file, out, wish, {**fields, **thoughts}, url, concurrency, overwrite)
+        _decide(file, out, flags, {**fields, **thoughts}, url, concurrency, overwrite)
     )
     refused = (
         f"; {result['failed']} were refused, as the error column says" if result["failed"] else ""
@@ -63,15 +68,15 @@ def decide(
 async def _decide(
     file: Path,
     out: Path,
-    wish: q.Wish,
+    flags: QuestionFlags,
     fields: dict[str, Any],
     url: str,
     concurrency: int,
     overwrite: bool,
 ) -> dict[str, Any]:
     async with Client(url, concurrency) as client:
-        asking, _ = await wish.on_server(client, file, fields["model"], labelled=False)
-        decided = DecidedFile(file, out, asking, fields)
+        query, _ = await flags.on_server(client, file, fields["model"], labelled=False)
+        decided = DecidedFile(file, out, query, fields)
         progress = decided.resume(overwrite)
         resumed = progress.rows
         with progress_bar() as bar:

@@ -9,18 +9,14 @@ from typing import Annotated
 
 import typer
 
-from bicameral.api.additions import DecisionControls
-from bicameral.cli import questions as q
+from bicameral.api.dialects.decision_fields import DecisionControls
+from bicameral.cli import options as opt
 from bicameral.cli.labelled_run import LabelledRun, Thinks
-from bicameral.cli.output import (
-    SCORE_HEADER,
-    check_writable,
-    print_table,
-    score_cells,
-)
-from bicameral.offline.cases import Columns
-from bicameral.saving import replace_file
-from bicameral.validation import validate
+from bicameral.cli.output import SCORE_HEADER, print_table, score_cells
+from bicameral.cli.question_flags import QuestionFlags
+from bicameral.config.validation import validate
+from bicameral.data.files import check_writable, replace_file
+from bicameral.data.questions import Columns
 
 _CURVE_HEADER = ("threshold", "share that thinks", "mean tokens", "accuracy", "log-loss")
 
@@ -28,11 +24,11 @@ Several = Annotated[str | None, typer.Option(help="Several, separated by commas,
 
 
 def evaluate(
-    file: q.File,
-    question: q.QuestionText = None,
-    kind: q.KindName = None,
-    options: q.Options = None,
-    task: q.TaskName = None,
+    file: opt.File,
+    question: opt.QuestionText = None,
+    kind: opt.KindName = None,
+    options: opt.Options = None,
+    task: opt.TaskName = None,
     readout: Several = None,
     layout: Several = None,
     strategy: Several = None,
@@ -40,23 +36,23 @@ def evaluate(
         Path | None, typer.Option(help="A file of rows to show as examples.")
     ] = None,
     thinking: Thinks = False,
-    think_budget: q.ThinkBudget = None,
+    think_budget: opt.ThinkBudget = None,
     report: Path = Path("report.html"),
-    state_column: q.StateColumn = None,
-    label_column: q.LabelColumn = None,
-    question_column: q.QuestionColumn = None,
-    limit: q.Limit = None,
-    url: str = q.USUAL_URL,
-    model: q.ModelName = None,
-    concurrency: q.Concurrency = 16,
-    as_json: q.AsJson = False,
+    state_column: opt.StateColumn = None,
+    label_column: opt.LabelColumn = None,
+    question_column: opt.QuestionColumn = None,
+    limit: opt.Limit = None,
+    url: str = opt.DEFAULT_URL,
+    model: opt.ModelName = None,
+    concurrency: opt.Concurrency = 16,
+    as_json: opt.AsJson = False,
 ) -> None:
     """Measure a running server's accuracy and calibration on labelled rows."""
     import numpy as np
 
-    from bicameral.offline.evaluate import threshold_curve
-    from bicameral.offline.metrics import reliability, score
-    from bicameral.offline.report import Table, html_report
+    from bicameral.jobs.report import Table, html_report
+    from bicameral.training.metrics import reliability, score
+    from bicameral.training.thresholds import threshold_curve
 
     check_writable(report)
     listed = {"readout": readout, "layout": layout, "strategy": strategy}
@@ -68,11 +64,11 @@ def evaluate(
     variants = [dict(zip(axes, values, strict=True)) for values in product(*axes.values())]
     for variant in variants:
         validate(DecisionControls, variant)
-    wish = q.Wish(
+    flags = QuestionFlags(
         question, kind, options, Columns(state_column, label_column, question_column), task
     )
-    job = LabelledRun(file, wish, limit, url, model, concurrency, thinking, think_budget, examples)
-    asking, info, answers, found = asyncio.run(job.ask(variants))
+    job = LabelledRun(file, flags, limit, url, model, concurrency, thinking, think_budget, examples)
+    query, info, answers, found = asyncio.run(job.ask(variants))
 
     names = [
         ", ".join(one.values()) or (f"task {run.task}" if run.task else "defaults")
@@ -107,7 +103,7 @@ def evaluate(
     for name, points in curves.items():
         rows = [[f"{value:.3g}" for value in asdict(point).values()] for point in points]
         tables[f"Thinking at mix {mix:g}: {name}"] = (_CURVE_HEADER, rows)
-    asked = asking.question or "Each row has its own question."
+    asked = query.question or "Each row has its own question."
     subject = f"{asked} ({info['model']}, {len(answers)} rows)"
     bins = {name: reliability(run.system1, answers) for name, run in runs.items()}
     replace_file(report, html_report(file.name, subject, tables, bins, curves))

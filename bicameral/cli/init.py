@@ -5,13 +5,14 @@ from typing import Annotated
 
 import typer
 
-from bicameral.cli.config_file import USUAL_CONFIG, Source
-from bicameral.cli.starter import config_text
+from bicameral.cli.options import Source
+from bicameral.config.serve_config import DEFAULT_CONFIG
+from bicameral.config.starter import config_text
 from bicameral.errors import BadFile
 
 
 def init(
-    config: Annotated[Path, typer.Argument(help="The file to write.")] = USUAL_CONFIG,
+    config: Annotated[Path, typer.Argument(help="The file to write.")] = DEFAULT_CONFIG,
     source: Source = None,
 ) -> None:
     """Write a commented config."""

@@ -9,19 +9,17 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from bicameral.cli import questions as q
-from bicameral.cli.output import (
-    progress_bar,
-)
+from bicameral.cli.output import progress_bar
+from bicameral.cli.question_flags import QuestionFlags
+from bicameral.data.questions import RowQuery
 from bicameral.errors import BadFile, BadRequest
-from bicameral.offline.cases import Asking
-from bicameral.offline.client import Client
+from bicameral.jobs.client import Client
 
 if TYPE_CHECKING:
-    from bicameral.offline.evaluate import Run
-    from bicameral.offline.metrics import Ints
+    from bicameral.jobs.evaluate import Run
+    from bicameral.training.metrics import Ints
 
-_LEAST_TO_CALIBRATE = 20
+_MIN_CALIBRATION_ROWS = 20
 
 Thinks = Annotated[bool, typer.Option("--thinking", help="Let every row think too.")]
 
@@ -29,7 +27,7 @@ Thinks = Annotated[bool, typer.Option("--thinking", help="Let every row think to
 @dataclass(frozen=True)
 class LabelledRun:
     file: Path
-    wish: q.Wish
+    flags: QuestionFlags
     limit: int | None
     url: str
     model: str | None
@@ -40,29 +38,29 @@ class LabelledRun:
 
     async def ask(
         self, variants: list[dict[str, str]] | None
-    ) -> tuple[Asking, dict[str, Any], "Ints", list["Run"]]:
+    ) -> tuple[RowQuery, dict[str, Any], "Ints", list["Run"]]:
         """With no variants, single passes without a task: those are what a temperature divides."""
         import numpy as np
 
-        from bicameral.offline.evaluate import run
+        from bicameral.jobs.evaluate import run
 
         if self.think_budget is not None and not self.thinking:
             raise BadRequest("needs --thinking", "--think-budget")
         async with Client(self.url, self.concurrency) as client:
-            asking, info = await self.wish.on_server(client, self.file, self.model, labelled=True)
-            rows = list(islice(asking.columns.rows(self.file), self.limit))
-            answers = np.array([asking.answer(row) for row in rows])
+            query, info = await self.flags.on_server(client, self.file, self.model, labelled=True)
+            rows = list(islice(query.columns.rows(self.file), self.limit))
+            answers = np.array([query.answer(row) for row in rows])
             for row in rows:
-                asking.body(row)
+                query.body(row)
             if variants is None:
                 _check_enough(self.file, answers)
                 variants = [{"strategy": "single"}]
             shown = [
                 {
-                    "state": asking.columns.state_of(row),
-                    "answer": asking.options[asking.answer(row)],
+                    "state": query.columns.state_of(row),
+                    "answer": query.options[query.answer(row)],
                 }
-                for row in (asking.columns.rows(self.examples) if self.examples else ())
+                for row in (query.columns.rows(self.examples) if self.examples else ())
             ]
             mode = "on" if self.thinking else "off"
             fields = {
@@ -75,10 +73,12 @@ class LabelledRun:
                 advance = partial(
                     bar.advance, bar.add_task("Asking", total=len(rows) * len(variants))
                 )
-                runs = [await run(client, asking, rows, fields | one, advance) for one in variants]
-        return asking, info, answers, runs
+                runs = [await run(client, query, rows, fields | one, advance) for one in variants]
+        return query, info, answers, runs
 
 
 def _check_enough(file: Path, answers: "Ints") -> None:
-    if len(answers) < _LEAST_TO_CALIBRATE or len(Counter(answers.tolist())) < 2:
-        raise BadFile(f"{file} needs at least {_LEAST_TO_CALIBRATE} rows, with more than one label")
+    if len(answers) < _MIN_CALIBRATION_ROWS or len(Counter(answers.tolist())) < 2:
+        raise BadFile(
+            f"{file} needs at least {_MIN_CALIBRATION_ROWS} rows, with more than one label"
+        )

@@ -1,17 +1,13 @@
 """What the commands share: progress on standard error, results on standard output."""
 
-import os
 import sys
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from pathlib import Path
 from typing import Any, TypeVar
 
 from rich.console import Console
 from rich.progress import MofNCompleteColumn, Progress
 from rich.table import Table
 from rich.text import Text
-
-from bicameral.errors import BadFile
 
 T = TypeVar("T")
 SCORE_HEADER = ("rows", "accuracy", "log-loss", "Brier", "calibration error", "decidable")
@@ -43,13 +39,3 @@ def score_cells(scores: Mapping[str, Any]) -> list[str]:
     )
     others = (f"{scores[key]:.3f}" for key in ("brier", "calibration_error", "decidable"))
     return [str(scores["rows"]), *with_intervals, *others]
-
-
-def check_writable(path: Path) -> None:
-    """Called before the work, so that hours of it are not lost to a mistyped path."""
-    try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-    except OSError as error:
-        raise BadFile(f"cannot write {path}: {error.strerror}") from None
-    if path.is_dir() or not os.access(path.parent, os.W_OK):
-        raise BadFile(f"cannot write {path}")

@@ -8,10 +8,11 @@ from typing import Annotated, Any
 import typer
 import yaml
 
-from bicameral.cli.config_file import Source, application_args, chosen_config, http_options
-from bicameral.environment import check_port, stay_local
+from bicameral.cli.options import Source
+from bicameral.config.environment import check_port, set_local_environment
+from bicameral.config.serve_config import application_args, choose_config, http_options
 from bicameral.errors import ConfigError
-from bicameral.preflight import checked_config
+from bicameral.jobs.check_config import checked_config
 
 
 def serve(
@@ -27,7 +28,7 @@ def serve(
     verbose: Annotated[bool, typer.Option(help="Print all that Ray and vLLM log.")] = False,
 ) -> None:
     """Check the config, run the graph on this machine, and say when it is ready."""
-    document = chosen_config(config, source)
+    document = choose_config(config, source)
     for args in application_args(document):
         checked_config(args)
     http = http_options(document)
@@ -36,12 +37,12 @@ def serve(
     check_port(host, port, "http_options")
     if metrics_port:
         check_port("127.0.0.1", metrics_port, "--metrics-port")
-    stay_local()
+    set_local_environment()
     # Or it would replace the applications of a cluster that happens to run here, and end them.
     if os.environ.setdefault("RAY_ADDRESS", "local") != "local" and metrics_port:
         raise ConfigError("the cluster at RAY_ADDRESS already has its own", "--metrics-port")
     mode = "verbose" if verbose else "quiet"
-    command = [sys.executable, "-m", "deployments.launch", _as_file(document), mode]
+    command = [sys.executable, "-m", "deployments.serve.launch", _as_file(document), mode]
     if metrics_port:
         command += ["--metrics-export-port", str(metrics_port)]
     os.execv(sys.executable, command)

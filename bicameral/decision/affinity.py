@@ -6,15 +6,15 @@ import random
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
-from bicameral.decision.reader import Tokens
 from bicameral.decision.strategies import split_evenly
-from bicameral.decision.types import Image, Question, state_size
+from bicameral.decision.types import Question, state_size
+from bicameral.model.prompt import Image, Tokens
 
-_SHORTEST_PREFIX = 160
+_MIN_PREFIX_LENGTH = 160
 """In characters: about one block of the cache."""
-_CHAT_OPENING = 1024
+_CHAT_PREFIX_LENGTH = 1024
 _SAMPLED_BYTES = 4096
-_MOST_IMBALANCE = 1.25
+_MAX_IMBALANCE = 1.25
 
 
 def key_of(parts: Iterable[str | Image]) -> str:
@@ -36,7 +36,7 @@ def pass_affinity(question: Question, shown: Sequence[int], *, state_first: bool
         partial = False
     examples = [part for example in question.examples for part in example.state]
     shared = (*examples, *(question.state if state_first else (question.text, *options)))
-    if state_size(shared) < _SHORTEST_PREFIX:
+    if state_size(shared) < _MIN_PREFIX_LENGTH:
         return None
     return key_of([*shared, *options] if partial and state_first else shared)
 
@@ -50,8 +50,8 @@ def text_affinity(fields: Sequence[Any]) -> str | None:
     """A conversation keeps its opening as it grows, and so do those with one long system prompt."""
     opening = ""
     for piece in json.JSONEncoder().iterencode(fields):
-        if len(opening := opening + piece[:_CHAT_OPENING]) >= _CHAT_OPENING:
-            return key_of([opening[:_CHAT_OPENING]])
+        if len(opening := opening + piece[:_CHAT_PREFIX_LENGTH]) >= _CHAT_PREFIX_LENGTH:
+            return key_of([opening[:_CHAT_PREFIX_LENGTH]])
     return None
 
 
@@ -59,6 +59,6 @@ def choose_replica(key: str | None, loads: Mapping[str, int], busy: float) -> st
     """Rendezvous hashing with bounded loads: a key's replica, unless it is busy and others not."""
     if not key:
         return min(loads, key=lambda replica: (loads[replica], random.random()))
-    bound = max(busy, _MOST_IMBALANCE * sum(loads.values()) / len(loads))
+    bound = max(busy, _MAX_IMBALANCE * sum(loads.values()) / len(loads))
     free = (replica for replica, load in loads.items() if load < bound)
     return max(free, key=lambda replica: key_of([key, replica]))

@@ -1,15 +1,18 @@
 """Option labels: A to Z, then AA, AB and so on, keeping those that are one token."""
 
-from collections.abc import Callable
+import re
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from itertools import islice, product
 from string import ascii_uppercase
 
-from bicameral.decision.prompt import Encoder
-from bicameral.decision.types import MAX_OPTIONS
+from bicameral.config.types import MAX_OPTIONS
 from bicameral.errors import BadRequest
+from bicameral.model.tokenizer import PromptTokenizer
 
-_LONGEST = 3
+LABEL_LINE = r"\(?[A-Z]{1,3}\)"
+
+_MAX_LABEL_LENGTH = 3
 
 
 @dataclass(frozen=True)
@@ -27,25 +30,27 @@ class Labels:
         return Labels(self.texts[:count], self.ids[:count])
 
 
-def line_labels(encoder: Encoder) -> Labels:
+def line_labels(tokenizer: PromptTokenizer) -> Labels:
     """The labels that are one token both alone and at the start of an option's line."""
 
     def token(label: str) -> int | None:
-        alone = encoder.markup_ids(label)
-        in_line = len(alone) == 1 and alone[0] in encoder.markup_ids(f"x\n{label}) y")
+        alone = tokenizer.markup_ids(label)
+        in_line = len(alone) == 1 and alone[0] in tokenizer.markup_ids(f"x\n{label}) y")
         return alone[0] if in_line else None
 
     return _keep(token)
 
 
-def labels_between(encoder: Encoder, before: str, gap: str = "", after: str = "") -> Labels:
+def labels_between(
+    tokenizer: PromptTokenizer, before: str, gap: str = "", after: str = ""
+) -> Labels:
     """The labels that, with `gap` ahead of them, are one token between `before` and `after`."""
 
     def token(label: str) -> int | None:
-        ids = encoder.continuation(before, gap + label)
+        ids = tokenizer.continuation(before, gap + label)
         if ids is None or len(ids) != 1:
             return None
-        closed = encoder.continuation(before, gap + label + after)
+        closed = tokenizer.continuation(before, gap + label + after)
         return ids[0] if closed and closed[0] == ids[0] else None
 
     return _keep(token)
@@ -54,9 +59,19 @@ def labels_between(encoder: Encoder, before: str, gap: str = "", after: str = ""
 def _keep(token: Callable[[str], int | None]) -> Labels:
     candidates = (
         "".join(letters)
-        for length in range(1, _LONGEST + 1)
+        for length in range(1, _MAX_LABEL_LENGTH + 1)
         for letters in product(ascii_uppercase, repeat=length)
     )
     found = ((label, token_id) for label in candidates if (token_id := token(label)) is not None)
     kept = dict(islice(found, MAX_OPTIONS))
     return Labels(list(kept), list(kept.values()))
+
+
+def indent_lookalikes(option: str, line_start: str = LABEL_LINE) -> str:
+    """Keeps an option's newlines, but no continuation may pass for a line of the prompt's own."""
+    return re.sub(rf"(?<=[\n\r])(?={line_start})", "  ", option)
+
+
+def option_lines(marks: Iterable[str], options: Iterable[str]) -> str:
+    pairs = zip(marks, options, strict=True)
+    return "\n".join(mark + indent_lookalikes(option) for mark, option in pairs)

@@ -5,19 +5,20 @@ from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import Protocol
 
-from bicameral.config import ModelConfig, ThinkingMode
+from bicameral.config.model import ModelConfig
+from bicameral.config.types import ThinkingMode
 from bicameral.decision.types import (
     Distribution,
-    Image,
-    Intuition,
     ModelInfo,
     Question,
-    Reflection,
-    Thinking,
+    System1Result,
+    System2Result,
+    ThinkingParams,
     Usage,
     question_key,
 )
 from bicameral.errors import BadRequest, NotFound, PromptTooLong
+from bicameral.model.prompt import Image
 from bicameral.steering.settings import Controls, SteeringRequest, resolve
 
 REASONING_EFFORTS = ("xhigh", "medium", "low")
@@ -28,9 +29,11 @@ class Systems(Protocol):
 
     async def info(self, model: str) -> ModelInfo: ...
 
-    async def intuit(self, model: str, question: Question) -> Intuition: ...
+    async def system1(self, model: str, question: Question) -> System1Result: ...
 
-    async def reflect(self, model: str, question: Question, thinking: Thinking) -> Reflection: ...
+    async def system2(
+        self, model: str, question: Question, thinking: ThinkingParams
+    ) -> System2Result: ...
 
 
 @dataclass(frozen=True)
@@ -41,8 +44,8 @@ class Decision:
     threshold: float
     budget: int | None
     controls: Controls
-    system1: Intuition | None
-    system2: Reflection | None
+    system1: System1Result | None
+    system2: System2Result | None
 
     @property
     def usage(self) -> Usage:
@@ -62,7 +65,7 @@ async def decide(
     systems: Systems,
     model: ModelConfig,
     question: Question,
-    thinking: Thinking,
+    thinking: ThinkingParams,
     steering: SteeringRequest,
 ) -> Decision:
     config = model.decide
@@ -71,20 +74,22 @@ async def decide(
     mode = "on" if thinking.system2_only else mode
     threshold = config.threshold if thinking.threshold is None else thinking.threshold
     budget = config.think_budget if thinking.budget is None else thinking.budget
-    _refuse_unmet(info, question, thinking, mode)
-    question = replace(question, task=_task_for(info, question, thinking), edition=info.edition)
+    _check_supported(info, question, thinking, mode)
+    question = replace(
+        question, task=_task_for(info, question, thinking), fingerprint=info.fingerprint
+    )
     controls = resolve(steering, model.steering, info.steering)
     if mode == "off" and steering.asks_for_any:
         raise BadRequest("steering and nowait act on the thought, so it cannot be off", "thinking")
     thinking = replace(thinking, budget=budget, controls=controls)
 
     first = second = None
-    with _blaming(question):
+    with _name_longest_field(question):
         if not thinking.system2_only:
-            first = await systems.intuit(model.name, question)
+            first = await systems.system1(model.name, question)
         unsure = first is None or max(first.probabilities) < threshold
         if mode == "on" or (mode == "auto" and unsure):
-            second = await systems.reflect(model.name, question, thinking)
+            second = await systems.system2(model.name, question, thinking)
 
     answers = [system.probabilities for system in (first, second) if system]
     mixed = [(1 - config.mix) * p[0] + config.mix * p[-1] for p in zip(*answers, strict=True)]
@@ -92,7 +97,7 @@ async def decide(
     return Decision(info, probabilities, mode, threshold, budget, controls, first, second)
 
 
-def _task_for(info: ModelInfo, question: Question, thinking: Thinking) -> str | None:
+def _task_for(info: ModelInfo, question: Question, thinking: ThinkingParams) -> str | None:
     """A request that asks for what a task would not honour is answered without one."""
     unmet = [
         field for field in ("examples", "readout", "layout", "strategy") if getattr(question, field)
@@ -114,8 +119,8 @@ def _task_for(info: ModelInfo, question: Question, thinking: Thinking) -> str | 
     return task.name if task and not unmet else None
 
 
-def _refuse_unmet(
-    info: ModelInfo, question: Question, thinking: Thinking, mode: ThinkingMode
+def _check_supported(
+    info: ModelInfo, question: Question, thinking: ThinkingParams, mode: ThinkingMode
 ) -> None:
     """Checked up front, so that a request's fate never hangs on how sure System 1 is."""
     if mode != "off" and not info.system2_available:
@@ -128,13 +133,13 @@ def _refuse_unmet(
     if info.efforts and effort is not None and effort not in info.efforts:
         raise BadRequest(f"this model takes {', '.join(info.efforts)}", "reasoning_effort")
     for field in ("examples", "readout", "layout"):
-        if getattr(question, field) and (info.trained or thinking.system2_only):
+        if getattr(question, field) and (info.has_adapter or thinking.system2_only):
             reader = "system2_only" if thinking.system2_only else "a trained head"
             raise BadRequest(f"applies to System 1 with a stock model, not to {reader}", field)
 
 
 @contextmanager
-def _blaming(question: Question) -> Iterator[None]:
+def _name_longest_field(question: Question) -> Iterator[None]:
     try:
         yield
     except PromptTooLong as error:

@@ -6,6 +6,8 @@ from collections.abc import Iterable, Sequence
 from bicameral.decision.types import Distribution
 from bicameral.errors import EngineFault
 
+_MIN_PROBABILITY = 1e-30
+
 
 def normalise(weights: Iterable[float]) -> Distribution:
     weights = list(weights)
@@ -26,3 +28,7 @@ def temper(probabilities: Distribution, temperature: float) -> Distribution:
 
 def first_maximum(values: Sequence[float]) -> int:
     return max(range(len(values)), key=values.__getitem__)
+
+
+def log_floored(probability: float) -> float:
+    return math.log(max(probability, _MIN_PROBABILITY))

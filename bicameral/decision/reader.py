@@ -1,31 +1,11 @@
 """The little that the decision logic asks of an engine."""
 
-import asyncio
-from collections.abc import Awaitable, Iterable, Sequence
 from dataclasses import dataclass, replace
-from typing import Protocol, TypeVar
+from typing import Protocol
 
-from bicameral.decision.types import Image, TracedRead, Usage
+from bicameral.decision.types import TracedRead, Usage
+from bicameral.model.prompt import Tokens
 from bicameral.steering.settings import Controls, Steering
-
-T = TypeVar("T")
-
-
-@dataclass(frozen=True)
-class Tokens:
-    """A prompt, with one placeholder in `ids` for each image."""
-
-    ids: list[int]
-    images: tuple[Image, ...] = ()
-    cache_key: str | None = None
-    affinity: str | None = None
-    """Equal for prompts that share a prefix worth a trip to the replica that has it."""
-
-    def pinned(self, affinity: str | None) -> "Tokens":
-        return replace(self, affinity=affinity)
-
-    def then(self, ids: Sequence[int]) -> "Tokens":
-        return replace(self, ids=[*self.ids, *ids])
 
 
 @dataclass(frozen=True)
@@ -81,7 +61,7 @@ class Reader(Protocol):
     async def generate(self, generation: Generation) -> Generated: ...
 
 
-class MeteredReader:
+class UsageReader:
     """Gives one decision's passes its cache key, and adds up their usage."""
 
     def __init__(self, reader: Reader, cache_key: str | None, traced: bool = False) -> None:
@@ -107,13 +87,3 @@ class MeteredReader:
 
     def _keyed(self, prompt: Tokens) -> Tokens:
         return replace(prompt, cache_key=self._cache_key)
-
-
-async def in_parallel(calls: Iterable[Awaitable[T]]) -> list[T]:
-    """Like `gather`, but the first failure cancels the rest."""
-    tasks = [asyncio.ensure_future(call) for call in calls]
-    try:
-        return await asyncio.gather(*tasks)
-    finally:
-        for task in tasks:
-            task.cancel()

@@ -2,16 +2,16 @@
 
 import math
 import zlib
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Callable, Coroutine, Sequence
 from itertools import accumulate, pairwise
 from random import Random
 
-from bicameral.config import TournamentMerge
+from bicameral.config.types import TournamentMerge
+from bicameral.decision.fan_out import fan_out
 from bicameral.decision.probability import normalise
-from bicameral.decision.reader import in_parallel
 from bicameral.decision.types import Distribution
 
-Pass = Callable[[Sequence[int]], Awaitable[Distribution]]
+Pass = Callable[[Sequence[int]], Coroutine[None, None, Distribution]]
 """Shows the options with these indices, in this order, and gives a probability for each."""
 
 GROUP_SIZE = 16
@@ -22,7 +22,7 @@ async def permute(ask: Pass, count: int, question: str) -> Distribution:
     random = Random(zlib.crc32(question.encode()))
     orders = [list(range(count))] + [random.sample(range(count), count) for _ in range(SHUFFLES)]
     totals = [0.0] * count
-    for order, answer in zip(orders, await in_parallel(map(ask, orders)), strict=True):
+    for order, answer in zip(orders, await fan_out(map(ask, orders)), strict=True):
         for option, probability in zip(order, answer, strict=True):
             totals[option] += probability
     return normalise(totals)
@@ -30,7 +30,7 @@ async def permute(ask: Pass, count: int, question: str) -> Distribution:
 
 async def tournament(ask: Pass, count: int, merge: TournamentMerge) -> Distribution:
     groups = split_evenly(count)
-    in_group = [p for answer in await in_parallel(map(ask, groups)) for p in answer]
+    in_group = [p for answer in await fan_out(map(ask, groups)) for p in answer]
     if len(groups) == 1:
         return in_group  # The final would repeat the same pass.
 

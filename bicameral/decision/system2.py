@@ -5,16 +5,16 @@ import time
 import zlib
 from dataclasses import dataclass, replace
 
-from bicameral.config import ModelConfig
+from bicameral.config.model import ModelConfig
 from bicameral.decision.affinity import prompt_affinity
-from bicameral.decision.card import ModelCard
-from bicameral.decision.labels import labels_between
+from bicameral.decision.labels import labels_between, option_lines
 from bicameral.decision.probability import softmax
-from bicameral.decision.prompt import Encoder, option_lines
-from bicameral.decision.reader import Generated, Generation, MeteredReader, Read, Reader
-from bicameral.decision.template import ChatTemplate, opens_thought
-from bicameral.decision.types import Question, Reflection, Thinking
+from bicameral.decision.reader import Generated, Generation, Read, Reader, UsageReader
+from bicameral.decision.types import Question, System2Result, ThinkingParams
 from bicameral.errors import BadRequest
+from bicameral.model.spec import ModelSpec
+from bicameral.model.template import ChatTemplate, opens_thought
+from bicameral.model.tokenizer import PromptTokenizer
 
 _CUE = "Answer: ("
 _NOUL_LINES = ("Yes (true)", "No (false)")
@@ -32,21 +32,23 @@ class _Thought:
     stopped: bool
 
 
-class Thinker:
-    def __init__(self, model: ModelConfig, card: ModelCard) -> None:
-        if card.chat_template is None:
+class Reasoner:
+    def __init__(self, model: ModelConfig, spec: ModelSpec) -> None:
+        if spec.chat_template is None:
             raise BadRequest("this model has no System 2", "thinking")
         self._instruction = model.decide.instruction
-        self._encoder = Encoder(card)
-        self._template = ChatTemplate(card.chat_template, card)
-        self._labels = labels_between(self._encoder, _CUE, after=")")
-        self._markers = markers = card.profile.markers
+        self._tokenizer = PromptTokenizer(spec)
+        self._template = ChatTemplate(spec.chat_template, spec)
+        self._labels = labels_between(self._tokenizer, _CUE, after=")")
+        self._markers = markers = spec.profile.markers
         # With no channel to close, the thought ends where the model starts to answer.
         self._stop = markers.end if markers else _CUE
         self._closing = (markers.end + markers.after if markers else "\n\n") + _CUE
 
-    async def think(self, reader: Reader, question: Question, thinking: Thinking) -> Reflection:
-        if self._encoder.spells_control(json.dumps(thinking.variables, ensure_ascii=False)):
+    async def think(
+        self, reader: Reader, question: Question, thinking: ThinkingParams
+    ) -> System2Result:
+        if self._tokenizer.spells_control(json.dumps(thinking.variables, ensure_ascii=False)):
             raise BadRequest("a value spells a control token", "chat_template_kwargs")
         options = _NOUL_LINES if question.kind == "noul" else question.options
         labels = self._labels.first(len(options))
@@ -54,17 +56,17 @@ class Thinker:
         asked = f"\n\nQuestion: {question.text}\n\nOptions:\n{lines}\n\n{self._instruction}"
         variables = {**thinking.variables, "enable_thinking": True}
         turn = self._template.user_turn([*question.state, asked], variables)
-        prompt = self._encoder.encode(turn)
+        prompt = self._tokenizer.encode(turn)
         prompt = prompt.pinned(prompt_affinity(prompt))  # The read continues the thought.
 
         inside = self._markers is not None and opens_thought(turn, self._markers)
-        metered = MeteredReader(reader, question.cache_key)
+        counted = UsageReader(reader, question.cache_key)
         started = time.perf_counter()
-        generated = await metered.generate(
+        generated = await counted.generate(
             Generation(
                 prompt,
                 max_tokens=thinking.budget,
-                reserve=len(self._encoder.markup_ids(self._closing)) + _SPARE_TOKENS,
+                reserve=len(self._tokenizer.markup_ids(self._closing)) + _SPARE_TOKENS,
                 stop=self._stop,
                 seed=zlib.crc32((question.text + lines).encode()) & _SEED_BITS,
                 controls=thinking.controls,
@@ -81,10 +83,10 @@ class Thinker:
             # The budget ran out before the thought was open.
             closing = thought.leftover + self._markers.start[len(thought.text) :] + self._closing
             thought = replace(thought, text="")
-        reply = [*thought.ids, *self._encoder.markup_ids(closing)]
+        reply = [*thought.ids, *self._tokenizer.markup_ids(closing)]
         read = Read(prompt.then(reply), labels.ids, None, thinking.controls.steering, len(reply))
-        probabilities = softmax((await metered.read(read)).values)
-        return Reflection(
+        probabilities = softmax((await counted.read(read)).values)
+        return System2Result(
             probabilities=probabilities[::-1] if question.kind == "noul" else probabilities,
             reasoning=thought.text.replace(
                 self._markers.start if self._markers else "", ""
@@ -92,15 +94,15 @@ class Thinker:
             tokens=len(generated.ids),
             seconds=seconds,
             finished=thought.stopped or (self._markers is None and generated.ended_text),
-            usage=metered.usage,
+            usage=counted.usage,
         )
 
     def _cut(self, generated: Generated) -> _Thought:
         """Take the stop string off the end, keeping the model's own tokens before it."""
         ids = generated.ids
-        text, stop, _ = self._encoder.decode(ids).partition(self._stop)
-        kept = self._encoder.decode(ids)
+        text, stop, _ = self._tokenizer.decode(ids).partition(self._stop)
+        kept = self._tokenizer.decode(ids)
         while not text.startswith(kept):
             ids = ids[:-1]
-            kept = self._encoder.decode(ids)
+            kept = self._tokenizer.decode(ids)
         return _Thought(ids, text[len(kept) :], text, bool(stop))

@@ -5,8 +5,8 @@ from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 
+from bicameral.decision.fan_out import fan_out
 from bicameral.decision.probability import normalise, softmax
-from bicameral.decision.reader import in_parallel
 from bicameral.decision.types import Distribution
 
 Path = tuple[int, ...]
@@ -47,7 +47,7 @@ async def read_trie(read: ReadAfter, paths: Sequence[Path], prune_below: float) 
 
     level = [_Node(list(range(len(paths))), 1.0)]
     while level:
-        level = [child for children in await in_parallel(map(expand, level)) for child in children]
+        level = [child for children in await fan_out(map(expand, level)) for child in children]
     return normalise(probabilities)
 
 

@@ -2,28 +2,16 @@
 
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, Literal
+from typing import Any
 
-from bicameral.config import Layout, Readout, Strategy, ThinkingMode
+from bicameral.config.types import Kind, Layout, Strategy, ThinkingMode
+from bicameral.decision.readouts import ReadoutName
 from bicameral.model.family import Markers
-from bicameral.steering.settings import Catalog, Controls
+from bicameral.model.prompt import Image
+from bicameral.model.spec import SteeringCatalog
+from bicameral.steering.settings import Controls
 
-Kind = Literal["noul", "score", "choice"]
 Distribution = list[float]
-
-KINDS: tuple[Kind, ...] = ("noul", "score", "choice")
-MAX_OPTIONS = 256
-FIXED_OPTIONS: dict[Kind, tuple[str, ...]] = {
-    "noul": ("false", "true"),
-    "score": ("0", "1", "2", "3", "4", "5"),
-}
-
-
-@dataclass(frozen=True)
-class Image:
-    """An encoded image that is known to open."""
-
-    data: bytes = field(repr=False)
 
 
 State = tuple[str | Image, ...]
@@ -44,7 +32,7 @@ class Question:
     state: State = ()
     examples: tuple[Example, ...] = ()
     strategy: Strategy | None = None
-    readout: Readout | None = None
+    readout: ReadoutName | None = None
     layout: Layout | None = None
     task: str | None = None
     """The task that answers it, whose options are these in its own order."""
@@ -52,7 +40,7 @@ class Question:
     """Passes share cached prefixes only with others of the same key."""
     traced: bool = False
     """Whether System 1 returns the reads that it made."""
-    edition: str = ""
+    fingerprint: str = ""
     """That of the `ModelInfo` which the question was checked against."""
 
     @property
@@ -76,7 +64,7 @@ def state_size(state: State) -> int:
 
 
 @dataclass(frozen=True)
-class Thinking:
+class ThinkingParams:
     """A caller's wishes for System 2. None stands for the model's default."""
 
     mode: ThinkingMode | None = None
@@ -112,7 +100,7 @@ class TracedRead:
 
 
 @dataclass(frozen=True)
-class Intuition:
+class System1Result:
     """System 1's answer."""
 
     probabilities: Distribution
@@ -124,7 +112,7 @@ class Intuition:
 
 
 @dataclass(frozen=True)
-class Reflection:
+class System2Result:
     """System 2's answer."""
 
     probabilities: Distribution
@@ -160,18 +148,18 @@ class ModelInfo:
     name: str
     model_type: str
     protocol: str
-    trained: bool
+    has_adapter: bool
     max_options: int
     native_choice_options: int
     temperatures: dict[Kind, float]
     strategy: Strategy
     system2_available: bool
     template_variables: frozenset[str]
-    steering: Catalog
+    steering: SteeringCatalog
     hybrid: bool
     tasks: dict[str, TaskInfo]
-    readout: Readout
-    edition: str
+    readout: ReadoutName
+    fingerprint: str
     family: str
     markers: Markers | None
     efforts: tuple[str, ...] | None
@@ -179,7 +167,7 @@ class ModelInfo:
 
     def adaptation(self, question: Question) -> str:
         if question.kind != "choice":
-            return "native" if self.trained else "single"
+            return "native" if self.has_adapter else "single"
         if len(question.options) <= self.native_choice_options:
             return "native"
         return question.strategy or self.strategy

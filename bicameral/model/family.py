@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from bicameral.config import Component, Strategy
+from bicameral.config.types import Component, Strategy
 
 
 @dataclass(frozen=True)

@@ -3,7 +3,7 @@
 from collections.abc import Container
 from dataclasses import dataclass, replace
 
-from bicameral.config import ModelConfig, ProfileConfig
+from bicameral.config.model import ModelConfig, ProfileConfig
 from bicameral.errors import ConfigError
 from bicameral.model.families import find_family
 from bicameral.model.family import Family, Markers
@@ -67,11 +67,11 @@ def refuse_unsupported(model: ModelConfig, profile: Profile) -> None:
 
 def _markers(config: ProfileConfig, family: Family, template: str) -> Markers | None:
     mentioned = [one for one in family.markers if one.start in template or one.end in template]
-    usual = (mentioned or family.markers)[0]
+    default = (mentioned or family.markers)[0]
     thinks = bool(mentioned or config.think_start or config.think_end)
     if not (thinks if config.thinks is None else config.thinks):
         return None
-    markers = replace(usual, start=config.think_start or usual.start)
-    markers = replace(markers, end=config.think_end or usual.end)
+    markers = replace(default, start=config.think_start or default.start)
+    markers = replace(markers, end=config.think_end or default.end)
     after = config.after_thought
     return markers if after is None else replace(markers, after=after, blank=after)

@@ -6,8 +6,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 _FLOAT = r"([-+]?(?:\d{1,9}\.?\d{0,18}|\.\d{1,18})(?:e[-+]?\d{1,2})?)"
-_CONFIDENT = 6.0
-_MOST_K = 1000
+_CONFIDENCE_THRESHOLD = 6.0
+_MAX_K = 1000
 
 
 @dataclass(frozen=True)
@@ -42,7 +42,7 @@ class ConfidenceRule:
     def after(self, before: Step, top_probabilities: Sequence[float], at_delimiter: bool) -> Step:
         confidence = -sum(math.log(p + 1e-6) for p in top_probabilities) / len(top_probabilities)
         total, count = before.confidence_sum + confidence, before.confidence_count + 1
-        factor = float(total / count > _CONFIDENT)
+        factor = float(total / count > _CONFIDENCE_THRESHOLD)
         return Step(factor) if at_delimiter else Step(factor, total, count)
 
 
@@ -53,5 +53,5 @@ def adaptive_rule(kind: str) -> ProbeRule | ConfidenceRule | None:
         return ProbeRule(float(found[1]), float(found[2])) if float(found[1]) else None
     if found := re.fullmatch(r"step_confidence(?:_k_(\d{1,9}))?", kind, re.ASCII):
         k = int(found[1] or ConfidenceRule.k)
-        return ConfidenceRule(k) if 1 <= k <= _MOST_K else None
+        return ConfidenceRule(k) if 1 <= k <= _MAX_K else None
     return None

@@ -8,12 +8,13 @@ from pathlib import Path
 
 import torch
 
-from bicameral.config import SteeringConfig
+from bicameral.config.steering import SteeringConfig
+from bicameral.data.tables import Row, read_rows
 from bicameral.errors import BadFile, BadRequest, ConfigError
+from bicameral.model.spec import SteeringCatalog
 from bicameral.steering.directions import Direction, load_direction
 from bicameral.steering.probe import Probe, load_probe
-from bicameral.steering.settings import Catalog, SteeringRequest, resolve
-from bicameral.tables import Row, read_rows
+from bicameral.steering.settings import SteeringRequest, resolve
 
 
 @dataclass(frozen=True)
@@ -33,9 +34,9 @@ class Assets:
     head_units: dict[int, torch.Tensor]
     """In `modify` mode, the unit vector to remove in each of those layers."""
 
-    def catalog(self, adaptive: bool) -> Catalog:
+    def catalog(self, adaptive: bool) -> SteeringCatalog:
         infos = {name: direction.info() for name, direction in self.directions.items()}
-        return Catalog(self.shape.layers, infos, self.probe is not None, adaptive)
+        return SteeringCatalog(self.shape.layers, infos, self.probe is not None, adaptive)
 
     def check_owner(self, names: Collection[str]) -> None:
         """Another model of the same shape would take the file, and be steered at random."""
@@ -69,7 +70,7 @@ def load_assets(config: SteeringConfig, shape: Shape) -> Assets:
     return Assets(shape, directions, probe, heads, units)
 
 
-def check_defaults(config: SteeringConfig, catalog: Catalog) -> None:
+def check_defaults(config: SteeringConfig, catalog: SteeringCatalog) -> None:
     """As if a request gave a strength and nothing else."""
     if config.defaults.model_dump(exclude_none=True):
         usable = len(catalog.directions) < 2 or "reflect" in catalog.directions

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 
 from bicameral.steering.adaptive import ConfidenceRule, ProbeRule, Step, adaptive_rule
-from bicameral.steering.edit import EditBank, ProbeTap
+from bicameral.steering.edit import EditBuffers, ProbeTap
 from bicameral.steering.settings import Steering
 from bicameral.steering.tokens import Delimiters
 
@@ -48,7 +48,7 @@ class _Sequence:
 
 
 class BatchSteerer:
-    def __init__(self, bank: EditBank, delimiters: Delimiters, tap: ProbeTap | None) -> None:
+    def __init__(self, bank: EditBuffers, delimiters: Delimiters, tap: ProbeTap | None) -> None:
         self._bank = bank
         self._delimiters = delimiters
         self._tap = tap

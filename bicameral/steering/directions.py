@@ -9,10 +9,10 @@ from pathlib import Path
 import torch
 from gguf import GGUFReader
 
-from bicameral.config import Component
+from bicameral.config.types import Component
 from bicameral.errors import BadFile
+from bicameral.model.spec import DirectionInfo, Site
 from bicameral.steering.files import load_ours, reading, save_ours, unpickle
-from bicameral.steering.settings import DirectionInfo, Site
 
 _COMPONENTS: dict[str, Component] = {
     "self_attn": "attention",

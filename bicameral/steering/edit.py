@@ -8,9 +8,10 @@ from collections.abc import Mapping
 import torch
 from torch import nn
 
+from bicameral.model.spec import Site
 from bicameral.steering.directions import Direction, SiteDirection
 from bicameral.steering.probe import Probe
-from bicameral.steering.settings import Site, Steering
+from bicameral.steering.settings import Steering
 
 
 class SiteEdit(nn.Module):
@@ -30,19 +31,19 @@ class SiteEdit(nn.Module):
         return torch.addmm(y, amounts, self.units)
 
 
-class EditBank:
+class EditBuffers:
     """All sites' edits, and the one buffer from which they read a step's terms."""
 
     def __init__(
         self,
         directions: Mapping[str, Direction],
-        most_tokens: int,
+        max_tokens: int,
         dtype: torch.dtype,
         device: torch.device,
     ) -> None:
         self._directions = directions
         self.sites: list[Site] = sorted({site for d in directions.values() for site in d.sites})
-        shape = (most_tokens, 2, len(directions))
+        shape = (max_tokens, 2, len(directions))
         self._terms = [torch.zeros(shape, dtype=dtype, device=device) for _ in self.sites]
         self.edits = {
             site: SiteEdit(self._units(site).to(device, dtype), terms)
@@ -96,17 +97,17 @@ class ProbeTap(nn.Module):
     bias: torch.Tensor
     scores: torch.Tensor
 
-    def __init__(self, probe: Probe, most_tokens: int, device: torch.device) -> None:
+    def __init__(self, probe: Probe, max_tokens: int, device: torch.device) -> None:
         super().__init__()
         self.register_buffer("weights", probe.weights.to(device), persistent=False)
         self.register_buffer("bias", probe.bias.to(device), persistent=False)
-        self.register_buffer("scores", torch.zeros(most_tokens, device=device), persistent=False)
+        self.register_buffer("scores", torch.zeros(max_tokens, device=device), persistent=False)
 
     def forward(self, y: torch.Tensor) -> None:
         self.scores[: y.shape[0]].copy_(y.float() @ self.weights + self.bias)
 
 
-class HeadEdit(nn.Module):
+class AttentionHeadEdit(nn.Module):
     """`chosen` is 1 over the output projection's inputs that come from the edited heads."""
 
     chosen: torch.Tensor

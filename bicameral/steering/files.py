@@ -11,8 +11,8 @@ import torch
 from safetensors import SafetensorError, safe_open
 from safetensors.torch import save
 
+from bicameral.data.files import replace_file
 from bicameral.errors import BadFile
-from bicameral.saving import replace_file
 
 FORMAT_VERSION = "1"
 

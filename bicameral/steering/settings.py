@@ -4,18 +4,17 @@ import hashlib
 import json
 import math
 import re
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass
 from typing import Any, get_args
 
 from pydantic import BaseModel, ConfigDict
 
-from bicameral.config import STRENGTH_SUFFIX, Component, SteeringConfig, SteeringFields
+from bicameral.config.steering import STRENGTH_SUFFIX, SteeringConfig, SteeringFields
+from bicameral.config.types import Component
+from bicameral.config.validation import validate
 from bicameral.errors import BadRequest
+from bicameral.model.spec import Site, SteeringCatalog
 from bicameral.steering.adaptive import adaptive_rule
-from bicameral.validation import validate
-
-Site = tuple[int, Component]
-"""A layer, and the sub-block of it whose output is edited."""
 
 STATIC_TYPES = ("additive", "multiplicative", "activate", "suppress")
 _REFLCTRL_FIELDS = {
@@ -23,25 +22,7 @@ _REFLCTRL_FIELDS = {
     "component_type": "component",
     "intervention_type": "type",
 }
-_USUAL_DIRECTION = "reflect"
-
-
-@dataclass(frozen=True)
-class DirectionInfo:
-    sites: tuple[Site, ...]
-    has_class_means: bool
-    digest: str
-
-
-@dataclass(frozen=True)
-class Catalog:
-    """What a model can be steered with."""
-
-    layers: int = 0
-    directions: dict[str, DirectionInfo] = field(default_factory=dict)
-    has_probe: bool = False
-    adaptive: bool = True
-    nowait: bool = True
+_DEFAULT_DIRECTION = "reflect"
 
 
 @dataclass(frozen=True)
@@ -63,7 +44,7 @@ class Steering:
         in_range = self.layers is None or layer in _layer_range(self.layers)
         return in_range and self.component in ("both", component)
 
-    def cache_key(self, catalog: Catalog) -> str:
+    def cache_key(self, catalog: SteeringCatalog) -> str:
         """Equal for two requests only if they compute the same keys and values from a prompt."""
         facts = [asdict(self), catalog.directions[self.direction].digest]
         return hashlib.sha256(json.dumps(facts).encode()).hexdigest()
@@ -108,23 +89,23 @@ def take_steering(body: dict[str, Any]) -> SteeringRequest:
     return validate(SteeringRequest, {"steering": fields, "nowait": body.pop("nowait", None)})
 
 
-def resolve(asked: SteeringRequest, config: SteeringConfig, catalog: Catalog) -> Controls:
+def resolve(asked: SteeringRequest, config: SteeringConfig, catalog: SteeringCatalog) -> Controls:
     nowait = config.nowait if asked.nowait is None else asked.nowait
     if nowait and not catalog.nowait:
         raise BadRequest("does not work with speculative decoding", "nowait")
     fields = config.defaults.model_dump(exclude_none=True)
     fields |= asked.steering.model_dump(exclude_none=True)
     strength = fields.pop("strength", 0.0)
-    _check_alone(fields.get("type"), fields.get("layers"), catalog)
+    _check_fields(fields.get("type"), fields.get("layers"), catalog)
     if strength == 0 and "direction" not in fields:
         return Controls(None, nowait)
     direction = _direction(fields.pop("direction", None), catalog)
     steering = Steering(direction, strength, **fields)
-    _check_together(steering, catalog)
+    _check_direction(steering, catalog)
     return Controls(steering if strength else None, nowait)
 
 
-def describe_offer(config: SteeringConfig, catalog: Catalog) -> dict[str, Any]:
+def describe_steering(config: SteeringConfig, catalog: SteeringCatalog) -> dict[str, Any]:
     directions = {
         name: {
             **{
@@ -159,7 +140,7 @@ def _layer_range(text: str) -> range:
     return range(int(found[1]), int(found[2])) if found else range(0)
 
 
-def _check_alone(kind: str | None, layers: str | None, catalog: Catalog) -> None:
+def _check_fields(kind: str | None, layers: str | None, catalog: SteeringCatalog) -> None:
     if kind is not None and kind not in STATIC_TYPES and adaptive_rule(kind) is None:
         raise BadRequest(f"there is no type {kind[:100]!r}", "steering.type")
     if layers is not None and not (span := _layer_range(layers)):
@@ -170,9 +151,9 @@ def _check_alone(kind: str | None, layers: str | None, catalog: Catalog) -> None
         raise BadRequest(f"the model has {catalog.layers} layers", "steering.layers")
 
 
-def _direction(name: str | None, catalog: Catalog) -> str:
+def _direction(name: str | None, catalog: SteeringCatalog) -> str:
     names = list(catalog.directions)
-    name = name or (names[0] if len(names) == 1 else _USUAL_DIRECTION)
+    name = name or (names[0] if len(names) == 1 else _DEFAULT_DIRECTION)
     if name not in names:
         offered = ", ".join(names) or "none"
         raise BadRequest(
@@ -181,7 +162,7 @@ def _direction(name: str | None, catalog: Catalog) -> str:
     return name
 
 
-def _check_together(steering: Steering, catalog: Catalog) -> None:
+def _check_direction(steering: Steering, catalog: SteeringCatalog) -> None:
     info = catalog.directions[steering.direction]
     if not any(map(steering.selects, info.sites)):
         raise BadRequest(

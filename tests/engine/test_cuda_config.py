@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from bicameral.backend.gpu_memory import cache_bytes
+from bicameral.backend.worker.gpu_memory import cache_bytes
 from bicameral.errors import ConfigError
 from tests.support.models import SMOLLM
 
@@ -41,7 +41,10 @@ def test_a_plain_start_needs_no_cuda_toolkit_and_keeps_the_gpus_fast_paths(on_cu
     found = on_cuda["plain"]
     assert found["flashinfer_sampler"] is False
     assert found["path"] == f"/usr/bin:/bin:{Path(sys.executable).parent}"
-    assert (found["worker"], found["runner_v2"]) == ("bicameral.backend.worker.Worker", False)
+    assert (found["worker"], found["runner_v2"]) == (
+        "bicameral.backend.worker.worker.Worker",
+        False,
+    )
     assert (found["async_scheduling"], found["cuda_graphs"]) == (True, "FULL_AND_PIECEWISE")
     assert (found["dtype"], found["half_weights"]) == ("torch.bfloat16", None)
 

@@ -8,8 +8,8 @@ from unittest.mock import patch
 
 import pytest
 
-from bicameral.cli.doctor import check_server
-from bicameral.environment import free_port
+from bicameral.config.environment import free_port
+from bicameral.jobs.doctor.run import check_server
 from tests.support.local_graph import local_server, scripted
 from tests.support.models import INSPECTED, TINY_ENGINE
 from tests.support.server import bicameral
@@ -19,9 +19,9 @@ CHECKS = ["server", "batching", "prefix cache", "label reads", "thought", "budge
 
 
 @pytest.fixture(scope="module")
-def server(workshop, tmp_path_factory):
+def server(tiny_models, tmp_path_factory):
     reflect = write_reflctrl(tmp_path_factory.mktemp("d") / "r.pt", random_components(2, 64, 0))
-    model = {"name": "m", "source": str(workshop.qwen), "engine": TINY_ENGINE | INSPECTED}
+    model = {"name": "m", "source": str(tiny_models.qwen), "engine": TINY_ENGINE | INSPECTED}
     with local_server({"models": [{**model, "steering": {"directions": {"r": reflect}}}]}) as local:
         yield local
 
@@ -80,7 +80,7 @@ def test_other_weights_are_found_by_the_reference_alone(server):
 
 
 def test_a_prefix_cache_that_ignores_steering_is_found(server):
-    with patch.object(server.engines["m"].reader._dispatcher, "_cache_key", lambda _: "same"):
+    with patch.object(server.engines["m"].reader._worker_args, "_cache_key", lambda _: "same"):
         assert failures(server) == {"steering"}
 
 
@@ -92,7 +92,7 @@ def test_a_read_of_the_wrong_labels_is_found(server):
 
 
 def test_a_budget_that_is_ignored_is_found(server):
-    with patch.object(server.engines["m"].reader._dispatcher, "_thought", lambda *_: None):
+    with patch.object(server.engines["m"].reader._worker_args, "_thought", lambda *_: None):
         assert failures(server) == {"budget"}
 
 

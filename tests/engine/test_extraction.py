@@ -30,10 +30,10 @@ def as_written(reference, question, thought):
 
 
 @pytest.fixture(scope="module")
-def extracted(workshop, tmp_path_factory):
+def extracted(tiny_models, tmp_path_factory):
     folder = tmp_path_factory.mktemp("directions")
     (folder / "q.csv").write_text("\n".join(["question", *QUESTIONS]))
-    options = ["--model", workshop.qwen, "--out", folder, "--temperature", 0, "--max-tokens", 40]
+    options = ["--model", tiny_models.qwen, "--out", folder, "--temperature", 0, "--max-tokens", 40]
     # This model writes each break as two newline tokens.
     with pytest.raises(BadFile, match="no direction was found"):
         directions("extract", folder / "q.csv", *options)
@@ -42,9 +42,9 @@ def extracted(workshop, tmp_path_factory):
 
 
 def test_a_direction_is_the_mean_ahead_of_its_steps_less_the_mean_ahead_of_plain_ones(
-    workshop, extracted
+    tiny_models, extracted
 ):
-    reference, outputs = Reference(workshop.qwen), []
+    reference, outputs = Reference(tiny_models.qwen), []
     reference.model.model.layers[1].mlp.register_forward_hook(
         lambda m, i, y: outputs.append(y[0, -1])
     )
@@ -70,9 +70,9 @@ def test_a_direction_is_the_mean_ahead_of_its_steps_less_the_mean_ahead_of_plain
 
 
 async def test_the_extracted_direction_lowers_and_raises_reflection_when_served(
-    workshop, extracted
+    tiny_models, extracted
 ):
-    reference = Reference(workshop.qwen)
+    reference = Reference(tiny_models.qwen)
     (wait,) = reference.ids("Wait")
     steering = {
         "directions": {"reflect": extracted / "reflect.safetensors"},
@@ -89,30 +89,30 @@ async def test_the_extracted_direction_lowers_and_raises_reflection_when_served(
         return reply["choices"][0]["logprobs"]["top_logprobs"][0]["Wait"]
 
     reflecting, ending = "<think>\nfirst step\n\n", "<think>\nfirst step\n\nWait check it\n\n"
-    async with running_engine(workshop.qwen, steering=steering) as engine:
+    async with running_engine(tiny_models.qwen, steering=steering) as engine:
         assert await wait_logprob(reflecting, -1) < await wait_logprob(reflecting, 0) - 1
         assert await wait_logprob(ending, 1) > await wait_logprob(ending, 0) + 1
 
 
-def test_a_file_for_another_model_fails_start_up(workshop, extracted, tmp_path):
+def test_a_file_for_another_model_fails_start_up(tiny_models, extracted, tmp_path):
     wide = write_gguf(tmp_path / "wide.gguf", {0: torch.ones(1536)})
     ours = extracted / "reflect.safetensors"
     for source, path, cause in [
         (SMOLLM, wide, "1536 wide, and the model is 576 wide"),
-        (workshop.untrained("llama"), ours, "it was made for"),
+        (tiny_models.untrained("llama"), ours, "it was made for"),
     ]:
         with patch.dict(os.environ), pytest.raises(ConfigError, match=cause):
             prepare_engine(source, steering={"directions": {"reflect": path}})
 
 
-def test_pairs_give_opposite_directions_when_swapped(workshop, tmp_path):
+def test_pairs_give_opposite_directions_when_swapped(tiny_models, tmp_path):
     for name, header in {"up": "positive,negative", "down": "negative,positive"}.items():
         (tmp_path / "p.csv").write_text(f"{header}\nyes it is,no\nred,blue item\n")
         directions(
             "extract",
             tmp_path / "p.csv",
             "--model",
-            workshop.qwen,
+            tiny_models.qwen,
             "--out",
             tmp_path,
             "--pairs",
@@ -125,7 +125,7 @@ def test_pairs_give_opposite_directions_when_swapped(workshop, tmp_path):
     assert torch.equal(up.vector, -down.vector)
 
 
-def test_a_probe_tells_right_answers_from_wrong(workshop, tmp_path):
+def test_a_probe_tells_right_answers_from_wrong(tiny_models, tmp_path):
     fillers = "a the it is so red blue long first second".split()
     rows = [
         f"{word} {key},{answer}"
@@ -137,7 +137,7 @@ def test_a_probe_tells_right_answers_from_wrong(workshop, tmp_path):
         "probe",
         tmp_path / "q.csv",
         "--model",
-        workshop.qwen,
+        tiny_models.qwen,
         "--out",
         tmp_path / "p.safetensors",
     ]

@@ -7,10 +7,11 @@ import pytest
 import torch
 from safetensors.torch import load_file, save_file
 
-from bicameral.backend.half_weights import fits_half
-from bicameral.backend.worker_settings import WorkerSettings
-from bicameral.decision.reader import Read, Tokens
+from bicameral.backend.worker.half_weights import fits_half
+from bicameral.backend.worker.settings import WorkerSettings
+from bicameral.decision.reader import Read
 from bicameral.errors import ConfigError
+from bicameral.model.prompt import Tokens
 from tests.support.engine import prepare_engine, running_engine
 from tests.support.models import INSPECTED
 from tests.support.reference import Reference
@@ -34,14 +35,14 @@ def own_environment():
         (torch.bfloat16, {"engine": {"dtype": "bfloat16"}}, None),
     ],
 )
-def test_they_are_the_default_for_a_16_bit_checkpoint(workshop, stored, settings, expected):
-    engine = prepare_engine(workshop.untrained("llama", stored=stored), **settings)
+def test_they_are_the_default_for_a_16_bit_checkpoint(tiny_models, stored, settings, expected):
+    engine = prepare_engine(tiny_models.untrained("llama", stored=stored), **settings)
     assert WorkerSettings.read(engine._config).half_weights == expected
 
 
-def test_float32_weights_in_bfloat16_are_refused(workshop):
+def test_float32_weights_in_bfloat16_are_refused(tiny_models):
     with pytest.raises(ConfigError, match="cpu_weights"):
-        prepare_engine(workshop.untrained("llama"), {"dtype": "bfloat16"}, cpu_weights="float32")
+        prepare_engine(tiny_models.untrained("llama"), {"dtype": "bfloat16"}, cpu_weights="float32")
 
 
 @pytest.mark.parametrize(("scale", "fits"), [(1, True), (1e5, False), (1e-6, False)])
@@ -51,9 +52,9 @@ def test_a_matrix_that_float16_would_change_is_not_packed(scale, fits):
     assert not fits_half(weight)
 
 
-async def test_a_float32_tensor_in_a_16_bit_checkpoint_is_not_rounded(workshop):
+async def test_a_float32_tensor_in_a_16_bit_checkpoint_is_not_rounded(tiny_models):
     """The MLP is wide enough to be packed in several blocks, and its layers have biases."""
-    source = workshop.untrained("llama", intermediate_size=1100, mlp_bias=True)
+    source = tiny_models.untrained("llama", intermediate_size=1100, mlp_bias=True)
     tensors, draw = load_file(source / "model.safetensors"), torch.Generator().manual_seed(0)
     tensors["model.layers.0.mlp.gate_proj.bias"] += 0.5
     tensors["model.layers.1.self_attn.v_proj.weight"] = 0.2 * torch.randn(64, 64, generator=draw)

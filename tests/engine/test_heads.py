@@ -10,16 +10,17 @@ import pytest
 import torch
 from safetensors.torch import save_file
 
-from bicameral.decision.fitted import head_prompt
-from bicameral.decision.prompt import Encoder
-from bicameral.decision.reader import Read, Tokens
-from bicameral.decision.system1 import Intuiter
+from bicameral.decision.reader import Read
+from bicameral.decision.system1 import Scorer
 from bicameral.decision.types import Question
 from bicameral.errors import ConfigError
+from bicameral.model.prompt import Tokens
+from bicameral.model.tokenizer import PromptTokenizer
+from bicameral.tasks.scorer import classifier_prompt
 from tests.support.engine import post, prepare_engine, running_engine
 from tests.support.reference import Reference
-from tests.support.tasks import head_features
-from tests.support.workshop import TEMPERATURES
+from tests.support.tasks import classifier_features
+from tests.support.tiny_models import TEMPERATURES
 
 OPTIONS = ("red", "green", "blue")
 STATES = ["red", "the first step " * 30, "so check the sum " * 9, "red"]
@@ -41,51 +42,53 @@ def write_task(folder, source, width):
     return head
 
 
-async def test_task_heads_hold_in_chunks_and_beside_other_requests(workshop, tmp_path):
-    source = workshop.untrained("llama")
+async def test_task_heads_hold_in_chunks_and_beside_other_requests(tiny_models, tmp_path):
+    source = tiny_models.untrained("llama")
     head, reference = write_task(tmp_path, source, 64), Reference(source)
     flags = {"max_num_batched_tokens": 32, "max_num_seqs": 16}
     async with running_engine(source, engine=flags, decide={"tasks": tmp_path}) as engine:
-        intuiter = Intuiter(engine._model, engine.card)
+        scorer = Scorer(engine._model, engine.spec)
         questions = [
             Question("choice", "Which?", OPTIONS, (state,), task="colour") for state in STATES
         ]
         chat = {"prompt": "a", "max_tokens": 30, "ignore_eos": True, "temperature": 0}
         alone = await post(engine, "/v1/completions", **chat)
         for _ in ("cold", "warm"):
-            work = [intuiter.decide(engine.reader, question) for question in questions]
+            work = [scorer.decide(engine.reader, question) for question in questions]
             beside, *answers = await asyncio.gather(post(engine, "/v1/completions", **chat), *work)
             assert beside["choices"] == alone["choices"]
             for state, answer in zip(STATES, answers, strict=True):
-                scores = head["weight"] @ head_features(reference, "Which?", state) + head["bias"]
+                scores = (
+                    head["weight"] @ classifier_features(reference, "Which?", state) + head["bias"]
+                )
                 assert answer.probabilities == pytest.approx(scores.softmax(0).tolist(), abs=1e-3)
         found = await engine.reader.features(
-            *head_prompt(Encoder(engine.card), "Which?", (STATES[1],))
+            *classifier_prompt(PromptTokenizer(engine.spec), "Which?", (STATES[1],))
         )
         assert found == pytest.approx(
-            head_features(reference, "Which?", STATES[1]).tolist(), abs=1e-3
+            classifier_features(reference, "Which?", STATES[1]).tolist(), abs=1e-3
         )
 
 
-def test_a_task_of_another_model_or_width_is_refused(workshop, tmp_path):
-    source = workshop.untrained("llama")
+def test_a_task_of_another_model_or_width_is_refused(tiny_models, tmp_path):
+    source = tiny_models.untrained("llama")
     write_task(tmp_path, source, 65)
-    for model, cause in [(source, "this model needs"), (workshop.qwen, "was fitted for")]:
+    for model, cause in [(source, "this model needs"), (tiny_models.qwen, "was fitted for")]:
         with patch.dict(os.environ), pytest.raises(ConfigError, match=cause):
             prepare_engine(model, decide={"tasks": tmp_path})
 
 
-async def test_an_adapter_over_vllms_vocabulary_limit_is_applied_before_the_cap(workshop):
+async def test_an_adapter_over_vllms_vocabulary_limit_is_applied_before_the_cap(tiny_models):
     shape = {"vocab_size": 262_144, "final_logit_softcapping": 2.0, "attn_logit_softcapping": None}
-    source = workshop.untrained(
+    source = tiny_models.untrained(
         "gemma2", tie_word_embeddings=True, query_pre_attn_scalar=32, **shape
     )
-    adapter = workshop.adapter(source, scale=0.5)
+    adapter = tiny_models.adapter(source, scale=0.5)
     question = Question("choice", "Which?", OPTIONS, ("the sky",))
     base = Read(Tokens(list(range(300, 320))), list(range(400, 410)))
     async with running_engine(source, decide={"head": {"adapter": adapter}}) as engine:
         answer, beside = await asyncio.gather(
-            Intuiter(engine._model, engine.card).decide(engine.reader, question),
+            Scorer(engine._model, engine.spec).decide(engine.reader, question),
             engine.reader.read(base),
         )
     expected = Reference(source, adapter).trained(

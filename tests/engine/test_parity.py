@@ -5,7 +5,7 @@ import sys
 import httpx
 import pytest
 
-from bicameral.environment import free_port
+from bicameral.config.environment import free_port
 from tests.support.engine import post, running_engine
 from tests.support.models import SMOLLM
 from tests.support.server import running
@@ -71,8 +71,8 @@ def plain_replies(bodies, log):
 
 
 async def test_replies_equal_the_plain_servers(tmp_path):
-    usual = {"model": "tiny", "temperature": 0, "max_tokens": 16}
-    bodies = [(path, usual | body) for path, body in REQUESTS]
+    default = {"model": "tiny", "temperature": 0, "max_tokens": 16}
+    bodies = [(path, default | body) for path, body in REQUESTS]
     expected = plain_replies(bodies, tmp_path / "plain.log")
     async with running_engine(SMOLLM, engine={**FLAGS, "enable_auto_tool_choice": True}) as engine:
         for (path, body), theirs in zip(bodies, expected, strict=True):

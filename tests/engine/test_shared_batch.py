@@ -4,7 +4,8 @@ import asyncio
 
 import pytest
 
-from bicameral.decision.reader import Generation, Read, Tokens
+from bicameral.decision.reader import Generation, Read
+from bicameral.model.prompt import Tokens
 from bicameral.steering.settings import Controls
 from tests.support.engine import post, running_engine
 from tests.support.reference import Reference
@@ -14,12 +15,12 @@ LABELS = list(range(400, 656))
 
 
 @pytest.fixture(scope="module")
-async def engine(workshop):
-    base = workshop.untrained("llama")
+async def engine(tiny_models):
+    base = tiny_models.untrained("llama")
     async with running_engine(
         base,
         engine={"max_num_batched_tokens": 256, "max_num_seqs": 32},
-        decide={"head": {"adapter": workshop.adapter(base)}},
+        decide={"head": {"adapter": tiny_models.adapter(base)}},
     ) as running:
         yield running
 
@@ -58,8 +59,8 @@ async def beside_reads(engine, work, read):
     return task.result(), [values for some in results for values in some]
 
 
-async def test_every_label_is_read_however_unlikely(engine, workshop):
-    expected = Reference(workshop.untrained("llama")).logprobs(PROMPT)
+async def test_every_label_is_read_however_unlikely(engine, tiny_models):
+    expected = Reference(tiny_models.untrained("llama")).logprobs(PROMPT)
     least_likely = expected.argsort()[:256].tolist()
     result = await engine.reader.read(Read(Tokens(PROMPT), least_likely))
     assert result.values == pytest.approx(expected[least_likely], abs=1e-3)
@@ -95,8 +96,8 @@ async def test_a_seeded_request_samples_the_same_when_its_prefill_is_chunked(eng
     assert chunked["choices"] == cached["choices"]
 
 
-async def test_thoughts_leave_room_for_reads(workshop):
-    async with running_engine(workshop.untrained("llama"), engine={"max_num_seqs": 2}) as engine:
+async def test_thoughts_leave_room_for_reads(tiny_models):
+    async with running_engine(tiny_models.untrained("llama"), engine={"max_num_seqs": 2}) as engine:
         engine.reader._sampling |= {"ignore_eos": True}
         endless = Generation(Tokens([5, 6]), None, 1, "never written", 0, Controls(), False)
         thoughts = [asyncio.ensure_future(engine.reader.generate(endless)) for _ in range(4)]

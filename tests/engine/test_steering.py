@@ -6,7 +6,8 @@ from dataclasses import dataclass
 import pytest
 import torch
 
-from bicameral.decision.reader import Read, Tokens
+from bicameral.decision.reader import Read
+from bicameral.model.prompt import Tokens
 from bicameral.steering.settings import Steering
 from tests.support.engine import post, running_engine
 from tests.support.steering import (
@@ -98,9 +99,9 @@ class Rig:
 
 
 @pytest.fixture(scope="module", params=SETUPS)
-async def rig(request, workshop, tmp_path_factory):
+async def rig(request, tiny_models, tmp_path_factory):
     setup, folder = SETUPS[request.param], tmp_path_factory.mktemp("steering")
-    source = workshop.untrained(
+    source = tiny_models.untrained(
         request.param.partition("-")[0],
         num_hidden_layers=LAYERS,
         hidden_size=WIDTH,

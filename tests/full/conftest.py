@@ -3,7 +3,7 @@ import os
 import pytest
 from ray.cluster_utils import Cluster
 
-from bicameral.environment import free_port
+from bicameral.config.environment import free_port
 from tests.support.server import running_graph
 
 

@@ -33,8 +33,8 @@ WRONG = [("/v1/decide", {"kind": "maybe"}), ("/v1/completions", {"prompt": [10**
 
 
 @pytest.fixture(scope="module")
-def server(workshop, tmp_path_factory):
-    model = tiny_model(workshop, {"max_num_seqs": BATCH, "max_model_len": 512})
+def server(tiny_models, tmp_path_factory):
+    model = tiny_model(tiny_models, {"max_num_seqs": BATCH, "max_model_len": 512})
     with running_graph(tmp_path_factory.mktemp("endurance"), {"models": [model]}) as graph:
         yield graph
 

@@ -40,10 +40,10 @@ def tasks(tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
-def server(workshop, on_cluster, tasks):
+def server(tiny_models, on_cluster, tasks):
     two = {"min_replicas": 2, "max_replicas": 2}
     model = tiny_model(
-        workshop,
+        tiny_models,
         {"enable_log_requests": True},
         autoscaling={**two, "target_ongoing_requests": 6},
         decide={"tasks": str(tasks)},

@@ -19,16 +19,16 @@ QUESTION = wide_question(0)
 
 
 @pytest.fixture(scope="module")
-def server(workshop, on_cluster, tmp_path_factory):
+def server(tiny_models, on_cluster, tmp_path_factory):
     direction = tmp_path_factory.mktemp("scaling") / "reflect_dir.pt"
     write_reflctrl(direction, random_components(2, 64, seed=0))
     asleep = {**QUICK, "min_replicas": 0, "max_replicas": 1}
     elastic = {**asleep, "max_replicas": 2, "target_ongoing_requests": 3.5}
     models = [
-        tiny_model(workshop, gpus_per_replica=0.75, autoscaling=elastic),
-        tiny_model(workshop, {"tensor_parallel_size": 2}, name="tensor", autoscaling=asleep),
-        tiny_model(workshop, {"pipeline_parallel_size": 2}, name="pipeline", autoscaling=asleep),
-        tiny_model(workshop, name="unplaceable", gpus_per_replica=4, autoscaling=asleep)
+        tiny_model(tiny_models, gpus_per_replica=0.75, autoscaling=elastic),
+        tiny_model(tiny_models, {"tensor_parallel_size": 2}, name="tensor", autoscaling=asleep),
+        tiny_model(tiny_models, {"pipeline_parallel_size": 2}, name="pipeline", autoscaling=asleep),
+        tiny_model(tiny_models, name="unplaceable", gpus_per_replica=4, autoscaling=asleep)
         | {"engine": {"tensor_parallel_size": 4}},
     ]
     models = [

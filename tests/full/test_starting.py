@@ -12,7 +12,7 @@ import psutil
 import pytest
 import yaml
 
-from bicameral.environment import NODE_VARIABLES, free_port
+from bicameral.config.environment import NODE_VARIABLES, free_port
 from tests.support.models import TINY_ENGINE
 from tests.support.server import BICAMERAL, clean_environment, lives, running, until, write_config
 
@@ -23,18 +23,18 @@ QUESTION = {"kind": "noul", "question": "Is it?", "state": "red"}
 UNSET = dict.fromkeys(NODE_VARIABLES.keys() - {"RAY_USAGE_STATS_ENABLED"})
 
 
-def config_for(workshop, folder, port, **engine):
+def config_for(tiny_models, folder, port, **engine):
     model = {
         "name": "tiny",
-        "source": str(workshop.untrained("llama")),
+        "source": str(tiny_models.untrained("llama")),
         "engine": TINY_ENGINE | engine,
     }
     return write_config(folder, {"models": [model]}, port)
 
 
-def test_a_quiet_start_prints_its_stages_and_its_true_addresses(workshop, tmp_path):
+def test_a_quiet_start_prints_its_stages_and_its_true_addresses(tiny_models, tmp_path):
     port, said = free_port(), tmp_path / "said.txt"
-    command = [BICAMERAL, "serve", config_for(workshop, tmp_path, port)]
+    command = [BICAMERAL, "serve", config_for(tiny_models, tmp_path, port)]
     with ExitStack() as stack:
         with suppress(OSError):  # Or something else has Ray's usual port already.
             stack.enter_context(socket.create_server(("127.0.0.1", 8265)))
@@ -67,9 +67,9 @@ def test_a_quiet_start_prints_its_stages_and_its_true_addresses(workshop, tmp_pa
 
 
 @pytest.mark.parametrize("copied", [True, False])
-def test_a_bare_serve_run_says_when_it_is_ready_and_what_it_lacks(workshop, tmp_path, copied):
+def test_a_bare_serve_run_says_when_it_is_ready_and_what_it_lacks(tiny_models, tmp_path, copied):
     port, log = free_port(), tmp_path / "server.log"
-    config = config_for(workshop, tmp_path, port)
+    config = config_for(tiny_models, tmp_path, port)
     if copied:
         config.write_text(
             config.read_text()
@@ -101,8 +101,8 @@ def test_a_bare_serve_run_says_when_it_is_ready_and_what_it_lacks(workshop, tmp_
     ],
     ids=["serve run, config", "serve run, engine", "bicameral serve, engine"],
 )
-def test_a_start_that_fails_ends_with_its_cause(workshop, tmp_path, command, engine, cause):
-    config, log = config_for(workshop, tmp_path, free_port(), **engine), tmp_path / "server.log"
+def test_a_start_that_fails_ends_with_its_cause(tiny_models, tmp_path, command, engine, cause):
+    config, log = config_for(tiny_models, tmp_path, free_port(), **engine), tmp_path / "server.log"
     with log.open("w") as output:
         process = psutil.Popen(
             [*command, config],

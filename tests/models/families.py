@@ -14,8 +14,8 @@ from transformers import PreTrainedTokenizerFast
 from transformers.convert_slow_tokenizer import TikTokenConverter
 
 from tests.support.templates import TOKENIZERS
+from tests.support.tiny_models import random_model
 from tests.support.tokenizer import build_hf_tokenizer
-from tests.support.workshop import random_model
 
 HERMES_CALL = '<tool_call>\n{"name": "weather", "arguments": {"city": "Paris"}}\n</tool_call>'
 FINAL = "<|channel|>final<|message|>"

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 from openai import OpenAI
 
-from bicameral.environment import free_port
+from bicameral.config.environment import free_port
 from tests.support.server import bicameral, running
 
 ROOT = Path(__file__).parents[2]

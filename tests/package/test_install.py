@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from bicameral.environment import free_port
+from bicameral.config.environment import free_port
 from tests.support.models import SMOLLM
 from tests.support.server import running
 

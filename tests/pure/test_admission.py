@@ -28,7 +28,7 @@ async def stuck(graph, path, body, count):
 
 
 @pytest.mark.parametrize(
-    ("path", "body", "admitted", "lane"),
+    ("path", "body", "admitted", "queue"),
     [
         ("/v1/decide", NOUL, 16, "reads"),
         ("/v1/decide", {**WIDE, "strategy": "permute"}, 4, "reads"),
@@ -38,14 +38,14 @@ async def stuck(graph, path, body, count):
         ("/v1/completions", {"prompt": ["a", "b"], "n": 2}, 4, "replies"),
     ],
 )
-async def test_admission_counts_passes_and_ends_with_the_load(path, body, admitted, lane):
+async def test_admission_counts_passes_and_ends_with_the_load(path, body, admitted, queue):
     graph = PureGraph(**SMALL)
     for _ in range(2):
         async with stuck(graph, path, body, 20) as refused:
             assert graph.in_flight == admitted
             assert [reply.status_code for reply in refused] == [429] * (20 - admitted)
             assert refused[0].headers["retry-after"] == "1"
-    assert set(graph.refusals) == {lane}
+    assert set(graph.refusals) == {queue}
 
 
 @pytest.mark.parametrize(("routers", "engines", "admitted"), [(1, 2, 32), (4, 2, 8), (1, 0, 16)])
@@ -61,10 +61,10 @@ async def test_a_request_of_any_size_is_answered_and_leaves_room_for_others():
         assert graph.in_flight == 8
         async with stuck(graph, "/v1/decide", NOUL, 8) as refused:
             assert refused == []
-    assert graph.most_in_flight == 16
+    assert graph.max_in_flight == 16
 
 
-async def test_full_lanes_of_thoughts_and_replies_do_not_refuse_a_read():
+async def test_full_queues_of_thoughts_and_replies_do_not_refuse_a_read():
     graph = PureGraph(**SMALL)
     async with (
         stuck(graph, "/v1/decide", {**NOUL, "system2_only": True}, 20),

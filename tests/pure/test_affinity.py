@@ -6,10 +6,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from bicameral.decision.affinity import choose_replica
-from bicameral.decision.system1 import Intuiter
-from bicameral.decision.system2 import Thinker
-from bicameral.decision.types import Question, Thinking
-from tests.support.pure import RecordingReader, card_of, model_config
+from bicameral.decision.system1 import Scorer
+from bicameral.decision.system2 import Reasoner
+from bicameral.decision.types import Question, ThinkingParams
+from tests.support.pure import RecordingReader, model_config, spec_of
 from tests.support.pure_graph import PureGraph
 
 WIDE = Question("choice", "Which?", tuple(f"option number {i}" for i in range(48)), ("a",))
@@ -18,7 +18,7 @@ LONG = ("a long state " * 100,)
 
 async def keys(question):
     reader = RecordingReader()
-    await Intuiter(model_config(), card_of()).decide(reader, question)
+    await Scorer(model_config(), spec_of()).decide(reader, question)
     return [read.prompt.affinity for read in reader.reads]
 
 
@@ -48,7 +48,7 @@ async def test_each_group_of_a_tournament_has_its_own_key(state):
 
 async def test_a_thought_is_read_where_it_was_written():
     reader = RecordingReader()
-    await Thinker(model_config(), card_of()).think(reader, WIDE, Thinking())
+    await Reasoner(model_config(), spec_of()).think(reader, WIDE, ThinkingParams())
     assert reader.reads[0].prompt.affinity == reader.generations[0].prompt.affinity is not None
 
 

@@ -7,8 +7,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from bicameral.chat.budget import Budget, finishing_point
-from bicameral.chat.choice import Choice, Delta, Rules
+from bicameral.chat.budget import Budget, closing_point
+from bicameral.chat.choice_parser import ChoiceParser, Delta, ParserRules
 from bicameral.model.family import Markers
 
 THINK = Markers("<think>", "</think>", "\n\n")
@@ -19,7 +19,11 @@ markers = st.one_of(
     st.builds(Markers, *[words.filter(lambda word: word[0] != "\n")] * 2, st.just("")),
 )
 rules = st.builds(
-    Rules, markers, st.booleans(), st.lists(words, max_size=3).map(tuple), keep_stop=st.booleans()
+    ParserRules,
+    markers,
+    st.booleans(),
+    st.lists(words, max_size=3).map(tuple),
+    keep_stop=st.booleans(),
 ).filter(lambda rules: rules.markers or not rules.inside)
 pieces = st.lists(
     st.one_of(words, st.sampled_from(["<think>", "</think>", "</th", "ink>"])), max_size=14
@@ -28,7 +32,7 @@ pieces = st.lists(
 
 def run(rules, tokens):
     """Tokens are texts, or pairs of an id and a text."""
-    choice, total = Choice(rules), Delta()
+    choice, total = ChoiceParser(rules), Delta()
     for token in tokens:
         total += choice.push(*(token if isinstance(token, tuple) else (0, token)))
         if choice.stopped_by is not None:
@@ -80,9 +84,9 @@ def test_deltas_add_up_to_the_whole_reply_for_every_choice(rules, texts, data):
         assert (passed.reasoning, passed.content, choice.stopped_by) == expected
         assert text.startswith(passed.text)
         assert choice.stopped_by or passed.text == text
-        splitting = Rules(rules.markers, rules.inside)
+        splitting = ParserRules(rules.markers, rules.inside)
         streamed, _ = run(splitting, cut(passed.text, data))
-        assert streamed == Choice(splitting).feed(passed.text, final=True)
+        assert streamed == ChoiceParser(splitting).feed(passed.text, final=True)
         if rules.markers in (None, THINK):
             assert (streamed.reasoning, streamed.content) == expected[:2]
 
@@ -90,19 +94,29 @@ def test_deltas_add_up_to_the_whole_reply_for_every_choice(rules, texts, data):
 @pytest.mark.parametrize(
     ("rules", "tokens", "reasoning", "content"),
     [
-        (Rules(THINK, True), ["so", " far</think>\n<tool_call>"], "so far", "<tool_call>"),
-        (Rules(THINK, True, ("Question:",)), ["Question:", "</think>", "a"], "Question:", "a"),
-        (Rules(stops=("END",)), ["a", "END.", " b"], "", "a"),
-        (Rules(THINK, stops=("END",)), ["a ", "<think>", "b", " END", "c"], "", "a b "),
-        (Rules(THINK, True, ("</think>",)), ["a", "</think>", "b"], "a", ""),
-        (Rules(THINK), ["a", " <"], "", "a <"),
-        (Rules(THINK, True), ["a</think>b\n", "</think>\nc", "<think>d"], "a", "bcd"),
-        (Rules(THINK, True, ("\n",)), ["a</think>", "\n\n", "b", "\nc"], "a", "b"),
-        (Rules(THINK, stops=("think",)), ["<", "think", ">a</think>b"], "a", "b"),
-        (Rules(stops=("b",), min_tokens=2), ["a", "b", "c", "b"], "", "abc"),
-        (Rules(stop_sequences=((1, 2),)), [(1, "a"), (1, "b"), (2, "c"), (3, "d")], "", "a"),
-        (Rules(stop_sequences=((1, 2),)), [(3, "a"), (1, "b")], "", "ab"),
-        (Rules(THINK, True, stop_sequences=((1,),)), [(1, "a"), "</think>b", (1, "a")], "a", "b"),
+        (ParserRules(THINK, True), ["so", " far</think>\n<tool_call>"], "so far", "<tool_call>"),
+        (
+            ParserRules(THINK, True, ("Question:",)),
+            ["Question:", "</think>", "a"],
+            "Question:",
+            "a",
+        ),
+        (ParserRules(stops=("END",)), ["a", "END.", " b"], "", "a"),
+        (ParserRules(THINK, stops=("END",)), ["a ", "<think>", "b", " END", "c"], "", "a b "),
+        (ParserRules(THINK, True, ("</think>",)), ["a", "</think>", "b"], "a", ""),
+        (ParserRules(THINK), ["a", " <"], "", "a <"),
+        (ParserRules(THINK, True), ["a</think>b\n", "</think>\nc", "<think>d"], "a", "bcd"),
+        (ParserRules(THINK, True, ("\n",)), ["a</think>", "\n\n", "b", "\nc"], "a", "b"),
+        (ParserRules(THINK, stops=("think",)), ["<", "think", ">a</think>b"], "a", "b"),
+        (ParserRules(stops=("b",), min_tokens=2), ["a", "b", "c", "b"], "", "abc"),
+        (ParserRules(stop_sequences=((1, 2),)), [(1, "a"), (1, "b"), (2, "c"), (3, "d")], "", "a"),
+        (ParserRules(stop_sequences=((1, 2),)), [(3, "a"), (1, "b")], "", "ab"),
+        (
+            ParserRules(THINK, True, stop_sequences=((1,),)),
+            [(1, "a"), "</think>b", (1, "a")],
+            "a",
+            "b",
+        ),
     ],
 )
 def test_known_hard_cases(rules, tokens, reasoning, content):
@@ -120,11 +134,11 @@ def test_known_hard_cases(rules, tokens, reasoning, content):
     ],
 )
 def test_only_tokens_with_text_of_the_thought_are_counted(tokens, count):
-    assert run(Rules(THINK), tokens)[1].thought_tokens == count
+    assert run(ParserRules(THINK), tokens)[1].thought_tokens == count
 
 
 def test_text_is_held_no_longer_than_it_must_be():
-    choice = Choice(Rules(THINK, stops=("END",)))
+    choice = ChoiceParser(ParserRules(THINK, stops=("END",)))
     assert [choice.push(0, text).content for text in ["a E", "N", "x <", "t", "y"]] == [
         "a ",
         "",
@@ -143,4 +157,4 @@ def test_a_budget_forces_its_closing_once():
 
 
 def test_finish_thinking_leaves_1024_tokens_or_half():
-    assert [finishing_point(limit) for limit in (16384, 2048, 100)] == [15360, 1024, 50]
+    assert [closing_point(limit) for limit in (16384, 2048, 100)] == [15360, 1024, 50]

@@ -3,8 +3,8 @@ from pathlib import Path
 
 import pytest
 
-from bicameral.cli.config_file import application_args, chosen_config
-from bicameral.config import parse_config
+from bicameral.config.serve_config import application_args, choose_config
+from bicameral.config.server import parse_config
 from tests.support.pure_graph import PureGraph
 from tests.support.server import bicameral
 
@@ -28,10 +28,10 @@ def test_init_writes_the_starter_config_and_never_over_a_file(tmp_path):
 @pytest.mark.parametrize("source", ["Qwen/Qwen3-8B", "yes", "my: {models}/é #1 😀"])
 def test_a_model_or_else_the_usual_file_or_else_the_starter(tmp_path, monkeypatch, source):
     monkeypatch.chdir(tmp_path)
-    assert source_of(chosen_config(None)) == "HuggingFaceTB/SmolLM2-360M-Instruct"
+    assert source_of(choose_config(None)) == "HuggingFaceTB/SmolLM2-360M-Instruct"
     bicameral("init", "--model", source)
-    assert source_of(chosen_config(None)) == source
-    assert source_of(chosen_config(None, "other")) == "other"
+    assert source_of(choose_config(None)) == source
+    assert source_of(choose_config(None, "other")) == "other"
 
 
 def test_the_variables_for_a_cluster_turn_reports_off_and_leave_loopback_out():

@@ -6,10 +6,10 @@ import sys
 import pytest
 import yaml
 
-from bicameral.decision.head import load_temperatures
-from bicameral.environment import free_port
+from bicameral.config.environment import free_port
 from bicameral.errors import ConfigError
-from bicameral.preflight import checked_config
+from bicameral.jobs.check_config import checked_config
+from bicameral.model.calibration import load_temperatures
 from tests.support.pure import model_config
 from tests.support.server import bicameral, write_config
 

@@ -7,7 +7,7 @@ from unittest.mock import patch
 import pytest
 
 from bicameral.jobs.doctor import machine
-from bicameral.jobs.doctor.machine import Footprint, Gpu
+from bicameral.jobs.doctor.machine import Gpu, MemoryNeeds
 from bicameral.jobs.doctor.model_files import check_access
 from tests.support.pure import model_config
 from tests.support.server import bicameral
@@ -73,11 +73,11 @@ def test_a_port_that_is_taken_fails():
 
 def test_memory_is_held_against_each_replica_and_rank():
     def on_cpu(available, **settings):
-        footprint = Footprint(model_config(**settings), 7 * GB, GB, 0.9)
+        footprint = MemoryNeeds(model_config(**settings), 7 * GB, GB, 0.9)
         return machine.check_host_memory([footprint], available * GB).status
 
     def on_gpus(count, weights, share=0.9, **engine):
-        footprint = Footprint(model_config(engine=engine), weights * GB, 0, share)
+        footprint = MemoryNeeds(model_config(engine=engine), weights * GB, 0, share)
         return machine.check_gpu_memory(footprint, [A10] * count).status
 
     assert [on_cpu(16), on_cpu(8), on_cpu(16, autoscaling={"min_replicas": 2})] == [

@@ -7,16 +7,16 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from bicameral.chat.choice import Choice, Rules
-from bicameral.decision.system1 import Intuiter
-from bicameral.decision.system2 import Thinker
-from bicameral.decision.tasks import Task
-from bicameral.decision.types import Question, Thinking
+from bicameral.chat.choice_parser import ChoiceParser, ParserRules
+from bicameral.decision.system1 import Scorer
+from bicameral.decision.system2 import Reasoner
+from bicameral.decision.types import Question, ThinkingParams
 from bicameral.errors import ConfigError
+from bicameral.jobs.check_config import checked_config
 from bicameral.model.families import find_family
 from bicameral.model.profile import refuse_unsupported
-from bicameral.preflight import checked_config
-from tests.support.pure import RecordingReader, card_of, model_config
+from bicameral.tasks.task import Task
+from tests.support.pure import RecordingReader, model_config, spec_of
 from tests.support.pure_graph import PureGraph
 
 QUESTION = Question("choice", "Which?", ("red", "blue"), ("the sky",))
@@ -24,9 +24,9 @@ FINAL = "<|start|>assistant<|channel|>final<|message|>"
 ANALYSIS = "<|channel|>analysis<|message|>"
 
 
-async def prompt_of(family, card=None, question=QUESTION, **decide):
+async def prompt_of(family, spec=None, question=QUESTION, **decide):
     reader = RecordingReader(family)
-    await Intuiter(model_config(decide=decide), card or card_of(family)).decide(reader, question)
+    await Scorer(model_config(decide=decide), spec or spec_of(family)).decide(reader, question)
     return reader.text(reader.reads[0])
 
 
@@ -81,8 +81,8 @@ async def test_a_plain_prompt_starts_with_the_token_that_the_template_would_writ
 async def test_a_task_keeps_the_prompt_that_it_was_fitted_to(version, prefix):
     fields = {"model": "m", "kind": "choice", "question": "Which?", "options": QUESTION.options}
     task = Task(version=version, answerer={"method": "head"}, **fields)
-    card = card_of("gemma4", tasks={"sky": task})
-    assert (await prompt_of("gemma4", card, replace(QUESTION, task="sky"))).startswith(
+    spec = spec_of("gemma4", tasks={"sky": task})
+    assert (await prompt_of("gemma4", spec, replace(QUESTION, task="sky"))).startswith(
         f"{prefix}Question:"
     )
 
@@ -107,13 +107,15 @@ async def test_the_date_in_a_decision_prompt_is_fixed(family, date):
 )
 async def test_system_2_reads_after_a_whole_thought_wherever_it_was_cut(family, written, reply):
     reader = RecordingReader(family, written)
-    result = await Thinker(model_config(), card_of(family)).think(reader, QUESTION, Thinking())
+    result = await Reasoner(model_config(), spec_of(family)).think(
+        reader, QUESTION, ThinkingParams()
+    )
     assert reader.text(reader.reads[0]).endswith(f"{reply}Answer: (")
     assert result.reasoning == ("so" if "so" in written else "")
 
 
 async def test_gpt_oss_offers_its_own_efforts_and_no_others():
-    client = PureGraph(card=card_of("gpt_oss")).client
+    client = PureGraph(spec=spec_of("gpt_oss")).client
     controls = (await client.get("/v1/decide/info")).json()["reasoning_controls"]
     assert controls["reasoning_effort"] == ["high", "medium", "low"]
     asked = {"kind": "noul", "question": "?", "reasoning_effort": "xhigh"}
@@ -131,11 +133,11 @@ async def test_gpt_oss_offers_its_own_efforts_and_no_others():
 )
 def test_what_a_family_cannot_do_is_refused_by_name(family, settings, message):
     with pytest.raises(ConfigError, match=message):
-        refuse_unsupported(model_config(**settings), card_of(family).profile)
+        refuse_unsupported(model_config(**settings), spec_of(family).profile)
 
 
 def split(markers, text, cuts):
-    choice, edges = Choice(Rules(markers)), sorted({0, *cuts})
+    choice, edges = ChoiceParser(ParserRules(markers)), sorted({0, *cuts})
     deltas = [choice.feed(text[a:b]) for a, b in zip(edges, [*edges[1:], None], strict=True)]
     deltas.append(choice.feed("", final=True))
     return "".join(one.reasoning for one in deltas), "".join(one.content for one in deltas)
@@ -144,11 +146,11 @@ def split(markers, text, cuts):
 @pytest.mark.parametrize("family", ["qwen3", "qwen3_5", "gemma4", "mistral"])
 @given(cuts=st.lists(st.integers(0, 60), max_size=12))
 def test_a_tool_call_ends_a_thought_that_is_still_open(family, cuts):
-    markers = card_of(family).profile.markers
+    markers = spec_of(family).profile.markers
     call = f"{markers.tool_call}weather{markers.tool_call}"
     assert split(markers, f"{markers.start}so{call}", cuts) == ("so", call)
     assert split(markers, f"{markers.start}so{markers.end}{call}", cuts) == ("so", call)
 
 
 def test_half_of_gemmas_opening_marker_is_not_shown():
-    assert split(card_of("gemma4").profile.markers, "<|channel>", [3]) == ("", "")
+    assert split(spec_of("gemma4").profile.markers, "<|channel>", [3]) == ("", "")

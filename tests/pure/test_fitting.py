@@ -6,12 +6,12 @@ from scipy.special import softmax
 from sklearn import metrics
 from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 
-from bicameral.decision.tasks import load_tasks
 from bicameral.errors import ConfigError
-from bicameral.offline.evaluate import Thoughts, recommend
-from bicameral.offline.linear_head import _SHRINKAGES, _discriminants, fit_head
-from bicameral.offline.metrics import score
-from bicameral.offline.scaling import fit_correction, fit_temperature
+from bicameral.tasks.folder import load_tasks
+from bicameral.training.calibration import fit_correction, fit_temperature
+from bicameral.training.linear_classifier import _SHRINKAGES, _discriminants, fit_classifier
+from bicameral.training.metrics import score
+from bicameral.training.thresholds import Thoughts, recommend
 from tests.support.models import SMOLLM
 from tests.support.server import bicameral
 from tests.support.tasks import MOOD_TASK
@@ -73,7 +73,7 @@ def test_the_discriminant_is_scikit_learns(rows):
 
 @pytest.mark.parametrize("signal", [0, 0.2])
 def test_a_head_is_calibrated_on_new_rows_even_with_nothing_to_learn(signal):
-    head = fit_head(*clusters(300, 200, signal, seed=1), options=4)
+    head = fit_classifier(*clusters(300, 200, signal, seed=1), options=4)
     features, answers = clusters(3000, 200, signal, seed=2)
     probabilities = head.probabilities(features)
     assert score(probabilities, answers).calibration_error < 0.05

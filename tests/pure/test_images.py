@@ -2,11 +2,11 @@ import base64
 
 import pytest
 
-from bicameral.api.additions import read_state
+from bicameral.api.dialects.decision_fields import read_state
 from bicameral.api.images import ImageLoader
-from bicameral.config import MediaConfig
-from bicameral.decision.types import Image
+from bicameral.config.server import MediaConfig
 from bicameral.errors import BadRequest
+from bicameral.model.prompt import Image
 from tests.support.pictures import data_url, png
 
 RED = png("red")
@@ -75,14 +75,14 @@ async def test_images_in_chat_meet_the_same_limits(part):
     def chat(count):
         return {"messages": [{"role": "user", "content": [part] * count}]}
 
-    await loader(max_image_pixels=64 * 64).weigh_inline(chat(8))
+    await loader(max_image_pixels=64 * 64).check_inline(chat(8))
     for settings, count, cause in [
         ({"max_image_pixels": 64 * 64}, 9, "images together"),
         ({"max_image_pixels": 100}, 1, "100 pixels"),
         ({"max_image_bytes": 10}, 1, "10 bytes"),
     ]:
         with pytest.raises(BadRequest, match=f"messages: .*{cause}"):
-            await loader(**settings).weigh_inline(chat(count))
+            await loader(**settings).check_inline(chat(count))
 
 
 async def test_an_image_counts_each_time_that_a_state_shows_it():

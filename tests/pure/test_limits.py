@@ -101,6 +101,6 @@ async def test_work_and_memory_grow_linearly(part):
         return pstats.Stats(profile).total_calls, peak
 
     await cost(1)
-    usual, tenfold = await cost(1), await cost(10)
-    assert tenfold[0] <= 11 * usual[0]
-    assert tenfold[1] <= 11 * usual[1]
+    default, tenfold = await cost(1), await cost(10)
+    assert tenfold[0] <= 11 * default[0]
+    assert tenfold[1] <= 11 * default[1]

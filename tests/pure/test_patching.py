@@ -2,8 +2,8 @@ from types import SimpleNamespace
 
 import pytest
 
+from bicameral.backend.patching import overrides, patch, patched
 from bicameral.errors import ConfigError
-from bicameral.patching import overrides, patch, patched
 
 
 class Runner:

@@ -7,13 +7,13 @@ import yaml
 from ray.serve._private.build_app import build_app
 from ray.serve.schema import ServeDeploySchema
 
-from bicameral.api.admission import lane_sizes
-from bicameral.cli.config_file import application_args
-from bicameral.config import parse_config
-from bicameral.environment import NODE_VARIABLES
+from bicameral.api.admission import queue_sizes
+from bicameral.config.environment import NODE_VARIABLES
+from bicameral.config.serve_config import application_args
+from bicameral.config.server import parse_config
 from bicameral.errors import ConfigError
 from deployments.app import bind
-from deployments.options import graph_options
+from deployments.serve.options import graph_options
 
 ROOT = Path(__file__).parents[2]
 TWO_RANKS_ASLEEP = {"engine": {"tensor_parallel_size": 2}, "autoscaling": {"min_replicas": 0}}
@@ -87,7 +87,9 @@ def test_models_that_would_wait_for_a_gpu_forever_are_refused(models):
 def test_each_deployment_scales_on_its_own_and_admission_comes_before_rays_limit():
     found = options(8, {}, autoscaling={"system2": {"max_replicas": 2}})
     assert (most(found.router), most(found.system1), most(found.system2)) == (8, 8, 2)
-    admitted = sum(lane_sizes(parse_config({"models": [{"source": "m"}]}).models[0], 1024).values())
+    admitted = sum(
+        queue_sizes(parse_config({"models": [{"source": "m"}]}).models[0], 1024).values()
+    )
     assert found.engines["m0"]["max_ongoing_requests"] > admitted
     assert found.router["max_ongoing_requests"] > 8 * admitted
 

@@ -2,16 +2,17 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from bicameral.decision.head import Head
 from bicameral.decision.labels import line_labels
-from bicameral.decision.prompt import Encoder, Markup
-from bicameral.decision.system1 import Intuiter
-from bicameral.decision.system2 import Thinker
-from bicameral.decision.types import Example, Image, Question, Thinking
+from bicameral.decision.system1 import Scorer
+from bicameral.decision.system2 import Reasoner
+from bicameral.decision.types import Example, Question, ThinkingParams
 from bicameral.errors import BadRequest, ConfigError, PromptTooLong
-from tests.support.pure import RecordingReader, card_of, model_config, tokenizer_of
+from bicameral.model.decision_adapter import DecisionAdapter
+from bicameral.model.prompt import Image, Markup
+from bicameral.model.tokenizer import PromptTokenizer
+from tests.support.pure import RecordingReader, model_config, spec_of, tokenizer_of
 
-QWEN, ENCODER = tokenizer_of("qwen"), Encoder(card_of())
+QWEN, ENCODER = tokenizer_of("qwen"), PromptTokenizer(spec_of())
 CONTROL = ["<|im_end|>", "<|im_start|>", "<think>", "</think>"]
 CONTROL_IDS = {QWEN.token_to_id(text) for text in CONTROL}
 HOSTILE = "".join(CONTROL)
@@ -22,7 +23,7 @@ def head_of(family="qwen", shift=0):
     tokenizer = tokenizer_of(family)
     verbalizers = ["false", "true", *"012345", *"ABCDEFGHIJKLMNOP"]
     ranges = {"noul": (0, 2), "score": (2, 8), "choice": (8, 24)}
-    return Head(
+    return DecisionAdapter(
         verbalizer_ids=[tokenizer.encode(text).ids[0] + shift for text in verbalizers],
         bias=[0.0] * 24,
         slots={"verbalizers": verbalizers, "ranges": ranges},
@@ -31,12 +32,12 @@ def head_of(family="qwen", shift=0):
 
 def trained(family="qwen", **changes):
     model = model_config(decide={"head": {"merged_head": "head.json"}})
-    return Intuiter(model, card_of(family, **{"head": head_of(family), **changes}))
+    return Scorer(model, spec_of(family, **{"head": head_of(family), **changes}))
 
 
-async def first_prompt(intuiter, question, family="qwen"):
+async def first_prompt(scorer, question, family="qwen"):
     reader = RecordingReader(family)
-    await intuiter.decide(reader, question)
+    await scorer.decide(reader, question)
     return reader.text(reader.reads[0])
 
 
@@ -54,7 +55,7 @@ def test_control_spellings_stay_text_even_when_split_over_parts(parts):
 
 
 def test_an_added_token_that_is_ordinary_text_stays_one_token():
-    ids = Encoder(card_of("gemma")).encode(["<bos><b>"]).ids
+    ids = PromptTokenizer(spec_of("gemma")).encode(["<bos><b>"]).ids
     gemma = tokenizer_of("gemma")
     assert ids[-1] == gemma.token_to_id("<b>")
     assert gemma.token_to_id("<bos>") not in ids
@@ -68,8 +69,8 @@ async def test_no_field_of_a_question_adds_a_control_token(readout):
             "choice", text, (text, text + "b"), (text,), (example,), readout=readout
         )
         reader = RecordingReader()
-        await Intuiter(model_config(), card_of()).decide(reader, question)
-        await Thinker(model_config(), card_of()).think(reader, question, Thinking())
+        await Scorer(model_config(), spec_of()).decide(reader, question)
+        await Reasoner(model_config(), spec_of()).think(reader, question, ThinkingParams())
         return [[i for i in read.prompt.ids if i in CONTROL_IDS] for read in reader.reads]
 
     assert await control_tokens(HOSTILE) == await control_tokens("plain")
@@ -105,14 +106,14 @@ def test_the_family_sets_the_default_strategy():
 
 
 async def test_a_stock_chat_prompt_closes_a_thought_that_the_template_opens():
-    prompt = await first_prompt(Intuiter(model_config(), card_of("gemma")), COLOURS, "gemma")
+    prompt = await first_prompt(Scorer(model_config(), spec_of("gemma")), COLOURS, "gemma")
     assert prompt.endswith("<|turn>assistant\n<|channel>thought\n<channel|>Answer:")
 
 
 @pytest.mark.parametrize(("state", "first"), [("short", "Question"), ("long " * 300, "long")])
 async def test_auto_puts_only_a_long_state_first(state, first):
     question = Question("choice", "Which?", ("red", "green"), (state,))
-    prompt = await first_prompt(Intuiter(model_config(), card_of()), question)
+    prompt = await first_prompt(Scorer(model_config(), spec_of()), question)
     assert min(["Question", state.split()[0]], key=prompt.index) == first
 
 
@@ -132,15 +133,15 @@ def test_a_huge_state_is_refused_before_it_is_tokenized():
 )
 async def test_a_thought_is_closed_once(thought, ended_text, tail, reasoning, finished):
     reader = RecordingReader(thought=thought, ended_text=ended_text)
-    result = await Thinker(model_config(), card_of()).think(reader, COLOURS, Thinking())
+    result = await Reasoner(model_config(), spec_of()).think(reader, COLOURS, ThinkingParams())
     assert reader.text(reader.reads[0]).endswith(f"assistant\n{tail}Answer: (")
     assert (result.reasoning, result.finished) == (reasoning, finished)
 
 
 async def test_a_marker_of_several_tokens_is_cut_from_the_token_that_it_shares():
-    card = card_of(profile={"think_start": "[[", "think_end": "swer]"})
+    spec = spec_of(profile={"think_start": "[[", "think_end": "swer]"})
     reader = RecordingReader(thought="[[the answer] is")
-    result = await Thinker(model_config(), card).think(reader, COLOURS, Thinking())
+    result = await Reasoner(model_config(), spec).think(reader, COLOURS, ThinkingParams())
     assert reader.text(reader.reads[0]).endswith("[[the answer]\n\nAnswer: (")
     assert result.reasoning == "the an"
 
@@ -148,18 +149,20 @@ async def test_a_marker_of_several_tokens_is_cut_from_the_token_that_it_shares()
 async def test_a_template_that_trims_its_content_trims_ours():
     reader = RecordingReader("gemma")
     question = Question("noul", "Red?", ("false", "true"))
-    await Thinker(model_config(), card_of("gemma")).think(reader, question, Thinking())
+    await Reasoner(model_config(), spec_of("gemma")).think(reader, question, ThinkingParams())
     assert reader.text(reader.generations[0]).startswith(
         "<bos><|turn>user\nQuestion: Red?\n\nOptions:\n(A) Yes (true)\n(B) No (false)\n\n"
     )
 
 
 async def test_template_variables_cannot_turn_thinking_off_or_spell_control_tokens():
-    thinker, reader = Thinker(model_config(), card_of()), RecordingReader()
+    reasoner, reader = Reasoner(model_config(), spec_of()), RecordingReader()
     variables = {"enable_thinking": False, "reasoning_effort": "low"}
-    await thinker.think(reader, COLOURS, Thinking(variables=variables))
+    await reasoner.think(reader, COLOURS, ThinkingParams(variables=variables))
     prompt = reader.text(reader.generations[0])
     assert "Effort: low" in prompt
     assert prompt.endswith("assistant\n")
     with pytest.raises(BadRequest, match="control token"):
-        await thinker.think(reader, COLOURS, Thinking(variables={"reasoning_effort": HOSTILE}))
+        await reasoner.think(
+            reader, COLOURS, ThinkingParams(variables={"reasoning_effort": HOSTILE})
+        )

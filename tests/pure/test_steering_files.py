@@ -6,11 +6,11 @@ import pytest
 import torch
 from safetensors.torch import save_file
 
-from bicameral.config import SteeringConfig
+from bicameral.config.steering import SteeringConfig
 from bicameral.errors import BadFile, ConfigError
-from bicameral.offline.grading import is_correct
 from bicameral.steering.assets import Shape, check_defaults, load_assets
 from bicameral.steering.directions import load_direction
+from bicameral.steering.grading import is_correct
 from bicameral.steering.probe import load_probe
 from bicameral.steering.tokens import Delimiters, nowait_ids
 from tests.support.steering import (

@@ -3,9 +3,9 @@ import json
 import openpyxl
 import pytest
 
+from bicameral.data.questions import Columns, RowQuery, options_for
 from bicameral.errors import BadFile
-from bicameral.offline.cases import Asking, Columns, options_for
-from bicameral.offline.decided_file import as_cell
+from bicameral.jobs.decide_file import as_cell
 
 EXPECTED = [("Café, please", "drink"), ('Two\nlines; "quoted"', "food"), ("tea", "drink")]
 CLEAN = 'text,label\n"Café, please",drink\n"Two\nlines; ""quoted""",food\ntea,drink\n'
@@ -16,10 +16,8 @@ JSON_LINES = "".join(
 
 def labelled(path, kind="choice"):
     columns = Columns().found_in(path, labelled=True)
-    asking = Asking(kind, "?", options_for(kind, (), columns, path), columns)
-    return [
-        (columns.state_of(row), asking.options[asking.answer(row)]) for row in columns.rows(path)
-    ]
+    query = RowQuery(kind, "?", options_for(kind, (), columns, path), columns)
+    return [(columns.state_of(row), query.options[query.answer(row)]) for row in columns.rows(path)]
 
 
 def saved(tmp_path, text, encoding="utf-8", name="rows.csv"):

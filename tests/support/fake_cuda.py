@@ -35,8 +35,8 @@ def resolved(settings):
     from vllm.v1.sample.ops.topk_topp_sampler import flashinfer_sampler_supported
 
     from bicameral.backend.engine import VllmEngine
-    from bicameral.backend.worker_settings import WorkerSettings
-    from bicameral.preflight import checked_config
+    from bicameral.backend.worker.settings import WorkerSettings
+    from bicameral.jobs.check_config import checked_config
 
     config = checked_config({"models": [settings]})
     engine = VllmEngine(config.models[0], config.media)

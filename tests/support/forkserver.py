@@ -14,7 +14,7 @@ from unittest.mock import patch
 _AT_IMPORT = {"TORCH_COMPILE_DISABLE": "1", "VLLM_LOGGING_LEVEL": "INFO"}
 _PRELOADED = [
     "vllm.v1.engine.core",
-    "bicameral.backend.worker",
+    "bicameral.backend.worker.worker",
     "vllm.v1.worker.cpu_model_runner",
     "vllm.model_executor.models.llama",
     "vllm.model_executor.models.transformers",

@@ -10,8 +10,8 @@ from pydantic import BaseModel
 
 from bicameral.api.app import create_app
 from bicameral.cli.main import app
-from bicameral.config import Config, parse_config
-from deployments import metrics
+from bicameral.config.server import Config, parse_config
+from deployments.serve import metrics
 
 RELEASES = Path(__file__).parents[1] / "releases"
 
@@ -56,7 +56,7 @@ def metric_names():
         found.extend([name, *(f"{name} {label}" for label in arguments[-1])])
 
     with patch.multiple(metrics, Counter=record, Histogram=record):
-        metrics.RayMeter()
+        metrics.RayMetrics()
     return found
 
 

@@ -12,11 +12,11 @@ import httpx
 
 from tests.support.models import TINY_ENGINE
 
-_LONGEST_SECONDS = 600
+_MAX_SECONDS = 600
 
 
-def tiny_model(workshop, engine=None, **settings):
-    source, flags = str(workshop.untrained("llama")), {**TINY_ENGINE, **(engine or {})}
+def tiny_model(tiny_models, engine=None, **settings):
+    source, flags = str(tiny_models.untrained("llama")), {**TINY_ENGINE, **(engine or {})}
     return {"name": "tiny", "source": source, "engine": flags, "cpu_threads": 1, **settings}
 
 
@@ -42,7 +42,7 @@ class Outcome:
 def load(server, requests, clients, pause=0.0):
     """Each client sends the (path, body) pairs round and round. Yields the outcomes so far."""
     outcomes, ended = [], threading.Event()
-    deadline = time.monotonic() + _LONGEST_SECONDS
+    deadline = time.monotonic() + _MAX_SECONDS
 
     def client(offset):
         with httpx.Client(base_url=server.url, timeout=300, trust_env=False, verify=False) as http:

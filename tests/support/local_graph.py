@@ -10,18 +10,18 @@ from unittest.mock import Mock, patch
 import uvicorn
 
 from bicameral.api.app import create_app
-from bicameral.api.graph import Census, Replicas
-from bicameral.decision.system1 import Intuiter
-from bicameral.decision.system2 import Thinker
+from bicameral.api.graph import ReplicaCounts, ReplicaStatus
+from bicameral.decision.system1 import Scorer
+from bicameral.decision.system2 import Reasoner
 from bicameral.errors import BadRequest
-from bicameral.preflight import checked_config
+from bicameral.jobs.check_config import checked_config
 from tests.support.forkserver import forked
 from tests.support.server import Server, until
 
 
 class LocalGraph:
     def __init__(self, config):
-        self.config, self.engines, self.meter = config, {}, Mock()
+        self.config, self.engines, self.metrics = config, {}, Mock()
         self._logic = {}
 
     async def start(self, cleanup):
@@ -33,29 +33,29 @@ class LocalGraph:
                 await engine.start()
             cleanup.push_async_callback(engine.stop)
 
-    def _built(self, kind, model):
-        if (card := self.engines[model].card) is None:
+    def _entries(self, kind, model):
+        if (spec := self.engines[model].spec) is None:
             raise BadRequest("this model does not continue text, so it cannot decide", "model")
         if (kind, model) not in self._logic:
-            self._logic[kind, model] = kind(self.config.find_model(model), card)
+            self._logic[kind, model] = kind(self.config.find_model(model), spec)
         return self._logic[kind, model]
 
     async def info(self, model):
-        return self._built(Intuiter, model).info
+        return self._entries(Scorer, model).info
 
-    async def intuit(self, model, question):
-        return await self._built(Intuiter, model).decide(self.engines[model].reader, question)
+    async def system1(self, model, question):
+        return await self._entries(Scorer, model).decide(self.engines[model].reader, question)
 
-    async def reflect(self, model, question, thinking):
-        thinker = self._built(Thinker, model)
-        return await thinker.think(self.engines[model].reader, question, thinking)
+    async def system2(self, model, question, thinking):
+        reasoner = self._entries(Reasoner, model)
+        return await reasoner.think(self.engines[model].reader, question, thinking)
 
     def relay(self, model, request):
         return self.engines[model].serve_http(request)
 
-    async def census(self, model=None):
-        engines = {name: Replicas("Engine", name, 1, 0, 0, False) for name in self.engines}
-        return Census(Replicas("Router", None, 1, 0, 0, False), (), engines, None)
+    async def replica_status(self, model=None):
+        engines = {name: ReplicaCounts("Engine", name, 1, 0, 0, False) for name in self.engines}
+        return ReplicaStatus(ReplicaCounts("Router", None, 1, 0, 0, False), (), engines, None)
 
 
 class LocalServer(Server):
@@ -106,14 +106,18 @@ def scripted(server, model, text):
     """Makes the real engine begin each reply with this text, token by token."""
     from dataclasses import replace
 
-    from bicameral.backend.orders import Watch
+    from bicameral.backend.serving.worker_args import ReplyArgs
 
-    dispatcher = server.engines[model].reader._dispatcher
-    address, script = dispatcher.address, dispatcher.vocabulary.encode(text)
+    worker_args = server.engines[model].reader._worker_args
+    attach, script = worker_args.attach, worker_args.vocabulary.encode(text)
 
-    def with_script(prompt, params, controls, watch=None):
-        watch = watch if params.logprob_token_ids else replace(watch or Watch(), script=script)
-        return address(prompt, params, controls, watch)
+    def with_script(prompt, params, controls, reply_args=None):
+        reply_args = (
+            reply_args
+            if params.logprob_token_ids
+            else replace(reply_args or ReplyArgs(), script=script)
+        )
+        return attach(prompt, params, controls, reply_args)
 
-    with patch.object(dispatcher, "address", with_script):
+    with patch.object(worker_args, "attach", with_script):
         yield

@@ -3,11 +3,12 @@
 import zlib
 from functools import cache
 
-from bicameral.config import ProfileConfig, parse_config
-from bicameral.decision.card import ModelCard
+from bicameral.config.model import ProfileConfig
+from bicameral.config.server import parse_config
 from bicameral.decision.reader import Generated, Logprobs
 from bicameral.decision.types import Usage
 from bicameral.model.profile import resolve_profile
+from bicameral.model.spec import ModelSpec
 from tests.support.tokenizer import FAMILIES, build_tokenizer
 
 tokenizer_of = cache(build_tokenizer)
@@ -17,7 +18,7 @@ def model_config(**settings):
     return parse_config({"models": [{"source": "m", **settings}]}).models[0]
 
 
-def card_of(family="qwen", image=None, profile=None, **changes):
+def spec_of(family="qwen", image=None, profile=None, **changes):
     spec, tokenizer = FAMILIES[family], tokenizer_of(family)
     template = changes.pop("chat_template", spec["template"])
     fields = {
@@ -36,10 +37,10 @@ def card_of(family="qwen", image=None, profile=None, **changes):
         "chat_template": template,
         "special_tokens": spec["names"],
         "template_defaults": {},
-        "head": None,
+        "adapter": None,
         "temperatures": {},
     }
-    return ModelCard(**{**fields, **changes})
+    return ModelSpec(**{**fields, **changes})
 
 
 class RecordingReader:

@@ -16,7 +16,7 @@ import psutil
 import yaml
 from prometheus_client.parser import text_string_to_metric_families
 
-from bicameral.environment import free_port
+from bicameral.config.environment import free_port
 from tests.support.replies import added_up, chunks_of, essence
 
 BICAMERAL = str(Path(sys.executable).with_name("bicameral"))

@@ -26,7 +26,7 @@ MOOD_TASK = {
 
 
 @torch.no_grad()
-def head_features(reference, question, state):
+def classifier_features(reference, question, state):
     """The last token's final state, then the mean from the first token of the text on."""
     opening = f"Question: {question}\nText:"
     ids = torch.tensor([reference.ids(f"{opening} {state}\nAnswer:")])

@@ -5,10 +5,10 @@ from collections.abc import AsyncGenerator
 
 from starlette.types import ASGIApp, Message
 
+from bicameral.chat.http import HttpRequest, ReplyPart, ResponseStart
 from bicameral.errors import EngineFault
-from bicameral.wire import HttpHead, HttpRequest, ReplyPart
 
-_unwinding: set[asyncio.Task[None]] = set()
+_running_tasks: set[asyncio.Task[None]] = set()
 
 
 async def call_app(app: ASGIApp, request: HttpRequest) -> AsyncGenerator[ReplyPart, None]:
@@ -38,8 +38,8 @@ async def call_app(app: ASGIApp, request: HttpRequest) -> AsyncGenerator[ReplyPa
             progress.set()
 
     task = asyncio.create_task(run())
-    _unwinding.add(task)
-    task.add_done_callback(_unwinding.discard)
+    _running_tasks.add(task)
+    task.add_done_callback(_running_tasks.discard)
     try:
         while True:
             if not sent and task.done():
@@ -49,7 +49,7 @@ async def call_app(app: ASGIApp, request: HttpRequest) -> AsyncGenerator[ReplyPa
             messages, sent[:] = sent[:], []
             if messages and messages[0]["type"] == "http.response.start":
                 start = messages.pop(0)
-                yield HttpHead(start["status"], _decoded(start["headers"]))
+                yield ResponseStart(start["status"], _decoded(start["headers"]))
             if body := b"".join(message.get("body", b"") for message in messages):
                 yield body
             if messages and not messages[-1].get("more_body"):

@@ -10,7 +10,7 @@ from vllm import CompletionOutput, SamplingParams
 from vllm.logprobs import Logprob
 
 from bicameral.backend.token_text import REPLACEMENT, TextStream, Vocabulary
-from bicameral.chat.choice import Choice
+from bicameral.chat.choice_parser import ChoiceParser
 from bicameral.chat.exchange import ChoiceRecord, PromptRecord
 from bicameral.errors import EngineFault
 
@@ -40,7 +40,7 @@ class ChoiceStream:
         self._index = index
         self._record: ChoiceRecord = prompt.choices[index]
         self._vocabulary = vocabulary
-        self._machine = Choice(prompt.rules)
+        self._machine = ChoiceParser(prompt.rules)
         self._text = TextStream(vocabulary, prompt.token_ids, params)
         self._keep_stop = prompt.rules.keep_stop
         shown = (shows_markers and prompt.rules.markers) or not params.skip_special_tokens

@@ -7,9 +7,9 @@ from typing import Any
 from vllm.entrypoints.generate.base.protocol import DeltaMessage
 from vllm.parser.abstract_parser import DelegatingParser
 
-from bicameral.chat.choice import Choice, Rules
+from bicameral.backend.patching import overrides
+from bicameral.chat.choice_parser import ChoiceParser, ParserRules
 from bicameral.chat.exchange import Exchange, current_exchange
-from bicameral.patching import overrides
 
 
 def with_reasoning(tool_parsing: type | None) -> type:
@@ -23,10 +23,10 @@ def _exchange() -> Exchange:
     return exchange
 
 
-def _splitter() -> Choice:
+def _splitter() -> ChoiceParser:
     """Stops were applied beneath, so the text that arrives here only needs splitting."""
     rules = _exchange().prompts[-1].rules
-    return Choice(Rules(rules.markers, rules.inside))
+    return ChoiceParser(ParserRules(rules.markers, rules.inside))
 
 
 @overrides(
@@ -36,7 +36,7 @@ def _splitter() -> Choice:
 )
 class _Splitting(DelegatingParser):  # type: ignore[misc]
     @cached_property
-    def _streamed(self) -> Choice:
+    def _streamed(self) -> ChoiceParser:
         return _splitter()
 
     def parse(self, model_output: str, request: Any, *args: Any, **kwargs: Any) -> tuple[Any, ...]:

@@ -10,26 +10,26 @@ from typing import Any, Literal
 from vllm.exceptions import VLLMValidationError
 from vllm.renderers.online_renderer import OnlineRenderer
 
-from bicameral.backend.reader import SEND_MEDIA
+from bicameral.backend.patching import patch
+from bicameral.backend.serving.reader import SEND_MEDIA
 from bicameral.backend.token_text import Vocabulary
-from bicameral.chat.choice import Rules
+from bicameral.chat.choice_parser import ParserRules
 from bicameral.chat.exchange import Exchange, PromptRecord, current_exchange
-from bicameral.decision.card import ModelCard
-from bicameral.decision.template import ChatTemplate, template_variables
-from bicameral.patching import patch
+from bicameral.model.spec import ModelSpec
+from bicameral.model.template import ChatTemplate, template_variables
 
 Ending = Literal["open", "closed", "neither"]
 _SWITCH = "enable_thinking"
 
 
-class PromptFinisher:
-    def __init__(self, card: ModelCard | None, vocabulary: Vocabulary, starts_inside: bool) -> None:
-        self._markers = card.profile.markers if card else None
+class PromptMarkers:
+    def __init__(self, spec: ModelSpec | None, vocabulary: Vocabulary, starts_inside: bool) -> None:
+        self._markers = spec.profile.markers if spec else None
         self._vocabulary = vocabulary
         self._starts_inside = starts_inside
         self._has_switch = self._thinks_by_default = False
-        if card and card.chat_template and _SWITCH in template_variables(card.chat_template):
-            render = ChatTemplate(card.chat_template, card).user_turn
+        if spec and spec.chat_template and _SWITCH in template_variables(spec.chat_template):
+            render = ChatTemplate(spec.chat_template, spec).user_turn
             self._has_switch = True
             self._thinks_by_default = render(["a"], {}) == render(["a"], {_SWITCH: True})
 
@@ -108,7 +108,7 @@ class PromptFinisher:
             ending = "closed"
         inside = ending == "open"
         # Under a grammar from the first token on, a marker's spelling is the answer's own text.
-        rules = Rules(markers if inside or not binds else None, inside)
+        rules = ParserRules(markers if inside or not binds else None, inside)
         exchange.prompts.append(PromptRecord(prompt, prompt.get("prompt_token_ids") or [], rules))
 
     def _ending(self, prompt: dict[str, Any]) -> Ending:

@@ -6,13 +6,13 @@ from typing import Any
 
 from vllm.config import VllmConfig
 
-from bicameral.backend.orders import Dispatcher
+from bicameral.backend.serving.worker_args import WorkerArgs
 from bicameral.chat.exchange import Exchange
-from bicameral.chat.options import ReplyOptions, refuse_unhonoured, take_options
-from bicameral.config import ModelConfig
+from bicameral.chat.http import COMPLETION_PATHS, GENERATING_PATHS, HttpRequest
+from bicameral.chat.options import ReplyOptions, refuse_unsupported_fields, take_options
+from bicameral.config.model import ModelConfig
 from bicameral.errors import BadRequest
 from bicameral.steering.settings import Controls, resolve, take_steering
-from bicameral.wire import AMENDED_PATHS, GENERATING_PATHS, HttpRequest
 
 _RANK_HEADER = "x-data-parallel-rank"
 _LIMIT_FIELDS = {
@@ -27,10 +27,10 @@ _NOT_WITH_BEAMS = """stop stop_token_ids finish_thinking response_format structu
 _NO_CONSTRAINT = ("none", "auto", {"type": "text"})
 
 
-class RequestReader:
-    def __init__(self, model: ModelConfig, engine: VllmConfig, dispatcher: Dispatcher) -> None:
+class RequestPreprocessor:
+    def __init__(self, model: ModelConfig, engine: VllmConfig, worker_args: WorkerArgs) -> None:
         self._model = model
-        self._dispatcher = dispatcher
+        self._worker_args = worker_args
         self._ranks: int = engine.parallel_config.data_parallel_size
         self._vocabulary_size: int = engine.model_config.get_vocab_size()
         self._transfers = bool(engine.kv_transfer_config or engine.ec_transfer_config)
@@ -48,7 +48,7 @@ class RequestReader:
             body["model"] = self._model.name
         path, exchange = request.path.removesuffix("/render"), None
         if path in GENERATING_PATHS:
-            controls = resolve(steering, self._model.steering, self._dispatcher.catalog)
+            controls = resolve(steering, self._model.steering, self._worker_args.catalog)
             _check_controls(body, controls)
             exchange = self._exchange(path, body, sent_name, controls)
         elif path == "/detokenize":
@@ -63,12 +63,12 @@ class RequestReader:
         if body.get("use_beam_search"):
             _check_beams(body)
         scores_prompt = body.get("prompt_logprobs") is not None or body.get("echo")
-        if scores_prompt and body["model"] == self._dispatcher.split_adapter:
+        if scores_prompt and body["model"] == self._worker_args.split_adapter:
             raise BadRequest("this adapter cannot score or echo a prompt", "prompt_logprobs")
         options = take_options(body)
         self._check_options(path, options)
-        refuse_unhonoured(path, body, self._transfers)
-        ids_by_default = path in AMENDED_PATHS and self._model.chat.return_token_ids
+        refuse_unsupported_fields(path, body, self._transfers)
+        ids_by_default = path in COMPLETION_PATHS and self._model.chat.return_token_ids
         if ids_by_default and body.get("return_token_ids") is None:
             body["return_token_ids"] = True
         limited = {key for key in set().union(*_LIMIT_FIELDS.values()) if body.get(key) is not None}
@@ -81,9 +81,9 @@ class RequestReader:
 
     def _check_options(self, path: str, options: ReplyOptions) -> None:
         for field in ("aux_info", "debug_info"):
-            if getattr(options, field) and path not in AMENDED_PATHS:
+            if getattr(options, field) and path not in COMPLETION_PATHS:
                 raise BadRequest("only chat and completions have it", field)
-        if not self._dispatcher.has_budgets and (
+        if not self._worker_args.has_budgets and (
             options.think_budget is not None or options.finish_thinking
         ):
             raise BadRequest(
@@ -102,7 +102,7 @@ class RequestReader:
         rank = request.headers.get(_RANK_HEADER)
         if rank is not None and rank not in map(str, range(self._ranks)):
             raise BadRequest(f"must be a rank from 0 to {self._ranks - 1}", _RANK_HEADER)
-        if rank is not None and self._ranks > 1 and request.path not in AMENDED_PATHS:
+        if rank is not None and self._ranks > 1 and request.path not in COMPLETION_PATHS:
             raise BadRequest("only chat and completions honour it", _RANK_HEADER)
 
 

@@ -11,10 +11,11 @@ from pathlib import Path
 
 import psutil
 
-from bicameral.config import MEBIBYTE, ModelConfig
-from bicameral.environment import check_port
+from bicameral.config.environment import check_port
+from bicameral.config.model import ModelConfig
+from bicameral.config.types import MEBIBYTE
 from bicameral.errors import ConfigError
-from bicameral.jobs.doctor.finding import Finding, verdict
+from bicameral.jobs.doctor.result import CheckResult, verdict
 
 _MIN_DRIVER = 580
 """The first that runs CUDA 13, which vLLM's wheel is built for."""
@@ -33,7 +34,7 @@ class Gpu:
 
 
 @dataclass(frozen=True)
-class Footprint:
+class MemoryNeeds:
     """What one replica of a model needs, in bytes."""
 
     model: ModelConfig
@@ -68,9 +69,9 @@ def is_cpu_build() -> bool:
     )
 
 
-def check_driver(gpus: Sequence[Gpu]) -> Finding:
+def check_driver(gpus: Sequence[Gpu]) -> CheckResult:
     if not gpus:
-        return Finding("driver", "skip", "there is no NVIDIA GPU")
+        return CheckResult("driver", "skip", "there is no NVIDIA GPU")
     return verdict(
         "driver",
         int(gpus[0].driver.partition(".")[0]) >= _MIN_DRIVER,
@@ -79,18 +80,18 @@ def check_driver(gpus: Sequence[Gpu]) -> Finding:
     )
 
 
-def check_cuda(gpus: Sequence[Gpu], cpu_build: bool) -> Finding:
+def check_cuda(gpus: Sequence[Gpu], cpu_build: bool) -> CheckResult:
     if cpu_build and not gpus:
-        return Finding("cuda", "skip", "vLLM is the CPU build")
+        return CheckResult("cuda", "skip", "vLLM is the CPU build")
     if cpu_build:
-        return Finding(
+        return CheckResult(
             "cuda",
             "fail",
             "vLLM is the CPU build, and the machine has a GPU",
             "Install the gpu extra: make install DEVICE=gpu",
         )
     if not gpus:
-        return Finding(
+        return CheckResult(
             "cuda",
             "fail",
             "vLLM is the GPU build, and the machine has no GPU",
@@ -106,40 +107,40 @@ def check_cuda(gpus: Sequence[Gpu], cpu_build: bool) -> Finding:
     )
 
 
-def check_compiler(on_gpu: bool, compiles: bool) -> Finding:
+def check_compiler(on_gpu: bool, compiles: bool) -> CheckResult:
     """Triton builds its GPU launchers with a C compiler, and torch.compile CPU code with C++."""
     if not (on_gpu or compiles):
-        return Finding("compiler", "skip", "nothing is compiled on an eager CPU")
-    variable, usual = ("CC", ["gcc", "clang"]) if on_gpu else ("CXX", ["g++"])
-    names = [os.environ[variable]] if variable in os.environ else usual
+        return CheckResult("compiler", "skip", "nothing is compiled on an eager CPU")
+    variable, default = ("CC", ["gcc", "clang"]) if on_gpu else ("CXX", ["g++"])
+    names = [os.environ[variable]] if variable in os.environ else default
     if (found := next(filter(None, map(shutil.which, names)), None)) is None:
-        return Finding(
+        return CheckResult(
             "compiler",
             "fail",
             f"there is no {' or '.join(names)}",
-            f"Install {usual[0]}, or set {variable}",
+            f"Install {default[0]}, or set {variable}",
         )
     header = Path(sysconfig.get_paths()["include"], "Python.h")
     if not header.is_file():
-        return Finding(
+        return CheckResult(
             "compiler", "fail", f"{header} is missing", "Install Python's development headers"
         )
-    return Finding("compiler", "ok", found)
+    return CheckResult("compiler", "ok", found)
 
 
-def check_ports(host: str, port: int) -> Iterator[Finding]:
+def check_ports(host: str, port: int) -> Iterator[CheckResult]:
     try:
         check_port(host, port, "http_options")
-        yield Finding("api port", "ok", f"{host}:{port} is free")
+        yield CheckResult("api port", "ok", f"{host}:{port} is free")
     except ConfigError as error:
-        yield Finding(
+        yield CheckResult(
             "api port", "fail", error.message, "End what listens there, or change http_options"
         )
     try:
         check_port("127.0.0.1", 8265, "")
-        yield Finding("dashboard port", "ok", "8265 is free")
+        yield CheckResult("dashboard port", "ok", "8265 is free")
     except ConfigError:
-        yield Finding(
+        yield CheckResult(
             "dashboard port",
             "warn",
             "8265 is taken",
@@ -147,11 +148,11 @@ def check_ports(host: str, port: int) -> Iterator[Finding]:
         )
 
 
-def check_host_memory(footprints: Sequence[Footprint], available: int) -> Finding:
+def check_host_memory(all_needs: Sequence[MemoryNeeds], available: int) -> CheckResult:
     needed = _GRAPH_BYTES + sum(
         (one.weights + (one.cache + _REPLICA_BYTES) * one.model.ranks)
         * max(1, one.model.autoscaling.min_replicas)
-        for one in footprints
+        for one in all_needs
     )
     return verdict(
         "memory",
@@ -161,18 +162,18 @@ def check_host_memory(footprints: Sequence[Footprint], available: int) -> Findin
     )
 
 
-def check_gpu_memory(footprint: Footprint, gpus: Sequence[Gpu]) -> Finding:
-    model = footprint.model
+def check_gpu_memory(needs: MemoryNeeds, gpus: Sequence[Gpu]) -> CheckResult:
+    model = needs.model
     if model.ranks > len(gpus) and not model.spans_nodes:
-        return Finding(
+        return CheckResult(
             "memory",
             "fail",
             f"it has {model.ranks} ranks, and the machine has {len(gpus)} GPUs",
             "Lower engine.tensor_parallel_size",
         )
     shards = model.ranks // model.engine.get("data_parallel_size", 1)
-    needed = footprint.weights / shards + footprint.cache + _GPU_HEADROOM
-    allowed = min(gpu.memory for gpu in gpus) * footprint.gpu_share
+    needed = needs.weights / shards + needs.cache + _GPU_HEADROOM
+    allowed = min(gpu.memory for gpu in gpus) * needs.gpu_share
     return verdict(
         "memory",
         needed <= allowed,

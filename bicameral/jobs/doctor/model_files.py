@@ -7,29 +7,29 @@ import httpx
 from huggingface_hub import HfApi, snapshot_download
 from huggingface_hub.errors import GatedRepoError, OfflineModeIsEnabled
 
-from bicameral.config import ModelConfig
-from bicameral.jobs.doctor.finding import Finding
+from bicameral.config.model import ModelConfig
+from bicameral.jobs.doctor.result import CheckResult
 
 _CHECK = "model access"
 _WEIGHTS = ("model*.safetensors", "*.safetensors", "*.bin", "*.pt", "*.gguf")
 """In order of preference. A repository may hold the same weights in several formats."""
 
 
-def check_access(model: ModelConfig) -> tuple[Finding, int | None]:
+def check_access(model: ModelConfig) -> tuple[CheckResult, int | None]:
     """The finding, and the bytes of the checkpoint if it can be reached."""
     try:
         sizes, place = _file_sizes(model)
     except GatedRepoError:
         remedy = "Accept its licence on huggingface.co, and set HF_TOKEN"
-        return Finding(_CHECK, "fail", f"{model.source} is gated", remedy), None
+        return CheckResult(_CHECK, "fail", f"{model.source} is gated", remedy), None
     except (OSError, ValueError, httpx.HTTPError) as error:
         cause = f"{model.source} is no folder, and the hub says: {str(error).splitlines()[0]}"
         remedy = "Check source, HF_TOKEN and the network, or download the model to a folder"
-        return Finding(_CHECK, "fail", cause, remedy), None
+        return CheckResult(_CHECK, "fail", cause, remedy), None
     totals = (sum(size for name, size in sizes.items() if fnmatch(name, kind)) for kind in _WEIGHTS)
     if (total := next(filter(None, totals), None)) is None:
-        return Finding(_CHECK, "fail", f"there are no weights {place}", "Check source"), None
-    return Finding(_CHECK, "ok", f"{total / 1e9:.2f} GB of weights {place}"), total
+        return CheckResult(_CHECK, "fail", f"there are no weights {place}", "Check source"), None
+    return CheckResult(_CHECK, "ok", f"{total / 1e9:.2f} GB of weights {place}"), total
 
 
 def _file_sizes(model: ModelConfig) -> tuple[dict[str, int], str]:

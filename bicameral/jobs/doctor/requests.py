@@ -1,13 +1,13 @@
 """The requests that the checks of a running server are made of, and how their replies compare."""
 
-import asyncio
 import math
 import uuid
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable, Coroutine, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
-from bicameral.offline.client import Client
+from bicameral.decision.fan_out import task_group
+from bicameral.jobs.client import Client
 
 T = TypeVar("T")
 Json = dict[str, Any]
@@ -29,14 +29,14 @@ _TOP = 5
 
 
 @dataclass(frozen=True)
-class Scores:
+class TokenLogprobs:
     """Log-probabilities by token id, at each position of a reply or for each read of a decision."""
 
     rows: Sequence[dict[int, float]]
     chosen: Sequence[int | None]
     cached_tokens: int = 0
 
-    def distance(self, other: "Scores") -> float:
+    def distance(self, other: "TokenLogprobs") -> float:
         """The largest difference, up to where the two chose different tokens."""
         largest = 0.0 if self.rows and other.rows else math.inf
         for index, (own, theirs) in enumerate(zip(self.rows, other.rows, strict=False)):
@@ -54,7 +54,7 @@ def new_salt() -> str:
     return uuid.uuid4().hex
 
 
-class Requests:
+class CheckClient:
     def __init__(self, client: Client, model: str, info: Json) -> None:
         self.client, self.model, self.info = client, model, info
 
@@ -64,19 +64,21 @@ class Requests:
         body = {"model": self.model, **asked, **_UNSTEERED, "cache_salt": salt, **fields}
         return await self.client.post("/v1/decide", body)
 
-    async def read(self, salt: str) -> Scores:
+    async def read(self, salt: str) -> TokenLogprobs:
         reply = await self.decide(salt)
         reads = reply["debug_info"]["reads"]
         rows = [dict(zip(read["labels"], read["logprobs"], strict=True)) for read in reads]
-        return Scores(rows, [None] * len(rows), reply["usage"]["cached_tokens"])
+        return TokenLogprobs(rows, [None] * len(rows), reply["usage"]["cached_tokens"])
 
-    async def complete(self, salt: str, prompt: str | list[int] = TEXT, **fields: Any) -> Scores:
+    async def complete(
+        self, salt: str, prompt: str | list[int] = TEXT, **fields: Any
+    ) -> TokenLogprobs:
         asked = {"max_tokens": 12, "ignore_eos": True, "logprobs": _TOP, **fields}
         reply = await self._generate("/v1/completions", prompt=prompt, cache_salt=salt, **asked)
         logprobs = reply["choices"][0]["logprobs"]
         rows = [{_id(key): value for key, value in top.items()} for top in logprobs["top_logprobs"]]
         cached = reply["usage"]["prompt_tokens_details"]["cached_tokens"]
-        return Scores(rows, list(map(_id, logprobs["tokens"])), cached)
+        return TokenLogprobs(rows, list(map(_id, logprobs["tokens"])), cached)
 
     async def chat(self, text: str, **fields: Any) -> Json:
         messages = [{"role": "user", "content": text}]
@@ -84,14 +86,14 @@ class Requests:
             "/v1/chat/completions", messages=messages, cache_salt=new_salt(), **fields
         )
 
-    async def first_chat_token(self) -> tuple[list[int], Scores]:
+    async def first_chat_token(self) -> tuple[list[int], TokenLogprobs]:
         """The prompt's ids, and the top log-probabilities after it."""
         reply = await self.chat(
             TEXT, max_tokens=1, logprobs=True, top_logprobs=_TOP, debug_info=True
         )
         (first,) = reply["choices"][0]["logprobs"]["content"]
         row = {_id(top["token"]): top["logprob"] for top in first["top_logprobs"]}
-        return reply["debug_info"]["input_ids"], Scores([row], [_id(first["token"])])
+        return reply["debug_info"]["input_ids"], TokenLogprobs([row], [_id(first["token"])])
 
     async def _generate(self, path: str, **fields: Any) -> Json:
         greedy = {"temperature": 0, "repetition_penalty": 1, "return_tokens_as_token_ids": True}
@@ -100,18 +102,16 @@ class Requests:
         )
 
 
-async def beside(
-    long: Awaitable[T], short: Callable[[], Awaitable[Scores]]
-) -> tuple[T, list[Scores]]:
+async def run_alongside(
+    long: Coroutine[Any, Any, T], short: Callable[[], Awaitable[TokenLogprobs]]
+) -> tuple[T, list[TokenLogprobs]]:
     """Repeats `short` until `long` ends, so that the two do share batches."""
-    task = asyncio.ensure_future(long)
-    results: list[Scores] = []
-    try:
+    results: list[TokenLogprobs] = []
+    async with task_group() as group:
+        task = group.create_task(long)
         while not (results and task.done()):
             results.append(await short())
-        return task.result(), results
-    finally:
-        task.cancel()
+    return task.result(), results
 
 
 def _id(token: str) -> int:

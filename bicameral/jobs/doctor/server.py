@@ -5,10 +5,11 @@ import math
 from collections.abc import AsyncIterator, Awaitable, Callable
 from dataclasses import replace
 
+from bicameral.decision.fan_out import fan_out
 from bicameral.decision.probability import softmax
 from bicameral.errors import BicameralError
-from bicameral.jobs.doctor.finding import Finding, verdict
-from bicameral.jobs.doctor.requests import Json, Requests, Scores, beside, new_salt
+from bicameral.jobs.doctor.requests import CheckClient, Json, TokenLogprobs, new_salt, run_alongside
+from bicameral.jobs.doctor.result import CheckResult, verdict
 from bicameral.model.families import FAMILIES
 
 Reference = Callable[[list[int], list[int]], list[float]]
@@ -19,20 +20,20 @@ _HALF_TOLERANCE = 0.25
 """In 16 bits, the shape of a batch alone moves a log-probability by about a tenth."""
 _STRENGTHS = (1, 4, 16, 64)
 _BUDGET = 4
-_EASY = "What is 2 + 2?"
+_EASY_QUESTION = "What is 2 + 2?"
 _REPORT = "report it, with the output of `bicameral doctor --json` and the config"
 _MARKER_KEYS = "profile.think_start and profile.think_end"
 _KNOWN_STARTS = {markers.start for family in FAMILIES for markers in family.markers}
 
 
 class ServerChecks:
-    def __init__(self, requests: Requests, tolerance: float | None, think_tokens: int) -> None:
-        self._ask, self._info, self._think_tokens = requests, requests.info, think_tokens
-        usual = _FLOAT32_TOLERANCE if self._info["dtype"] == "float32" else _HALF_TOLERANCE
-        self._tolerance = usual if tolerance is None else tolerance
+    def __init__(self, requests: CheckClient, tolerance: float | None, think_tokens: int) -> None:
+        self._client, self._info, self._think_tokens = requests, requests.info, think_tokens
+        default = _FLOAT32_TOLERANCE if self._info["dtype"] == "float32" else _HALF_TOLERANCE
+        self._tolerance = default if tolerance is None else tolerance
 
-    async def run(self, reference: Callable[[], Reference] | None) -> AsyncIterator[Finding]:
-        checks: dict[str, Callable[[], Awaitable[Finding]]] = {
+    async def run(self, reference: Callable[[], Reference] | None) -> AsyncIterator[CheckResult]:
+        checks: dict[str, Callable[[], Awaitable[CheckResult]]] = {
             "batching": self.batching,
             "prefix cache": self.prefix_cache,
             "label reads": self.label_reads,
@@ -44,26 +45,28 @@ class ServerChecks:
             checks["reference"] = lambda: self.reference(reference)
         for name, check in checks.items():
             try:
-                finding = await check()
+                result = await check()
             except BicameralError as error:
-                finding = Finding(name, "fail", str(error), "The server's log may have the cause")
-            yield replace(finding, model=self._ask.model)
+                result = CheckResult(
+                    name, "fail", str(error), "The server's log may have the cause"
+                )
+            yield replace(result, model=self._client.model)
 
-    async def batching(self) -> Finding:
-        ask = self._ask
-        read, reply = await ask.read(new_salt()), await ask.complete(new_salt())
+    async def batching(self) -> CheckResult:
+        client = self._client
+        read, reply = await client.read(new_salt()), await client.complete(new_salt())
         gaps, salt = [], new_salt()
         for _ in ("cold", "warm"):
-            mixed, reads = await beside(ask.complete(salt), lambda: ask.read(salt))
+            mixed, reads = await run_alongside(client.complete(salt), lambda: client.read(salt))
             gaps += [reply.distance(mixed), *map(read.distance, reads)]
         remedy = (
             f"Requests change each other's results. Set engine.max_num_seqs to 1, and {_REPORT}"
         )
         return self._agree("batching", "alone and in a mixed batch", gaps, remedy)
 
-    async def prefix_cache(self) -> Finding:
+    async def prefix_cache(self) -> CheckResult:
         gaps, reused = [], 0
-        for request in (self._ask.read, self._ask.complete):
+        for request in (self._client.read, self._client.complete):
             salt = new_salt()
             cold, warm = await request(salt), await request(salt)
             gaps.append(cold.distance(warm))
@@ -71,46 +74,46 @@ class ServerChecks:
         remedy = f"Set engine.enable_prefix_caching to false, and {_REPORT}"
         return self._agree("prefix cache", f"cold and with {reused} tokens cached", gaps, remedy)
 
-    async def label_reads(self) -> Finding:
+    async def label_reads(self) -> CheckResult:
         salt = new_salt()
-        reply = await self._ask.decide(salt)
+        reply = await self._client.decide(salt)
         (read,) = reply["debug_info"]["reads"]
         gaps = []
         for label, value in zip(read["labels"], read["logprobs"], strict=True):
             # vLLM reports a forced token's log-probability as it was before the forcing.
             forced = {"allowed_token_ids": [label], "max_tokens": 1}
-            model = read["adapter"] or self._ask.model
-            scores = await self._ask.complete(salt, read["input_ids"], model=model, **forced)
+            model = read["adapter"] or self._client.model
+            scores = await self._client.complete(salt, read["input_ids"], model=model, **forced)
             gaps.append(abs(scores.rows[0].get(label, math.inf) - value))
         if not self._info["native_choice_options"]:
             expected = softmax(read["logprobs"], self._info["temperatures"]["choice"])
             gaps += [abs(a - b) for a, b in zip(expected, reply["probabilities"], strict=True)]
         if self._info["system2_available"]:
-            ids, in_chat = await self._ask.first_chat_token()
-            gaps.append(in_chat.distance(await self._ask.complete(salt, ids, max_tokens=1)))
+            ids, in_chat = await self._client.first_chat_token()
+            gaps.append(in_chat.distance(await self._client.complete(salt, ids, max_tokens=1)))
         remedy = f"Leave engine.logprobs_mode unset. If it is, {_REPORT}"
         return self._agree("label reads", "in a decision and in the OpenAI API", gaps, remedy)
 
-    async def thought(self) -> Finding:
+    async def thought(self) -> CheckResult:
         markers = self._info["thought_markers"]
         if not self._info["system2_available"] and not markers:
-            return Finding("thought", "skip", "the model has no System 2")
+            return CheckResult("thought", "skip", "the model has no System 2")
         choice = await self._think(self._think_tokens if markers else 8)
         content, length = choice["message"].get("content") or "", _length(choice)
         if leaked := [start for start in _KNOWN_STARTS if start in content]:
-            return Finding(
+            return CheckResult(
                 "thought", "fail", f"the answer holds {leaked[0]}", f"Set {_MARKER_KEYS}"
             )
         if not markers:
-            return Finding("thought", "skip", "the model has no thinking channel")
+            return CheckResult("thought", "skip", "the model has no thinking channel")
         if choice["stop_reason"] == markers[1]:
-            return Finding("thought", "ok", f"it closed after {length} tokens")
+            return CheckResult("thought", "ok", f"it closed after {length} tokens")
         if not length:
             remedy = f"Check {_MARKER_KEYS}, or set profile.thinks to false"
-            return Finding("thought", "warn", f"the model did not write {markers[0]}", remedy)
+            return CheckResult("thought", "warn", f"the model did not write {markers[0]}", remedy)
         detail = f"{markers[1]} did not come in {length} tokens"
         cut = choice["finish_reason"] == "length"
-        return Finding(
+        return CheckResult(
             "thought",
             "fail",
             detail,
@@ -119,10 +122,10 @@ class ServerChecks:
             else "Check profile.think_end",
         )
 
-    async def budget(self) -> Finding:
+    async def budget(self) -> CheckResult:
         holds, details = True, []
         if self._info["system2_available"]:
-            reply = await self._ask.decide(new_salt(), thinking="on", think_budget=_BUDGET)
+            reply = await self._client.decide(new_salt(), thinking="on", think_budget=_BUDGET)
             holds = (used := reply["thinking"]["think_tokens"]) <= _BUDGET
             details.append(f"a decision thought for {used}")
         if markers := self._info["thought_markers"]:
@@ -133,35 +136,37 @@ class ServerChecks:
                 holds &= 0 < used <= _BUDGET and some["stop_reason"] == markers[1]
                 details.append(f"a chat for {used} more than with a budget of 0")
         if not details:
-            return Finding("budget", "skip", "the model has no System 2")
+            return CheckResult("budget", "skip", "the model has no System 2")
         detail = f"with a budget of {_BUDGET} tokens, {'; '.join(details)}"
         return verdict(
             "budget", holds, detail, f"Check {_MARKER_KEYS}. If they are right, {_REPORT}"
         )
 
-    async def steering(self) -> Finding:
-        ask = self._ask
-        directions = (await ask.client.get("/v1/steering", {"model": ask.model}))["directions"]
+    async def steering(self) -> CheckResult:
+        client = self._client
+        directions = (await client.client.get("/v1/steering", {"model": client.model}))[
+            "directions"
+        ]
         if not directions:
-            return Finding("steering", "skip", "the model has no directions")
+            return CheckResult("steering", "skip", "the model has no directions")
         salt, gaps = new_salt(), []
-        plain, read = await ask.complete(salt), await ask.read(new_salt())
+        plain, read = await client.complete(salt), await client.read(new_salt())
         for name, sites in directions.items():
             if (found := await self._visible_steering(name, sites, plain)) is None:
                 remedy = f"Set engine.enforce_eager to true, and {_REPORT}"
-                return Finding("steering", "fail", f"{name} changes nothing", remedy)
+                return CheckResult("steering", "fail", f"{name} changes nothing", remedy)
             steering, alone = found
             # With the plain request's salt, it would take that request's blocks if it could.
-            both = asyncio.gather(ask.complete(salt, steering=steering), ask.complete(new_salt()))
-            (steered, neighbour), reads = await beside(both, lambda: ask.read(new_salt()))
+            both = fan_out([client.complete(salt, steering=steering), client.complete(new_salt())])
+            (steered, neighbour), reads = await run_alongside(both, lambda: client.read(new_salt()))
             gaps += [alone.distance(steered), plain.distance(neighbour), *map(read.distance, reads)]
         what = "it changes the steered request; for that and its neighbours, alone and together"
         return self._agree("steering", what, gaps, f"Remove steering.directions, and {_REPORT}")
 
-    async def reference(self, load: Callable[[], Reference]) -> Finding:
+    async def reference(self, load: Callable[[], Reference]) -> CheckResult:
         expected, salt = await asyncio.to_thread(load), new_salt()
-        (read,) = (await self._ask.decide(salt))["debug_info"]["reads"]
-        (top,) = (await self._ask.complete(salt, read["input_ids"], max_tokens=1)).rows
+        (read,) = (await self._client.decide(salt))["debug_info"]["reads"]
+        (top,) = (await self._client.complete(salt, read["input_ids"], max_tokens=1)).rows
         # The reference has no adapter, so with one only the base model's tokens are compared.
         found = top | (
             {} if read["adapter"] else dict(zip(read["labels"], read["logprobs"], strict=True))
@@ -172,8 +177,8 @@ class ServerChecks:
         return self._agree("reference", "on the server and in transformers", gaps, remedy)
 
     async def _visible_steering(
-        self, name: str, sites: Json, plain: Scores
-    ) -> tuple[Json, Scores] | None:
+        self, name: str, sites: Json, plain: TokenLogprobs
+    ) -> tuple[Json, TokenLogprobs] | None:
         """The weakest steering whose effect is well above rounding, and its reply."""
         layers = [*sites["attention"], *sites["mlp"]]
         everywhere = {
@@ -183,7 +188,7 @@ class ServerChecks:
         }
         for strength in _STRENGTHS:
             steering = {"direction": name, "strength": strength, "type": "additive", **everywhere}
-            steered = await self._ask.complete(new_salt(), steering=steering)
+            steered = await self._client.complete(new_salt(), steering=steering)
             if plain.distance(steered) > 4 * self._tolerance:
                 return steering, steered
         return None
@@ -191,8 +196,8 @@ class ServerChecks:
     async def _think(self, max_tokens: int, **fields: int) -> Json:
         """One sampled choice, up to the end of its thought. Greedy thoughts tend to loop."""
         markers = self._info["thought_markers"]
-        reply = await self._ask.chat(
-            _EASY,
+        reply = await self._client.chat(
+            _EASY_QUESTION,
             max_tokens=max_tokens,
             temperature=0.6,
             seed=0,
@@ -203,7 +208,7 @@ class ServerChecks:
         choice: Json = reply["choices"][0]
         return choice
 
-    def _agree(self, check: str, what: str, gaps: list[float], remedy: str) -> Finding:
+    def _agree(self, check: str, what: str, gaps: list[float], remedy: str) -> CheckResult:
         largest = max(gaps)
         amount = "name other tokens" if math.isinf(largest) else f"differ by {largest:.1e}"
         detail = f"{what}, log-probabilities {amount} (limit {self._tolerance:g})"

@@ -7,8 +7,8 @@ from tests.support.server import running_graph
 
 
 @pytest.fixture(scope="package")
-def server(workshop, tmp_path_factory):
-    tiny = workshop.untrained("llama")
+def server(tiny_models, tmp_path_factory):
+    tiny = tiny_models.untrained("llama")
     sources = {"tiny": str(tiny), "embedder": EMBEDDER, "ranker": RANKER, "whisper": WHISPER}
     small = {"kv_cache_memory_bytes": 1 << 28}
     models = [{"name": name, "source": source, "engine": small} for name, source in sources.items()]

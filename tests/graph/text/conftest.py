@@ -30,8 +30,8 @@ def tasks(tmp_path_factory):
 
 
 @pytest.fixture(scope="package")
-def server(workshop, tasks, tmp_path_factory):
-    qwen, gemma = workshop.qwen, workshop.gemma
+def server(tiny_models, tasks, tmp_path_factory):
+    qwen, gemma = tiny_models.qwen, tiny_models.gemma
     folder = tmp_path_factory.mktemp("text")
     reflect = write_reflctrl(folder / "reflect_dir.pt", random_components(2, 64, seed=0))
     models = [
@@ -50,7 +50,7 @@ def server(workshop, tasks, tmp_path_factory):
             "name": "qwen",
             "source": str(qwen),
             "engine": {**TINY_ENGINE, **TOOLS, "max_model_len": 4096, "enable_log_requests": True},
-            "decide": {"head": {"adapter": str(workshop.adapter(qwen))}, "mix": 0.25},
+            "decide": {"head": {"adapter": str(tiny_models.adapter(qwen))}, "mix": 0.25},
             "steering": {"directions": {"reflect": str(reflect)}},
         },
         {
@@ -63,7 +63,7 @@ def server(workshop, tasks, tmp_path_factory):
         },
         {
             "name": "random",
-            "source": str(workshop.untrained("llama")),
+            "source": str(tiny_models.untrained("llama")),
             "engine": {**TINY_ENGINE, "kv_cache_memory_bytes": 1 << 27},
         },
         {

@@ -66,11 +66,13 @@ def test_an_image_in_chat_even_after_a_refused_request_prepared_it(client, serve
     assert "red" in reply.choices[0].message.content.lower()
 
 
-def test_a_lora_by_name(server, workshop):
+def test_a_lora_by_name(server, tiny_models):
     prompt = list(range(300, 310))
     asked = {"prompt": prompt, "max_tokens": 1, "temperature": 0, "logprobs": 0}
     reply = server.ok(TEXT, model="jev-decision", **asked)
-    expected = Reference(workshop.qwen, workshop.adapter(workshop.qwen)).logprobs(prompt).max()
+    expected = (
+        Reference(tiny_models.qwen, tiny_models.adapter(tiny_models.qwen)).logprobs(prompt).max()
+    )
     assert reply["choices"][0]["logprobs"]["token_logprobs"] == pytest.approx([expected], abs=1e-3)
     assert reply["model"] == "jev-decision"
 

@@ -21,8 +21,8 @@ IN_FORCE = {
 
 
 @pytest.fixture(scope="module")
-def reference(workshop):
-    return SteeredReference(workshop.qwen, {"reflect": random_components(2, 64, seed=0)})
+def reference(tiny_models):
+    return SteeredReference(tiny_models.qwen, {"reflect": random_components(2, 64, seed=0)})
 
 
 def test_both_spellings_steer_alike_and_are_echoed(server, reference):

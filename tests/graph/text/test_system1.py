@@ -7,7 +7,7 @@ import pytest
 from tests.support.models import SMOLLM
 from tests.support.pictures import data_url, png
 from tests.support.reference import FIXED, Reference, by_strategy
-from tests.support.workshop import TEMPERATURES
+from tests.support.tiny_models import TEMPERATURES
 
 STATE, QUESTION = "The parcel came late, and it was a red box.", "Which item is it?"
 SIZES = [2, 16, 17, 129, 256]
@@ -36,15 +36,15 @@ def smol():
 
 
 @pytest.fixture(scope="module")
-def adapted(workshop):
-    adapter = workshop.adapter(workshop.qwen)
-    return partial(Reference(workshop.qwen, adapter).trained, adapter / "decision_head.json")
+def adapted(tiny_models):
+    adapter = tiny_models.adapter(tiny_models.qwen)
+    return partial(Reference(tiny_models.qwen, adapter).trained, adapter / "decision_head.json")
 
 
 @pytest.fixture(scope="module")
-def merged(workshop):
-    head = workshop.gemma / "decision_head.json"
-    return partial(Reference(workshop.gemma).trained, head, prefix="<bos>")
+def merged(tiny_models):
+    head = tiny_models.gemma / "decision_head.json"
+    return partial(Reference(tiny_models.gemma).trained, head, prefix="<bos>")
 
 
 def choose(server, options, **fields):
@@ -54,10 +54,10 @@ def choose(server, options, **fields):
 @pytest.mark.parametrize("strategy", STRATEGIES)
 @pytest.mark.parametrize("count", SIZES)
 @pytest.mark.parametrize("readout", ["letters", "names"])
-def test_stock_choice_with_a_chat_prompt(server, workshop, readout, count, strategy):
+def test_stock_choice_with_a_chat_prompt(server, tiny_models, readout, count, strategy):
     options = options_of(count)
     reply = choose(server, options, model="random", readout=readout, strategy=strategy)
-    stock = Reference(workshop.untrained("llama")).stock
+    stock = Reference(tiny_models.untrained("llama")).stock
     ask = partial(stock, "chat", readout, "question_first", STATE, QUESTION)
     assert_matches(reply, by_strategy(ask, options, QUESTION, strategy, "odds"))
     assert (reply["adaptation"], reply["calibrated"]) == (strategy, False)

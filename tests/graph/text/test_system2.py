@@ -16,8 +16,8 @@ def assert_same_odds(found, expected):
 
 
 @pytest.fixture(scope="module")
-def qwen(workshop):
-    return Reference(workshop.qwen)
+def qwen(tiny_models):
+    return Reference(tiny_models.qwen)
 
 
 @pytest.fixture(scope="module")
@@ -61,9 +61,9 @@ def test_auto_thinks_only_below_the_threshold(server, margin, used):
     assert thinking["system1"] == pytest.approx(plain["probabilities"], abs=1e-5)
 
 
-def test_system2_only_on_gemma_returns_false_then_true(server, workshop):
+def test_system2_only_on_gemma_returns_false_then_true(server, tiny_models):
     reply = server.decide(model="gemma", kind="noul", question="Red?", system2_only=True, **SHOWN)
-    gemma = Reference(workshop.gemma)
+    gemma = Reference(tiny_models.gemma)
     prompt = gemma.thinking_prompt("", "Red?", ["Yes (true)", "No (false)"])
     expected = gemma.after_thought(prompt, f"{THOUGHT[1:]}<channel|>", 2)
     assert_same_odds(reply["probabilities"], expected[::-1])

@@ -12,7 +12,7 @@ from safetensors.torch import load_file
 from tests.support.models import SMOLLM
 from tests.support.reference import Reference, softmax
 from tests.support.server import BICAMERAL, bicameral
-from tests.support.tasks import MOOD_TASK, TEAM_QUESTION, TICKETS, head_features
+from tests.support.tasks import MOOD_TASK, TEAM_QUESTION, TICKETS, classifier_features
 
 TEAMS = ["account", "billing", "delivery", "technical"]
 UNSEEN = {
@@ -41,9 +41,9 @@ def test_fit_compares_three_ways_and_keeps_the_best(tasks):
 @pytest.mark.parametrize(("state", "team"), UNSEEN.items())
 def test_a_head_equals_transformers_and_is_right_on_new_rows(server, tasks, smol, state, team):
     head = load_file(tasks / "team/head.safetensors")
-    expected = (head["weight"] @ head_features(smol, TEAM_QUESTION, state) + head["bias"]).softmax(
-        0
-    )
+    expected = (
+        head["weight"] @ classifier_features(smol, TEAM_QUESTION, state) + head["bias"]
+    ).softmax(0)
     reply = server.decide(task="team", state=state)
     assert reply["probabilities"] == pytest.approx(expected.tolist(), abs=1e-3)
     assert (reply["choice"], reply["options"], reply["task"]) == (team, TEAMS, "team")

@@ -1,0 +1,127 @@
+"""What a dialect is, and the batch of questions that it translates a request to."""
+
+from collections.abc import Awaitable, Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, Generic, Literal, TypeVar
+
+from bicameral.api.dialects.decision_fields import DecisionControls
+from bicameral.api.error_shapes import ErrorShape, openai_error
+from bicameral.api.images import ImageLoader
+from bicameral.config.types import FIXED_OPTIONS, Kind
+from bicameral.decision.pipeline import Decision
+from bicameral.decision.probability import first_maximum
+from bicameral.decision.types import Distribution, State, Usage
+from bicameral.model.prompt import Image
+
+MAX_QUESTIONS = 400
+MAX_CHOICES = 255
+MAX_LEVELS = 10
+
+R = TypeVar("R", bound=DecisionControls)
+Uploads = dict[str, bytes]
+
+
+@dataclass(frozen=True)
+class BatchQuestion:
+    """One question, as its dialect put it."""
+
+    key: str | int
+    """Its place under `questions`."""
+    name: str | None
+    """What an example's answers call it."""
+    kind: Kind
+    text: str
+    options: tuple[str, ...]
+    values: tuple[str | bool | int, ...]
+    """How an example spells each option."""
+    images: tuple[Image, ...] = ()
+    """Those that the text and the options refer to."""
+
+    @property
+    def asked_as(self) -> Literal["noul", "score", "choice"]:
+        """Criteria and levels have no slots of their own, so they are asked as a choice."""
+        return self.kind if self.options == FIXED_OPTIONS.get(self.kind) else "choice"
+
+
+@dataclass(frozen=True)
+class Batch:
+    state: State
+    questions: Sequence[BatchQuestion]
+    example_states: Sequence[State]
+    cache_key: str | None = None
+
+
+@dataclass(frozen=True)
+class BatchResult:
+    model: str
+    decisions: list[Decision]
+
+    @property
+    def distributions(self) -> list[Distribution]:
+        return [decision.probabilities for decision in self.decisions]
+
+    @property
+    def usage(self) -> Usage:
+        return sum((decision.usage for decision in self.decisions), Usage())
+
+
+@dataclass(frozen=True)
+class Dialect(Generic[R]):
+    name: str
+    """Names its operation in the OpenAPI document."""
+    description: str
+    paths: tuple[str, ...]
+    request: type[R]
+    to_batch: Callable[[R, ImageLoader, Uploads], Awaitable[Batch]]
+    to_reply: Callable[[R, BatchResult], dict[str, Any]]
+    error_shape: ErrorShape = openai_error
+    state_field: str = "state"
+    """What its requests call the state."""
+    multipart: bool = False
+    """Whether the body may be a form, with the JSON in a part named `request`."""
+
+
+def described(name: str, description: str | None) -> str:
+    return f"{name}: {description}" if description else name
+
+
+def image_mention(images: list[Image], image: Image) -> str:
+    """An image in a question is shown after the state, and named in the question's text."""
+    if image not in images:
+        images.append(image)
+    return f"[image {images.index(image) + 1}]"
+
+
+def extensions(
+    controls: DecisionControls, answers: BatchResult, ids: Sequence[str] | None
+) -> dict[str, Any]:
+    """This server's additions: by question id, or with no ids, in question order."""
+    columns: dict[str, list[Any]] = {
+        "x_calibrated": [decision.calibrated for decision in answers.decisions],
+        "x_task": [decision.task for decision in answers.decisions],
+        "x_thinking": [controls.thinking_report(decision) for decision in answers.decisions],
+    }
+    added = {
+        key: values if ids is None else dict(zip(ids, values, strict=True))
+        for key, values in columns.items()
+        if any(value is not None for value in values)
+    }
+    thought = next((decision for decision in answers.decisions if decision.system2), None)
+    echo = thought.controls.echo() if thought else {}
+    return {**added, **{f"x_{key}": value for key, value in echo.items()}}
+
+
+def choice_confidence(probabilities: Distribution) -> float:
+    chance = 1 / len(probabilities)
+    return min(1.0, max(0.0, (max(probabilities) - chance) / (1 - chance)))
+
+
+def expected_level(probabilities: Distribution) -> float:
+    return sum(level * probability for level, probability in enumerate(probabilities))
+
+
+def score_confidence(probabilities: Distribution) -> float:
+    count, likeliest = len(probabilities), first_maximum(probabilities)
+    spread = sum(p * abs(level - likeliest) for level, p in enumerate(probabilities))
+    even_spread = sum(abs(level - (count - 1) / 2) for level in range(count)) / count
+    return max(0.0, 1 - spread / even_spread)

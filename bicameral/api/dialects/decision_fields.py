@@ -1,0 +1,139 @@
+"""The request fields and the thinking report that all decision dialects share."""
+
+import json
+from collections.abc import Sequence
+from typing import Annotated, Any, Literal
+
+from pydantic import BaseModel, ConfigDict, Field
+
+from bicameral.api.images import ImageLoader
+from bicameral.api.limits import MAX_EXAMPLES
+from bicameral.config.model import ModelConfig
+from bicameral.config.server import Config
+from bicameral.config.types import Kind, Layout, Probability, Strategy, ThinkingMode
+from bicameral.decision.pipeline import Decision
+from bicameral.decision.readouts import ReadoutName
+from bicameral.decision.types import Example, Question, State, ThinkingParams
+from bicameral.errors import BadRequest
+from bicameral.model.prompt import Image
+
+
+class Fields(BaseModel):
+    model_config = ConfigDict(strict=True, allow_inf_nan=False)
+
+
+class ExampleFields(Fields):
+    state: Any
+    answer: Any
+
+
+class DecisionControls(Fields):
+    model: str | None = None
+    task: str | None = None
+    strategy: Literal["auto", Strategy] = "auto"
+    examples: Annotated[Sequence[ExampleFields], Field(max_length=MAX_EXAMPLES)] = ()
+    readout: ReadoutName | None = None
+    layout: Layout | None = None
+    thinking: Literal["default", ThinkingMode] = "default"
+    threshold: Probability | None = None
+    think_budget: Annotated[int, Field(ge=0)] | None = None
+    reasoning_effort: str | None = None
+    chat_template_kwargs: dict[str, Any] = {}
+    system2_only: bool = False
+    return_reasoning: bool = False
+    debug: bool = False
+
+    def question_of(
+        self,
+        kind: Kind,
+        text: str,
+        options: tuple[str, ...],
+        state: State,
+        examples: Sequence[Example],
+    ) -> Question:
+        strategy = None if self.strategy == "auto" else self.strategy
+        return Question(
+            kind,
+            text,
+            options,
+            state,
+            tuple(examples),
+            strategy,
+            self.readout,
+            self.layout,
+            self.task,
+        )
+
+    def thinking_params(self) -> ThinkingParams:
+        variables = dict(self.chat_template_kwargs)
+        effort = self.reasoning_effort
+        if effort is not None and variables.setdefault("reasoning_effort", effort) != effort:
+            raise BadRequest("differs from the one in chat_template_kwargs", "reasoning_effort")
+        mode = None if self.thinking == "default" else self.thinking
+        return ThinkingParams(mode, self.threshold, self.think_budget, variables, self.system2_only)
+
+    def thinking_report(self, decision: Decision) -> dict[str, Any] | None:
+        if decision.mode == "off":
+            return None
+        report: dict[str, Any] = {
+            "mode": decision.mode,
+            "threshold": decision.threshold,
+            "budget": decision.budget,
+            "used": decision.system2 is not None,
+        }
+        if variables := self.thinking_params().variables:
+            report["chat_template_kwargs"] = variables
+        if self.debug and decision.system1:
+            report["system1"] = decision.system1.probabilities
+        if thought := decision.system2:
+            report["think_tokens"] = thought.tokens
+            report["think_seconds"] = thought.seconds
+            report["finished_within_budget"] = thought.finished
+            if self.return_reasoning:
+                report["reasoning"] = thought.reasoning
+            if self.debug:
+                report["system2"] = thought.probabilities
+        return report
+
+
+def deciding_model(config: Config, name: str | None) -> ModelConfig:
+    model = config.find_model(name)
+    if not model.decide.enabled:
+        raise BadRequest(f"decisions are turned off for {model.name}", "model")
+    if name in model.adapter_names and not (model.decide.head and name == model.decide.head.name):
+        raise BadRequest(f"{name} is an adapter for chat, not a decision head", "model")
+    return model
+
+
+def as_text(value: Any) -> str:
+    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+
+
+async def read_state(value: Any, images: ImageLoader, field: str) -> State:
+    if not isinstance(value, list):
+        return () if value is None else (as_text(value),)
+    return tuple([await _read_part(part, images, f"{field}[{i}]") for i, part in enumerate(value)])
+
+
+async def _read_part(part: Any, images: ImageLoader, field: str) -> str | Image:
+    match part:
+        case {"type": "text", "text": str(text)}:
+            return text
+        case {"type": "image_url", "image_url": {"url": url}} | {
+            "type": "image_url",
+            "image_url": url,
+        }:
+            return await images.load(url, field)
+        case {"image": url} if part.keys() <= {"image", "type"}:
+            return await images.load(url, field)
+        case {"image": str(url)} if url.startswith("data:image/"):
+            raise BadRequest("give the image a part of its own, without other keys", field)
+        case _:
+            return as_text(part)
+
+
+def answer_index(answer: Any, options: Sequence[str], field: str) -> int:
+    """An example's answer is an option's text; true, false and 0 to 5 may come unquoted."""
+    if (text := as_text(answer)) not in options:
+        raise BadRequest(f"{text[:100]!r} is not one of the options", field)
+    return options.index(text)

@@ -1,0 +1,118 @@
+"""`POST /v1/decide` and `GET /v1/decide/info`."""
+
+from dataclasses import asdict, replace
+from typing import Annotated, Any
+
+from pydantic import Field, model_validator
+
+from bicameral.api.dialects.decision_fields import DecisionControls, answer_index, read_state
+from bicameral.api.images import ImageLoader
+from bicameral.config.model import ModelConfig
+from bicameral.config.types import FIXED_OPTIONS, KINDS, MAX_OPTIONS, Kind
+from bicameral.decision.pipeline import REASONING_EFFORTS, Decision
+from bicameral.decision.probability import first_maximum
+from bicameral.decision.types import Example, ModelInfo, Question, TaskInfo
+from bicameral.errors import BadRequest
+
+
+class DecideRequest(DecisionControls):
+    kind: Kind | None = None
+    question: str | None = None
+    state: Any = None
+    options: Annotated[list[str], Field(min_length=2, max_length=MAX_OPTIONS)] | None = None
+    cache_salt: Annotated[str, Field(max_length=1024)] | None = None
+    debug_info: bool = False
+
+    @model_validator(mode="before")
+    @classmethod
+    def _options_only_for_choice(cls, fields: dict[str, Any]) -> dict[str, Any]:
+        return {**fields, "options": None} if fields.get("kind") in ("noul", "score") else fields
+
+    async def to_question(self, images: ImageLoader, task: TaskInfo | None) -> Question:
+        kind = self.kind or (task.kind if task else None)
+        text = task.question if task and self.question is None else self.question
+        if kind is None or text is None:
+            raise BadRequest(
+                "is required, unless a task supplies it", "question" if kind else "kind"
+            )
+        options = FIXED_OPTIONS.get(kind) or tuple(self.options or (task.options if task else ()))
+        if not options:
+            raise BadRequest(f"a choice needs 2 to {MAX_OPTIONS} options", "options")
+        examples = [
+            Example(
+                await read_state(example.state, images, f"examples[{i}].state"),
+                answer_index(example.answer, options, f"examples[{i}].answer"),
+            )
+            for i, example in enumerate(self.examples)
+        ]
+        state = await read_state(self.state, images, "state")
+        question = self.question_of(kind, text, options, state, examples)
+        return replace(question, cache_key=self.cache_salt, traced=self.debug_info)
+
+
+def decide_reply(asked: DecideRequest, question: Question, decision: Decision) -> dict[str, Any]:
+    index, usage = first_maximum(decision.probabilities), decision.usage
+    reply: dict[str, Any] = {
+        "kind": question.kind,
+        "effective_kind": question.kind,
+        "options": question.options,
+        "probabilities": decision.probabilities,
+        "choice_index": index,
+        "choice": question.options[index],
+        "calibrated": decision.calibrated,
+        "adaptation": decision.system1.adaptation if decision.system1 else "single",
+        "protocol": decision.info.protocol,
+        "model": decision.info.name,
+        "usage": {
+            "prompt_tokens": usage.prompt_tokens,
+            "completion_tokens": usage.completion_tokens,
+            "total_tokens": usage.prompt_tokens + usage.completion_tokens,
+            "cached_tokens": usage.cached_tokens,
+        },
+        "num_model_requests": usage.passes,
+    }
+    if report := asked.thinking_report(decision):
+        reply["thinking"] = report
+    if decision.task:
+        reply["task"] = decision.task
+    if decision.system2:
+        reply |= decision.controls.echo()
+    if asked.debug_info:
+        reads = decision.system1.reads if decision.system1 else ()
+        reply["debug_info"] = {"reads": list(map(asdict, reads))}
+    if asked.system2_only:
+        reply["system"] = 2
+    return reply
+
+
+def info_reply(model: ModelConfig, info: ModelInfo) -> dict[str, Any]:
+    config = model.decide
+    has_effort = "reasoning_effort" in info.template_variables
+    return {
+        "protocol": info.protocol,
+        "model": info.name,
+        "model_type": info.model_type,
+        "family": info.family,
+        "dtype": info.dtype,
+        "thought_markers": info.markers and [info.markers.start, info.markers.end],
+        "max_options": info.max_options,
+        "native_choice_options": info.native_choice_options,
+        "temperatures": {kind: info.temperatures.get(kind, 1.0) for kind in KINDS},
+        "defaults": {
+            "strategy": info.strategy,
+            "thinking": config.thinking,
+            "threshold": config.threshold,
+            "mix": config.mix,
+            "think_budget": config.think_budget,
+        },
+        "tasks": {
+            name: {"kind": t.kind, "question": t.question, "options": t.options, "method": t.method}
+            for name, t in info.tasks.items()
+        },
+        "system2_available": info.system2_available,
+        "reasoning_controls": {
+            "enable_thinking": "enable_thinking" in info.template_variables,
+            "reasoning_effort": (info.efforts or REASONING_EFFORTS) if has_effort else None,
+            "think_budget": "the most tokens to think for; by default, what the context leaves",
+        },
+    }

@@ -1,0 +1,153 @@
+"""OpenAI's dialect: `POST /v1/decisions`."""
+
+import json
+from collections.abc import Sequence
+from typing import Annotated, Any, Literal
+
+from pydantic import Field
+
+from bicameral.api.dialects import batch
+from bicameral.api.dialects.decision_fields import DecisionControls, ExampleFields, Fields, as_text
+from bicameral.api.dialects.openai_input import Input, Parts, read_input, read_parts
+from bicameral.api.images import ImageLoader
+from bicameral.config.types import FIXED_OPTIONS, Kind
+from bicameral.decision.probability import first_maximum
+from bicameral.decision.types import Distribution
+from bicameral.errors import BadRequest
+from bicameral.model.prompt import Image
+
+
+class _Question(Fields):
+    instructions: Parts
+    name: str | None = None
+
+
+class Predicate(_Question):
+    type: Literal["predicate"]
+
+
+class ChoiceValue(Fields):
+    value: str | bool
+    description: str | None = None
+
+
+class ChoiceQuestion(_Question):
+    type: Literal["choice"]
+    choices: Annotated[list[ChoiceValue], Field(min_length=2, max_length=batch.MAX_CHOICES)]
+
+
+class Level(Fields):
+    label: str
+    description: str | None = None
+
+
+class ScoreQuestion(_Question):
+    type: Literal["score"]
+    levels: Annotated[list[Level], Field(min_length=2, max_length=batch.MAX_LEVELS)]
+
+
+AnyQuestion = Predicate | ChoiceQuestion | ScoreQuestion
+
+
+class InputExample(ExampleFields):
+    state: Input
+
+
+class DecisionsRequest(DecisionControls):
+    input: Input
+    examples: Sequence[InputExample] = ()
+    questions: Annotated[
+        list[Annotated[AnyQuestion, Field(discriminator="type")]],
+        Field(min_length=1, max_length=batch.MAX_QUESTIONS),
+    ]
+    prompt_cache_key: Annotated[str, Field(max_length=1024)] | None = None
+
+
+async def _to_batch(asked: DecisionsRequest, images: ImageLoader, _: batch.Uploads) -> batch.Batch:
+    state = await read_input(asked.input, images, "input")
+    example_states = [
+        await read_input(example.state, images, f"examples[{i}].state")
+        for i, example in enumerate(asked.examples)
+    ]
+    questions = [await _translate(i, one, images) for i, one in enumerate(asked.questions)]
+    return batch.Batch(state, questions, example_states, asked.prompt_cache_key)
+
+
+def _to_reply(asked: DecisionsRequest, result: batch.BatchResult) -> dict[str, Any]:
+    answers = list(map(_answer, asked.questions, result.distributions))
+    reply = {"model": result.model, "answers": answers, "usage": _usage(result)}
+    return reply | batch.extensions(asked, result, None)
+
+
+async def _translate(index: int, question: AnyQuestion, loader: ImageLoader) -> batch.BatchQuestion:
+    images: list[Image] = []
+    parts = await read_parts(question.instructions, loader, f"questions[{index}].instructions")
+    text = "".join(p if isinstance(p, str) else batch.image_mention(images, p) for p in parts)
+    kind: Kind = "noul" if question.type == "predicate" else question.type
+    values: tuple[str | bool | int, ...] = (False, True)
+    options = FIXED_OPTIONS["noul"]
+    if isinstance(question, ChoiceQuestion):
+        values = tuple(choice.value for choice in question.choices)
+        if len(set(values)) < len(values):
+            raise BadRequest("each choice must be unique", f"questions[{index}].choices")
+        options = tuple(
+            batch.described(_name(c.value, values), c.description) for c in question.choices
+        )
+    elif isinstance(question, ScoreQuestion):
+        values = tuple(range(len(question.levels)))
+        options = tuple(
+            batch.described(level.label, level.description) for level in question.levels
+        )
+    return batch.BatchQuestion(index, question.name, kind, text, options, values, tuple(images))
+
+
+def _name(value: str | bool, values: tuple[str | bool | int, ...]) -> str:
+    """The string "true" keeps its quotes where the boolean is on offer too."""
+    twins = [other for other in values if as_text(other) == as_text(value)]
+    return json.dumps(value) if len(twins) > 1 else as_text(value)
+
+
+def _answer(question: AnyQuestion, probabilities: Distribution) -> dict[str, Any]:
+    answer = {"type": question.type, "name": question.name}
+    if isinstance(question, ChoiceQuestion):
+        pairs = zip(question.choices, probabilities, strict=True)
+        return {
+            **answer,
+            "choice": question.choices[first_maximum(probabilities)].value,
+            "confidence": batch.choice_confidence(probabilities),
+            "probabilities": [{"value": choice.value, "probability": p} for choice, p in pairs],
+        }
+    if isinstance(question, ScoreQuestion):
+        levels = enumerate(zip(question.levels, probabilities, strict=True))
+        return {
+            **answer,
+            "score": batch.expected_level(probabilities),
+            "confidence": batch.score_confidence(probabilities),
+            "probabilities": [
+                {"value": i, "label": level.label, "probability": p} for i, (level, p) in levels
+            ],
+        }
+    return {**answer, "probability": probabilities[1]}
+
+
+def _usage(result: batch.BatchResult) -> dict[str, Any]:
+    usage = result.usage
+    reasoning_tokens = sum(one.system2.tokens for one in result.decisions if one.system2)
+    return {
+        "input_tokens": usage.prompt_tokens,
+        "input_tokens_details": {"cached_tokens": usage.cached_tokens, "cache_write_tokens": 0},
+        "output_tokens": usage.completion_tokens,
+        "output_tokens_details": {"reasoning_tokens": reasoning_tokens},
+        "total_tokens": usage.prompt_tokens + usage.completion_tokens,
+    }
+
+
+DIALECT = batch.Dialect(
+    name="decisions",
+    description="Answer many typed questions about one input, as OpenAI's SDK asks them.",
+    paths=("/v1/decisions",),
+    request=DecisionsRequest,
+    to_batch=_to_batch,
+    to_reply=_to_reply,
+    state_field="input",
+)

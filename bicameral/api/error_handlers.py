@@ -1,0 +1,61 @@
+"""Turns every failure into an HTTP response, in the shape that the route's clients expect."""
+
+import logging
+from typing import Any
+
+from fastapi import FastAPI
+from starlette.exceptions import HTTPException
+from starlette.requests import Request
+from starlette.responses import JSONResponse
+from starlette.types import Scope
+
+from bicameral.api.dialects import DIALECTS
+from bicameral.api.error_shapes import anthropic_error, openai_error
+from bicameral.errors import BicameralError
+
+_SHAPES = {path: dialect.error_shape for dialect in DIALECTS for path in dialect.paths}
+_SHAPES["/v1/messages"] = anthropic_error
+_HEADERS = {
+    401: {"www-authenticate": "Bearer"},
+    429: {"retry-after": "1"},
+    503: {"retry-after": "5"},
+}
+
+logger = logging.getLogger("ray.serve")
+
+
+def route_path(scope: Scope) -> str:
+    """Without the application's `route_prefix`."""
+    return str(scope["path"]).removeprefix(scope.get("root_path", ""))
+
+
+def public_error(error: Exception) -> BicameralError:
+    """Anything unforeseen is logged whole and shown with no detail."""
+    if isinstance(error, BicameralError):
+        return error
+    if isinstance(error, HTTPException):
+        known = BicameralError(error.detail)
+        known.status = error.status_code
+        return known
+    logger.error("Unforeseen failure", exc_info=error)
+    return BicameralError("the server failed; its log has the cause, under this request's id")
+
+
+def error_reply(path: str, error: BicameralError) -> tuple[int, dict[str, Any]]:
+    return _SHAPES.get(path, openai_error)(error)
+
+
+def error_response(path: str, error: BicameralError) -> JSONResponse:
+    status, body = error_reply(path, error)
+    return JSONResponse(body, status, _HEADERS.get(status))
+
+
+def handle_errors(app: FastAPI) -> None:
+    async def respond(request: Request, error: Exception) -> JSONResponse:
+        response = error_response(route_path(request.scope), public_error(error))
+        if isinstance(error, HTTPException):
+            response.headers.update(error.headers or {})
+        return response
+
+    for family in (BicameralError, HTTPException, Exception):
+        app.add_exception_handler(family, respond)

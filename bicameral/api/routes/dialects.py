@@ -1,0 +1,118 @@
+"""Serves every dialect that asks many questions about one state."""
+
+from dataclasses import replace
+from typing import Any
+
+from fastapi import APIRouter, Request
+from fastapi.responses import JSONResponse
+from starlette.datastructures import UploadFile
+
+from bicameral.api.admission import Admission, RequestContext
+from bicameral.api.body import body_schema, is_form, parse_object, parsed_form, read_body
+from bicameral.api.dialects.batch import Batch, BatchQuestion, BatchResult, Dialect, Uploads
+from bicameral.api.dialects.decision_fields import DecisionControls, as_text, deciding_model
+from bicameral.api.images import ImageLoader
+from bicameral.config.server import Config
+from bicameral.config.types import Kind
+from bicameral.config.validation import validate
+from bicameral.decision.fan_out import fan_out
+from bicameral.decision.pipeline import Decision
+from bicameral.decision.types import Example
+from bicameral.errors import BadRequest
+from bicameral.steering.settings import SteeringRequest, take_steering
+
+_DEFAULT_QUESTIONS: dict[Kind, str] = {
+    "noul": "Is this true?",
+    "choice": "Which option fits best?",
+    "score": "Which level fits best?",
+}
+
+
+def dialect_routes(dialect: Dialect[Any], config: Config, admission: Admission) -> APIRouter:
+    async def serve(request: Request) -> JSONResponse:
+        body, uploads = await _read(request, config.max_body_bytes, dialect.multipart)
+        steering = take_steering(body)
+        asked = validate(dialect.request, body)
+        batch = await dialect.to_batch(asked, ImageLoader(config.media), uploads)
+        try:
+            result = await _answer_all(config, admission.context(), asked, steering, batch)
+        except BadRequest as error:
+            if error.param == "state":
+                raise BadRequest(error.message, dialect.state_field) from None
+            raise
+        return JSONResponse(dialect.to_reply(asked, result))
+
+    routes = APIRouter(tags=["decisions"])
+    for path in dialect.paths:
+        schema = body_schema(dialect.request) | {"description": dialect.description}
+        routes.post(path, name=dialect.name, openapi_extra=schema)(serve)
+    return routes
+
+
+async def _read(request: Request, limit: int, multipart: bool) -> tuple[dict[str, Any], Uploads]:
+    """The request's fields, and the other parts of a multipart body."""
+    body = await read_body(request, limit)
+    if not (multipart and is_form(request)):
+        return parse_object(body), {}
+    async with parsed_form(request, body) as form:
+        parts = {
+            name: await part.read() if isinstance(part, UploadFile) else part.encode()
+            for name, part in form.items()
+        }
+    if "request" not in parts:
+        raise BadRequest("a multipart body needs a part named request", "body")
+    return parse_object(parts.pop("request")), parts
+
+
+async def _answer_all(
+    config: Config,
+    context: RequestContext,
+    controls: DecisionControls,
+    steering: SteeringRequest,
+    batch: Batch,
+) -> BatchResult:
+    model = deciding_model(config, controls.model)
+    info = await context.info(model.name)
+    examples = _examples(controls, batch)
+
+    async def answer(asked: BatchQuestion) -> Decision:
+        images = [p for i, image in enumerate(asked.images, 1) for p in (f"\n[image {i}] ", image)]
+        default = _DEFAULT_QUESTIONS[asked.kind if asked.kind == "score" else asked.asked_as]
+        text, state = asked.text or default, (*batch.state, *images)
+        question = controls.question_of(
+            asked.asked_as, text, asked.options, state, examples[asked.key]
+        )
+        question = replace(question, cache_key=batch.cache_key)
+        thinking = controls.thinking_params()
+        if asked.kind == "score" and thinking.mode is None:
+            thinking = replace(thinking, mode="off")
+        try:
+            return await context.decide(model, question, thinking, steering)
+        except BadRequest as error:
+            if error.param in ("question", "options"):
+                raise BadRequest.at(("questions", asked.key), error.message) from None
+            raise
+
+    # A hybrid model shares a prefix only once a request has finished computing it.
+    ahead = 1 if info.hybrid else 0
+    decisions = await fan_out(map(answer, batch.questions[:ahead]))
+    return BatchResult(model.name, decisions + await fan_out(map(answer, batch.questions[ahead:])))
+
+
+def _examples(controls: DecisionControls, batch: Batch) -> dict[str | int, list[Example]]:
+    """An answer holds for every question, unless it is an object with one for each named."""
+    questions, states = batch.questions, batch.example_states
+    found: dict[str | int, list[Example]] = {asked.key: [] for asked in questions}
+    for index, (example, state) in enumerate(zip(controls.examples, states, strict=True)):
+        field, named = f"examples[{index}].answer", isinstance(example.answer, dict)
+        if named and (unknown := example.answer.keys() - {asked.name for asked in questions}):
+            raise BadRequest(f"no question is named {min(unknown)[:100]!r}", field)
+        for asked in (one for one in questions if not named or one.name in example.answer):
+            answer = example.answer[asked.name] if named else example.answer
+            typed = [(type(value), value) for value in asked.values]
+            if (type(answer), answer) not in typed:
+                raise BadRequest(
+                    f"{as_text(answer)[:100]} does not answer question {asked.key}", field
+                )
+            found[asked.key].append(Example(state, typed.index((type(answer), answer))))
+    return found

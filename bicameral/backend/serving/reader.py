@@ -1,0 +1,188 @@
+"""The decision logic's Reader, on vLLM."""
+
+import asyncio
+import math
+import time
+import uuid
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import asdict
+from typing import Any
+
+from vllm import RequestOutput, SamplingParams
+from vllm.exceptions import GracefulHTTPError, VLLMClientError
+from vllm.lora.request import LoRARequest
+from vllm.multimodal.media.image import ImageMediaIO
+from vllm.sampling_params import RequestOutputKind
+from vllm.v1.engine.async_llm import AsyncLLM
+
+from bicameral.backend.serving.worker_args import ReplyArgs, WorkerArgs
+from bicameral.decision.reader import Generated, Generation, Logprobs, Read
+from bicameral.decision.types import Usage
+from bicameral.errors import (
+    ENGINE_STOPPED,
+    BadRequest,
+    EngineFault,
+    EngineLost,
+    PromptTooLong,
+    Unavailable,
+)
+from bicameral.model.prompt import Tokens
+from bicameral.steering.settings import Controls
+
+SEND_MEDIA = {"skip_mm_cache": True}
+"""By default vLLM assumes that the engine has every image that was ever prepared. After a request
+that was refused or cancelled in between, the next one with that image fails."""
+
+
+class EngineReader:
+    def __init__(
+        self,
+        llm: AsyncLLM,
+        adapters: Mapping[str, LoRARequest],
+        worker_args: WorkerArgs,
+        thoughts: int,
+    ) -> None:
+        # Priority orders only what waits, so some of the batch must stay free of thoughts.
+        self._thought_slots = asyncio.Semaphore(thoughts)
+        self._llm = llm
+        self._adapters = adapters
+        self._worker_args = worker_args
+        sampling = llm.model_config.get_diff_sampling_param()
+        self._sampling = {key: value for key, value in sampling.items() if key != "max_tokens"}
+        self._context: int = llm.model_config.max_model_len
+        self._read_priority = -1 if llm.vllm_config.scheduler_config.policy == "priority" else 0
+
+    async def read(self, read: Read) -> Logprobs:
+        prompt = await self._prepare(read.prompt, room=1)
+        # An adaptive strength comes from the passes before, so the reply is walked through again.
+        replays = read.generated if read.steering and read.steering.is_adaptive else 0
+        script = read.prompt.ids[len(read.prompt.ids) - replays :]
+        if replays:
+            prompt["prompt_token_ids"] = prompt["prompt_token_ids"][:-replays]
+        # Built from nothing, so that none of the model's sampling defaults can touch a read.
+        params = SamplingParams(
+            max_tokens=replays + 1,
+            temperature=0.0,
+            ignore_eos=True,
+            logprob_token_ids=read.labels,
+            detokenize=False,
+        )
+        reply_args = ReplyArgs(
+            script=script, pooling=asdict(read.pooling) if read.pooling else None
+        )
+        prompt, params = self._worker_args.attach(
+            prompt, params, Controls(read.steering), reply_args
+        )
+        adapter = self._adapters[read.adapter] if read.adapter else None
+        output = await self._run(prompt, params, adapter, self._read_priority)
+        returned = (output.outputs[0].logprobs or [{}])[-1]
+        values = [
+            returned[label].logprob if label in returned else math.nan for label in read.labels
+        ]
+        if any(map(math.isnan, values)):
+            raise EngineFault("the engine returned no log-probability for one of the labels")
+        return Logprobs(values, _usage(output))
+
+    async def features(self, tokens: Tokens, start: int) -> list[float]:
+        """What a task's head would be given for this prompt."""
+        key = uuid.uuid4().hex
+        reply_args = ReplyArgs(pooling={"start": start, "task": None, "key": key})
+        params = SamplingParams(max_tokens=1, temperature=0.0, detokenize=False)
+        prompt = await self._prepare(tokens, room=1)
+        await self._run(*self._worker_args.attach(prompt, params, Controls(), reply_args))
+        found: list[list[float] | None] = await self._llm.collective_rpc(
+            "take_features", args=(key,)
+        )
+        if (features := next(filter(None, found), None)) is None:
+            raise EngineFault("the engine returned no hidden states")
+        return features
+
+    async def generate(self, generation: Generation) -> Generated:
+        prompt = await self._prepare(generation.prompt, room=generation.reserve)
+        limit = self._context - len(prompt["prompt_token_ids"]) - generation.reserve
+        if generation.max_tokens is not None:
+            limit = min(limit, generation.max_tokens)
+        if limit == 0:
+            return Generated([], ended_text=False, usage=Usage())
+        params = SamplingParams.from_optional(
+            **self._sampling,
+            max_tokens=limit,
+            seed=generation.seed,
+            stop=generation.stop,
+            skip_special_tokens=False,
+            spaces_between_special_tokens=False,
+        )
+        prompt, params = self._worker_args.attach(
+            prompt, params, generation.controls, ReplyArgs(generation.inside)
+        )
+        async with self._thought_slots:
+            output = await self._run(prompt, params)
+        choice = output.outputs[0]
+        ended_text = choice.finish_reason == "stop" and choice.stop_reason != generation.stop
+        ids = list(choice.token_ids)
+        return Generated(ids[:-1] if ended_text else ids, ended_text, _usage(output))
+
+    async def _prepare(self, tokens: Tokens, room: int) -> dict[str, Any]:
+        self._check_fit(len(tokens.ids), room)
+        prompt: dict[str, Any] = {"prompt_token_ids": tokens.ids, "cache_salt": tokens.cache_key}
+        try:
+            if tokens.images:
+                load = ImageMediaIO().load_bytes
+                images = [await asyncio.to_thread(load, image.data) for image in tokens.images]
+                prompt["multi_modal_data"] = {"image": images}
+            prepared: dict[str, Any] = await self._llm.renderer.process_for_engine_async(
+                prompt, time.time(), **SEND_MEDIA
+            )
+        except (ValueError, VLLMClientError) as error:
+            raise BadRequest(f"the model cannot take these images: {error}", "state") from None
+        self._check_fit(len(prepared["prompt_token_ids"]), room)
+        return prepared
+
+    def _check_fit(self, length: int, room: int) -> None:
+        if length + room > self._context:
+            raise PromptTooLong(
+                f"the prompt has {length} tokens and its answer needs {room}, "
+                f"but the model's context holds {self._context}"
+            )
+
+    async def _run(
+        self,
+        prompt: dict[str, Any],
+        params: SamplingParams,
+        adapter: LoRARequest | None = None,
+        priority: int = 0,
+    ) -> RequestOutput:
+        params.output_kind = RequestOutputKind.FINAL_ONLY
+        params.skip_clone = True
+        with _engine_errors(self._llm):
+            outputs = self._llm.generate(
+                prompt, params, uuid.uuid4().hex, lora_request=adapter, priority=priority
+            )
+            (output,) = [output async for output in outputs]
+        if output.outputs[0].finish_reason not in ("stop", "length"):
+            raise EngineFault(f"the engine ended a pass with {output.outputs[0].finish_reason!r}")
+        return output
+
+
+@contextmanager
+def _engine_errors(llm: AsyncLLM) -> Iterator[None]:
+    try:
+        yield
+    except GracefulHTTPError as error:
+        raise Unavailable(str(error)) from None
+    except VLLMClientError as error:
+        raise BadRequest(str(error)) from None
+    except Exception:
+        if llm.errored:
+            raise EngineLost(ENGINE_STOPPED) from None
+        raise
+
+
+def _usage(output: RequestOutput) -> Usage:
+    return Usage(
+        prompt_tokens=len(output.prompt_token_ids),
+        completion_tokens=len(output.outputs[0].token_ids),
+        cached_tokens=output.num_cached_tokens or 0,
+        passes=1,
+    )

@@ -1,0 +1,121 @@
+"""Fills in the model's card from vLLM's view of it, before any weights load."""
+
+import hashlib
+import json
+from argparse import Namespace
+from collections.abc import Mapping
+from pathlib import Path
+
+from safetensors import SafetensorError
+from safetensors.torch import load
+from vllm.config import ModelConfig as VllmModelConfig
+from vllm.model_executor.model_loader import get_model_cls
+from vllm.platforms import current_platform
+from vllm.renderers.chat_utils import load_chat_template
+from vllm.renderers.hf import resolve_chat_template
+from vllm.tokenizers import cached_tokenizer_from_config
+
+from bicameral.config.model import ModelConfig
+from bicameral.errors import ConfigError
+from bicameral.model.calibration import load_temperatures
+from bicameral.model.decision_adapter import load_adapter
+from bicameral.model.profile import refuse_unsupported, resolve_profile
+from bicameral.model.spec import ModelSpec
+from bicameral.tasks.folder import CLASSIFIER_FILE
+from bicameral.tasks.task import LinearClassifier, Task
+
+
+def build_spec(
+    model: ModelConfig, arguments: Namespace, loaded: VllmModelConfig
+) -> ModelSpec | None:
+    """None for a model that does not continue text, or has no Hugging Face tokenizer."""
+    if loaded.runner_type != "generate" or loaded.is_encoder_decoder:
+        if model.decide.model_fields_set - {"enabled"}:
+            raise ConfigError("this model does not continue text, so it cannot decide", "decide")
+        return None
+    tokenizer = cached_tokenizer_from_config(loaded)
+    if not hasattr(tokenizer, "backend_tokenizer"):
+        if model.decide.enabled:
+            raise ConfigError(
+                "decisions need a Hugging Face tokenizer: set engine.tokenizer_mode to hf, "
+                "or turn them off",
+                "decide.enabled",
+            )
+        return None
+
+    given_template = load_chat_template(arguments.chat_template)
+    template = resolve_chat_template(tokenizer, given_template, None, model_config=loaded)
+    adapter, overrides = load_adapter(model.decide.head), model.profile
+    if adapter and adapter.prefix_token is not None and overrides.prefix is None:
+        overrides = overrides.model_copy(update={"prefix": adapter.prefix_token})
+    model_type = loaded.hf_config.model_type
+    added = tokenizer.get_added_vocab()
+    image = _image_placeholder(loaded)
+    profile = resolve_profile(overrides, model_type, template, added, image, tokenizer.bos_token)
+    refuse_unsupported(model, profile)
+    dtype, needed = str(loaded.dtype).removeprefix("torch."), profile.family.cpu_dtype
+    if current_platform.is_cpu() and needed not in (None, dtype):
+        raise ConfigError(
+            f"on a CPU, vLLM runs a {profile.family.name} model only in {needed}. Set that, if "
+            "probabilities that are right to two digits will do",
+            "engine.dtype",
+        )
+    return ModelSpec(
+        model_type=model_type,
+        context=loaded.max_model_len,
+        profile=profile,
+        tokenizer_json=tokenizer.backend_tokenizer.to_str(),
+        end_of_text=tokenizer.eos_token_id,
+        chat_template=template,
+        special_tokens=dict(tokenizer.special_tokens_map),
+        template_defaults=arguments.default_chat_template_kwargs or {},
+        adapter=adapter,
+        temperatures=load_temperatures(model.decide),
+        dtype=dtype,
+        hybrid=loaded.is_hybrid,
+    )
+
+
+def fingerprint(
+    model: ModelConfig, spec: ModelSpec, tasks: Mapping[str, Task], classifiers: Mapping[str, bytes]
+) -> str:
+    """Covers what System1 holds of a model and must agree with the weights that answer it."""
+    head = model.decide.head
+    adapter = sorted(head.adapter.glob("adapter_*")) if head and head.adapter else []
+    task_files = {name: task.to_json() for name, task in tasks.items()}
+    held = [spec.tokenizer_json, spec.chat_template, spec.temperatures, task_files]
+    digest = hashlib.sha256(json.dumps([*held, spec.adapter and spec.adapter.digest]).encode())
+    for content in (*classifiers.values(), *map(Path.read_bytes, adapter)):
+        digest.update(content)
+    return digest.hexdigest()[:16]
+
+
+def _image_placeholder(loaded: VllmModelConfig) -> str | None:
+    if not loaded.is_multimodal_model or not loaded.multimodal_config.get_limit_per_prompt("image"):
+        return None
+    try:
+        placeholder: str | None = get_model_cls(loaded).get_placeholder_str("image", 1)
+    except ValueError:
+        return None  # It takes other media only.
+    return placeholder
+
+
+def read_classifiers(model: ModelConfig, tasks: Mapping[str, Task], width: int) -> dict[str, bytes]:
+    """The file of each task that has a head, checked against the model's width."""
+    files = {}
+    for name, task in tasks.items():
+        if not isinstance(task.answerer, LinearClassifier):
+            continue
+        path = Path(model.decide.tasks or "", name, CLASSIFIER_FILE)
+        try:
+            files[name] = path.read_bytes()
+            tensors = load(files[name])
+        except (OSError, SafetensorError) as error:
+            raise ConfigError(f"cannot read {path}: {error}", "decide.tasks") from None
+        shapes = {key: tuple(tensor.shape) for key, tensor in tensors.items()}
+        needed = {"weight": (len(task.options), 2 * width), "bias": (len(task.options),)}
+        if shapes != needed or not all(tensor.isfinite().all() for tensor in tensors.values()):
+            raise ConfigError(
+                f"{path} has {shapes}; this model needs finite {needed}", "decide.tasks"
+            )
+    return files

@@ -1,0 +1,53 @@
+"""Start-up probes, for faults that vLLM would show only at the first request, or never."""
+
+from dataclasses import replace
+
+from bicameral.config.model import ModelConfig
+from bicameral.config.types import MAX_OPTIONS
+from bicameral.decision.reader import Read, Reader
+from bicameral.errors import ConfigError
+from bicameral.model.prompt import Tokens
+from bicameral.model.spec import ModelSpec
+from bicameral.model.tokenizer import PromptTokenizer
+from bicameral.steering.settings import Steering
+
+_MIN_CHANGE = 1e-6
+_TEXT = "[kind] noul\n[state] A test.\n[decision]:"
+
+
+async def check_forward(reader: Reader) -> None:
+    """An eager engine on a CPU starts without running the model."""
+    await reader.read(Read(Tokens([0]), [0]))
+
+
+async def check_adapter(reader: Reader, model: ModelConfig, spec: ModelSpec) -> None:
+    """An adapter that matches no module is served as the base model."""
+    config = model.decide.head
+    if spec.adapter is None or config is None or config.adapter is None:
+        return
+    base = Read(PromptTokenizer(spec).encode([_TEXT]), spec.adapter.verbalizer_ids[:MAX_OPTIONS])
+    if not await _differ(reader, base, replace(base, adapter=config.name)):
+        raise ConfigError(
+            "the adapter changes nothing: its weights are zero or match no module of the model",
+            "decide.head.adapter",
+        )
+
+
+async def check_steering(reader: Reader, spec: ModelSpec) -> None:
+    """A hook that the compiled graph does not contain is skipped."""
+    for name, info in spec.steering.directions.items():
+        prompt = PromptTokenizer(spec).encode([_TEXT])
+        base = Read(prompt, sorted(set(prompt.ids)))
+        for component in {component for _, component in info.sites}:
+            steering = Steering(name, 10.0, component=component, normalize=True)
+            if not await _differ(reader, base, replace(base, steering=steering)):
+                raise ConfigError(
+                    f"steering the {component} sites does not change this model's output",
+                    f"steering.directions.{name}",
+                )
+
+
+async def _differ(reader: Reader, first: Read, second: Read) -> bool:
+    # One after the other, since two rows of one batch may differ by rounding alone.
+    one, other = await reader.read(first), await reader.read(second)
+    return max(abs(a - b) for a, b in zip(one.values, other.values, strict=True)) > _MIN_CHANGE

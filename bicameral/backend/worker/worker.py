@@ -1,0 +1,220 @@
+"""Our vLLM worker. All contact with the model runner's internals is in this file."""
+
+from collections.abc import Sequence
+from contextlib import ExitStack
+from typing import Any
+
+import torch
+from safetensors.torch import load
+from vllm.config import set_current_vllm_config
+from vllm.distributed import get_pp_group
+from vllm.model_executor.layers.logits_processor import LogitsProcessor
+from vllm.platforms import current_platform
+from vllm.tokenizers import cached_tokenizer_from_config
+
+from bicameral.backend.patching import overrides, patch, require
+from bicameral.backend.startup.steering import assets_in_worker
+from bicameral.backend.worker.classifiers import TaskClassifiers
+from bicameral.backend.worker.gpu_memory import cache_bytes
+from bicameral.backend.worker.half_weights import half_weights
+from bicameral.backend.worker.hooks import Hooks
+from bicameral.backend.worker.output_lora import OutputLora
+from bicameral.backend.worker.sampler import SharedBatchSampler
+from bicameral.backend.worker.settings import WorkerSettings
+from bicameral.backend.worker.thought_control import PROCESSOR
+from bicameral.backend.worker.vllm_fixes import (
+    allow_one_token_convolutions,
+    experts_without_lora,
+    keep_quantised_lm_head,
+    skips_experts,
+)
+from bicameral.chat.options import WORKER_KEY
+from bicameral.model.families import find_family
+from bicameral.steering.batch import BatchSteerer, Slice
+from bicameral.steering.edit import EditBuffers, ProbeTap
+from bicameral.steering.tokens import Delimiters, base_texts
+
+if current_platform.is_cpu():
+    from vllm.v1.worker.cpu_worker import CPUWorker as DeviceWorker
+else:
+    from vllm.v1.worker.gpu_worker import Worker as DeviceWorker
+
+
+_NEEDS_TOKEN_IDS = "logitsprocs_need_output_token_ids"
+
+
+def _worker_args_in(params: Any) -> dict[str, Any]:
+    found: dict[str, Any] = (getattr(params, "extra_args", None) or {}).get(WORKER_KEY, {})
+    return found
+
+
+@overrides(
+    init_device=[],
+    load_model=[],
+    determine_available_memory=[],
+    execute_model=["scheduler_output"],
+    sample_tokens=["grammar_output"],
+)
+class Worker(DeviceWorker):  # type: ignore[misc]
+    _steerer: BatchSteerer | None = None
+    _in_pass = False
+
+    def init_device(self) -> None:
+        if self.use_v2_model_runner:
+            raise RuntimeError("these engine flags need vLLM's model runner V2; Bicameral needs V1")
+        super().init_device()
+        # Changed in place, because speculative decoding holds the same sampler.
+        patch(self.model_runner.sampler, "__class__", SharedBatchSampler)
+        for name in ("execute_model_state", "discard_request_mask", "requests", "input_ids"):
+            require(self.model_runner, name)
+        require(self.model_runner.input_batch, _NEEDS_TOKEN_IDS)
+        if current_platform.is_cpu():
+            allow_one_token_convolutions()
+        self._settings = WorkerSettings.read(self.vllm_config)
+        self._only_our_processor = self.model_config.logits_processors == [PROCESSOR]
+        self._classifiers = TaskClassifiers(self.device)
+
+    def load_model(self, *args: Any, **kwargs: Any) -> None:
+        targets = self.lora_config and self.lora_config.target_modules
+        with ExitStack() as changes:
+            if skips_experts(targets):
+                changes.enter_context(experts_without_lora())
+            if stored := self._settings.half_weights:
+                changes.enter_context(half_weights(getattr(torch, stored)))
+            super().load_model(*args, **kwargs)
+        runner, model = self.model_runner, self.model_config
+        if self._settings.default_head_dtype:
+            keep_quantised_lm_head(runner.get_model())
+        if current_platform.is_cpu() and not get_pp_group().is_first_rank:
+            # vLLM makes a later stage's input buffer in its warm-up, which an eager CPU skips.
+            buffer = runner.get_model().make_empty_intermediate_tensors(
+                batch_size=runner.max_num_tokens, dtype=model.dtype, device=self.device
+            )
+            patch(runner, "intermediate_tensors", buffer)
+        if (loaded := assets_in_worker(self.vllm_config)) is None:
+            return
+        config, assets = loaded
+        family = find_family("", self._settings.family)
+        hooks = Hooks(runner.get_model(), family, assets, model.dtype, self.device)
+        hooks.attach_heads()
+        if not assets.directions:
+            return
+        tap = ProbeTap(assets.probe, runner.max_num_tokens, self.device) if assets.probe else None
+        if tap:
+            hooks.attach_tap(tap)
+        bank = EditBuffers(assets.directions, runner.max_num_tokens, model.dtype, self.device)
+        hooks.attach_sites(bank)
+        texts = base_texts(cached_tokenizer_from_config(model))
+        delimiters = Delimiters.of(
+            texts, model.get_vocab_size(), config.split_delimiters, self.device
+        )
+        self._steerer = steerer = BatchSteerer(bank, delimiters, tap)
+
+        def prepare_and_steer(scheduled: Any, counts: Any) -> Any:
+            prepared = prepare_inputs(scheduled, counts)
+            steerer.before_pass(self._slices(counts), runner.input_ids.gpu, runner.requests)
+            return prepared
+
+        parameters = ["scheduler_output", "num_scheduled_tokens"]
+        prepare_inputs = patch(runner, "_prepare_inputs", prepare_and_steer, parameters)
+
+    def determine_available_memory(self) -> int:
+        cache = self.cache_config
+        if self._settings.shares_gpu and not cache.kv_cache_memory_bytes:
+            with set_current_vllm_config(self.vllm_config):
+                self.model_runner.profile_run()
+            peak = torch.accelerator.max_memory_reserved(self.device)
+            cache.kv_cache_memory_bytes = cache_bytes(self.requested_memory, peak)
+        return int(super().determine_available_memory())
+
+    def add_classifier(self, name: str, file: bytes) -> None:
+        self._classifiers.add(name, file)
+
+    def take_features(self, key: str) -> list[float] | None:
+        return self._classifiers.take_features(key)
+
+    def add_output_lora(self, adapter: str, file: bytes) -> None:
+        """Adds to the logits inside vLLM's logits processor, ahead of Gemma's cap."""
+        runner = self.model_runner
+        lora = OutputLora(**{key: t.to(self.device) for key, t in load(file).items()})
+        (processor,) = (m for m in runner.get_model().modules() if isinstance(m, LogitsProcessor))
+
+        def get_adapted_logits(hidden: torch.Tensor, *args: Any, **kwargs: Any) -> Any:
+            logits = get_logits(hidden, *args, **kwargs)
+            used = [runner.requests[request].lora_request for request in runner.input_batch.req_ids]
+            rows = [row for row, one in enumerate(used) if one and one.lora_name == adapter]
+            # Outside `execute_model` the rows are a prompt's positions, not the batch's requests.
+            if logits is None or not rows or not self._in_pass:
+                return logits
+            return lora.add_to(logits, hidden, rows)
+
+        get_logits = patch(processor, "_get_logits", get_adapted_logits, ["hidden_states"])
+
+    def execute_model(self, scheduled: Any, *args: Any, **kwargs: Any) -> Any:
+        if self._only_our_processor:
+            self._ask_for_sampled_ids(scheduled)
+        self._in_pass = True
+        output = super().execute_model(scheduled, *args, **kwargs)
+        self._in_pass = False
+        runner = self.model_runner
+        # Read here, the logits have not yet met a grammar's mask or a penalty.
+        if (state := runner.execute_model_state) is None:
+            return output
+        if self._steerer:
+            self._steerer.after_pass(state.logits)
+        requests = runner.input_batch.req_ids
+        poolings = [self._args_of(request).get("pooling") for request in requests]
+        if any(poolings):
+            slices = self._slices([scheduled.num_scheduled_tokens[request] for request in requests])
+            logits = self._classifiers.apply(
+                slices, poolings, state.hidden_states, state.logits, runner.requests
+            )
+            runner.execute_model_state = state._replace(logits=logits)
+        return output
+
+    def sample_tokens(self, *args: Any, **kwargs: Any) -> Any:
+        if not current_platform.is_cpu():
+            return super().sample_tokens(*args, **kwargs)
+        # vLLM rewinds a seeded generator after an unfinished prefill with a call that only CUDA's
+        # have, which kills the engine. A generator that sits the step out needs no rewinding.
+        generators = self.model_runner.input_batch.generators
+        unfinished = self.model_runner.discard_request_mask.np
+        resting = {row: generators.pop(row) for row in list(generators) if unfinished[row]}
+        try:
+            return super().sample_tokens(*args, **kwargs)
+        finally:
+            generators.update(resting)
+
+    def _args_of(self, request: str) -> dict[str, Any]:
+        return _worker_args_in(self.model_runner.requests[request].sampling_params)
+
+    def _ask_for_sampled_ids(self, scheduled: Any) -> None:
+        """With any custom logits processor, vLLM waits for the GPU's sampled ids at every step.
+
+        Ours needs them only while it has a request to watch.
+        """
+        known = self.model_runner.requests
+        live = [known[key] for key in known.keys() - scheduled.finished_req_ids]
+        watching = any(
+            _worker_args_in(request.sampling_params).get("thought")
+            for request in (*live, *scheduled.scheduled_new_reqs)
+        )
+        setattr(self.model_runner.input_batch, _NEEDS_TOKEN_IDS, watching)
+
+    def _slices(self, counts: Sequence[int]) -> list[Slice]:
+        runner, batch = self.model_runner, self.model_runner.input_batch
+        slices = []
+        for row, request_id in enumerate(batch.req_ids):
+            request, start = runner.requests[request_id], int(batch.num_computed_tokens_cpu[row])
+            slices.append(
+                Slice(
+                    request=request_id,
+                    settings=self._args_of(request_id).get("steering"),
+                    start=start,
+                    count=int(counts[row]),
+                    prompt_length=request.num_prompt_tokens,
+                    samples=not runner.discard_request_mask.np[row],
+                    previous_token=int(batch.token_ids_cpu[row, start - 1]) if start else -1,
+                )
+            )
+        return slices

@@ -1,0 +1,32 @@
+"""HTTP as it crosses the handle between the Router and an Engine."""
+
+from dataclasses import dataclass, field
+
+COMPLETION_PATHS = ("/v1/chat/completions", "/v1/completions")
+"""The routes whose replies carry this server's added fields."""
+GENERATING_PATHS = (*COMPLETION_PATHS, "/v1/responses", "/v1/messages")
+MAX_STOPS = 64
+
+
+@dataclass(frozen=True)
+class HttpRequest:
+    method: str
+    path: str
+    headers: dict[str, str] = field(default_factory=dict)
+    body: bytes = b""
+    affinity: str | None = None
+    """Equal for requests that share a prefix worth a trip to the replica that has it."""
+
+
+@dataclass(frozen=True)
+class ResponseStart:
+    status: int
+    headers: dict[str, str]
+
+    @property
+    def is_event_stream(self) -> bool:
+        return self.headers.get("content-type", "").startswith("text/event-stream")
+
+
+ReplyPart = ResponseStart | bytes
+"""A reply is one head, then any number of body chunks."""

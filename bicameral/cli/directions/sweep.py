@@ -1,0 +1,97 @@
+"""`bicameral directions sweep`."""
+
+import asyncio
+import json
+from dataclasses import asdict
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from bicameral.cli.directions import options as opt
+from bicameral.cli.options import DEFAULT_URL, AsJson, Concurrency, File, Limit, ModelName
+from bicameral.cli.output import print_table, progress_bar
+from bicameral.config.steering import SteeringFields
+from bicameral.config.validation import validate
+from bicameral.data.files import check_writable
+from bicameral.data.tables import Row
+from bicameral.errors import BadRequest
+
+if TYPE_CHECKING:
+    from bicameral.jobs.sweep import Point
+
+
+def sweep(
+    file: File,
+    strengths: Annotated[str, typer.Option(help="Separated by commas.")] = "-1,-0.5,0,0.5,1",
+    url: str = DEFAULT_URL,
+    model: ModelName = None,
+    direction: str | None = None,
+    kind: Annotated[str | None, typer.Option("--type")] = None,
+    layers: str | None = None,
+    component: str | None = None,
+    step_begin_only: bool | None = None,
+    normalize: bool | None = None,
+    keywords: opt.Keywords = opt.REFLECT_KEYWORDS,
+    limit: Limit = None,
+    max_tokens: Annotated[int | None, typer.Option(min=1)] = None,
+    temperature: Annotated[float | None, typer.Option(min=0, max=2)] = None,
+    concurrency: Concurrency = 16,
+    plot: Annotated[Path, typer.Option(help="A .png, .svg or .pdf file.")] = Path("sweep.png"),
+    as_json: AsJson = False,
+) -> None:
+    """Ask a running server each `question` at each strength. With `answer`, grade the replies."""
+    shared = {"direction": direction, "type": kind, "layers": layers, "component": component}
+    switches = {"step_begin_only": step_begin_only, "normalize": normalize}
+    steerings = [
+        validate(SteeringFields, {**shared, **switches, "strength": w}) for w in _numbers(strengths)
+    ]
+    request = {"model": model, "max_tokens": max_tokens, "temperature": temperature}
+    rows = opt.read_first_rows(file, ["question"], limit)
+    if plot.suffix.lower() not in (".png", ".svg", ".pdf"):
+        raise BadRequest("must end in .png, .svg or .pdf", "--plot")
+    check_writable(plot)
+    requests = [
+        {**request, "steering": fields.model_dump(exclude_none=True)} for fields in steerings
+    ]
+    points = asyncio.run(_sweep(rows, requests, url, concurrency, opt.split_words(keywords)))
+    if as_json:
+        print(json.dumps([asdict(point) for point in points]))
+    else:
+        header = [
+            "strength",
+            "thinking tokens",
+            "all tokens",
+            "accuracy",
+            "has a keyword",
+            "cut short",
+        ]
+        cells = ([f"{v:.4g}" if v is not None else "-" for v in asdict(p).values()] for p in points)
+        print_table(header, cells)
+    from bicameral.jobs.sweep import plot as draw
+
+    draw(points, plot)
+
+
+async def _sweep(
+    rows: list[Row], requests: list[dict[str, Any]], url: str, concurrency: int, keywords: list[str]
+) -> list["Point"]:
+    from bicameral.jobs.client import Client
+    from bicameral.jobs.sweep import Case, measure
+
+    graded = any(row.get("answer") is not None for row in rows)
+    cases = [Case(row.text("question"), row.text("answer") if graded else None) for row in rows]
+    with progress_bar() as bar:
+        task = bar.add_task("Asking", total=len(cases) * len(requests))
+        async with Client(url, concurrency) as client:
+            return [
+                await measure(client, cases, one, keywords, lambda: bar.advance(task))
+                for one in requests
+            ]
+
+
+def _numbers(listed: str) -> list[float]:
+    try:
+        return sorted({float(word) for word in listed.split(",")})
+    except ValueError:
+        raise BadRequest("must be numbers separated by commas", "--strengths") from None

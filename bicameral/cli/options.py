@@ -1,0 +1,33 @@
+"""The options that say what to ask about a file's rows, and whom to ask."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from bicameral.config.types import Kind
+
+DEFAULT_URL = "http://127.0.0.1:8000"
+
+File = Annotated[Path, typer.Argument(help="CSV, TSV, JSON Lines or xlsx.")]
+QuestionText = Annotated[str | None, typer.Option(help="What to ask about each row.")]
+KindName = Annotated[Kind | None, typer.Option(help="Default: choice.")]
+Options = Annotated[
+    list[str] | None, typer.Option("--option", help="Once for each. Default: the file's labels.")
+]
+TaskName = Annotated[
+    str | None, typer.Option(help="A task of the server's, in place of the question.")
+]
+StateColumn = Annotated[str | None, typer.Option(help="Default: text or state.")]
+LabelColumn = Annotated[str | None, typer.Option(help="Default: label, answer or category.")]
+QuestionColumn = Annotated[str | None, typer.Option(help="A column with each row's own question.")]
+ModelName = Annotated[str | None, typer.Option(help="A configured model. Default: the first.")]
+Concurrency = Annotated[int, typer.Option(min=1, max=1024, help="Requests in flight.")]
+Limit = Annotated[int | None, typer.Option(min=1, help="Use only the first rows.")]
+ThinkBudget = Annotated[int | None, typer.Option(min=0, help="The most tokens to think for.")]
+AsJson = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]
+
+Source = Annotated[
+    str | None,
+    typer.Option("--model", help="A Hugging Face name or a folder, in place of the starter model."),
+]

@@ -1,0 +1,56 @@
+"""Checks the flags that say what to ask about a file's rows, and makes a query of them."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from bicameral.config.types import Kind
+from bicameral.data.questions import Columns, RowQuery, options_for
+from bicameral.errors import BadRequest, NotFound
+
+if TYPE_CHECKING:
+    from bicameral.jobs.client import Client
+
+
+@dataclass(frozen=True)
+class QuestionFlags:
+    question: str | None
+    kind: Kind | None
+    options: list[str] | None
+    columns: Columns
+    task: str | None = None
+
+    def check(self, *, labelled: bool) -> None:
+        """Needs no server, so that a slip shows at once."""
+        sources = [self.question, self.columns.question, self.task]
+        if sum(source is not None for source in sources) != 1:
+            raise BadRequest("give exactly one of --question, --question-column and --task")
+        if self.task and (self.kind or self.options):
+            raise BadRequest("a task has its own kind and options", "--task")
+        if self.options and self.kind not in (None, "choice"):
+            raise BadRequest("only a choice has options of its own", "--option")
+        if self.options and len(set(self.options)) < max(2, len(self.options)):
+            raise BadRequest("give at least two, all different", "--option")
+        if not (labelled or self.task or self.options) and self.kind in (None, "choice"):
+            raise BadRequest("a choice needs at least two", "--option")
+
+    def query(self, file: Path, tasks: dict[str, Any], *, labelled: bool) -> RowQuery:
+        columns = self.columns.found_in(file, labelled=labelled)
+        if self.task is None:
+            kind = self.kind or "choice"
+            return RowQuery(
+                kind, self.question, options_for(kind, self.options or (), columns, file), columns
+            )
+        if self.task not in tasks:
+            raise NotFound(f"the server's tasks are: {', '.join(tasks) or 'none'}", "--task")
+        task = tasks[self.task]
+        return RowQuery(task["kind"], task["question"], tuple(task["options"]), columns, self.task)
+
+    async def on_server(
+        self, client: "Client", file: Path, model: str | None, *, labelled: bool
+    ) -> tuple[RowQuery, dict[str, Any]]:
+        """What to ask, and the model's `/v1/decide/info`."""
+        self.check(labelled=labelled)
+        self.columns.found_in(file, labelled=labelled)
+        info = await client.get("/v1/decide/info", {"model": model, "task": self.task})
+        return self.query(file, info["tasks"], labelled=labelled), info

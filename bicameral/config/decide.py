@@ -1,0 +1,70 @@
+"""A model's `decide` section."""
+
+from typing import Annotated, Literal, Self
+
+from pydantic import BeforeValidator, Field, model_validator
+
+from bicameral.config.types import (
+    Layout,
+    LocalPath,
+    Name,
+    Probability,
+    Section,
+    Strategy,
+    ThinkingMode,
+    TournamentMerge,
+)
+
+
+def _switch_as_text(value: object) -> object:
+    """YAML reads a bare `on` or `off` as a boolean."""
+    return {True: "on", False: "off"}[value] if isinstance(value, bool) else value
+
+
+class AdapterConfig(Section):
+    adapter: LocalPath | None = None
+    merged_head: LocalPath | None = None
+    name: Name = "jev-decision"
+    no_moe_lora: bool = False
+
+    @model_validator(mode="after")
+    def _one_source(self) -> Self:
+        if (self.adapter is None) == (self.merged_head is None):
+            raise ValueError("set exactly one of adapter and merged_head")
+        if self.merged_head and (self.no_moe_lora or "name" in self.model_fields_set):
+            raise ValueError("name and no_moe_lora apply to an adapter, not to merged_head")
+        return self
+
+
+class DecideConfig(Section):
+    enabled: bool = True
+    head: AdapterConfig | None = None
+    calibration: LocalPath | None = None
+    tasks: LocalPath | None = None
+    prompt: Literal["chat", "plain"] = "chat"
+    readout: Name = "letters"
+    layout: Layout = "auto"
+    prune_below: Annotated[float, Field(ge=0, lt=1)] = 1e-4
+    strategy: Strategy | None = None
+    tournament_merge: TournamentMerge | None = None
+    system2: bool | None = None
+    thinking: Annotated[ThinkingMode, BeforeValidator(_switch_as_text)] = "off"
+    threshold: Probability = 0.8
+    mix: Probability = 0.5
+    think_budget: Annotated[int, Field(ge=0)] | None = None
+    max_thoughts: Annotated[int, Field(ge=1)] | None = None
+    instruction: Name = (
+        "Think it through carefully. Then end with one last line of the form Answer: (X), "
+        "where X is the label of your choice."
+    )
+
+    @model_validator(mode="after")
+    def _nothing_ignored(self) -> Self:
+        given = self.model_fields_set
+        if not self.enabled and (unused := given - {"enabled"}):
+            raise ValueError(f"{min(unused)} has no effect with enabled: false")
+        if self.head and (unused := given & {"prompt", "readout", "layout", "prune_below"}):
+            raise ValueError(f"{min(unused)} applies to a stock model, not to a trained head")
+        if self.system2 is False and self.thinking != "off":
+            raise ValueError("thinking needs system2")
+        return self

@@ -1,0 +1,84 @@
+"""What is read from the environment, and what is set in it before Ray and vLLM are imported."""
+
+import os
+import socket
+from pathlib import Path
+
+from bicameral.errors import ConfigError
+
+# vLLM's own variable counts too: whoever set it expects the server to be closed.
+_KEY_VARIABLES = ("BICAMERAL_API_KEYS", "VLLM_API_KEY")
+REPLICA_VARIABLES = {
+    "VLLM_NO_USAGE_STATS": "1",
+    "HF_HUB_DISABLE_TELEMETRY": "1",
+    # With an arena for each of Ray's threads, a replica would grow by what it has freed.
+    "MALLOC_ARENA_MAX": "2",
+}
+"""The builder gives these to each replica, if its node lacks them."""
+_LOOPBACK_VARIABLES = {
+    # Despite its name, this keeps a single node on loopback on Linux too.
+    "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
+    "VLLM_HOST_IP": "127.0.0.1",
+    "GLOO_SOCKET_IFNAME": "lo",
+}
+THROUGHPUT_VARIABLES = {
+    # Ten wake-ups a second in each process stall an engine that shares the cores.
+    "RAY_SERVE_CONTROL_LOOP_INTERVAL_S": "0.5",
+    "RAY_SERVE_METRICS_EXPORT_INTERVAL_MS": "2000",
+    "RAY_worker_niceness": "0",  # Or the engine would yield to every other process.
+}
+NODE_VARIABLES = {
+    "RAY_USAGE_STATS_ENABLED": "0",
+    **REPLICA_VARIABLES,
+    **THROUGHPUT_VARIABLES,
+    # Under `uv run`, Ray would repackage the directory for every worker.
+    "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",
+    # Or a frozen replica would keep its GPU for as long as a healthy one may drain.
+    "RAY_SERVE_FORCE_STOP_UNHEALTHY_REPLICAS": "1",
+}
+"""Every node of a cluster needs these."""
+
+
+def variables(*, loopback: bool) -> dict[str, str]:
+    """For Ray and vLLM. Those that are already set keep their values."""
+    wanted = NODE_VARIABLES | (_LOOPBACK_VARIABLES if loopback else {})
+    if os.environ.get("RAY_USAGE_STATS_ENABLED", "0") == "0":
+        # A cluster not made by `ray.init` would still report that it does not report.
+        wanted["RAY_USAGE_STATS_REPORT_URL"] = ""
+    return {name: os.environ.get(name, value) for name, value in wanted.items()}
+
+
+def set_local_environment() -> None:
+    """Keeps Ray and vLLM on this machine."""
+    os.environ.update(variables(loopback=True))
+    if not (bootstrap := bootstrap_file()).exists():
+        bootstrap.write_text("provider: {type: local}\n")
+
+
+def bootstrap_file() -> Path:
+    """Without it, Ray's dashboard asks cloud metadata addresses where it runs."""
+    return Path.home() / "ray_bootstrap_config.yaml"
+
+
+def free_port() -> int:
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        return int(probe.getsockname()[1])
+
+
+def check_port(host: str, port: int, setting: str) -> None:
+    try:
+        family = socket.AF_INET6 if ":" in host else socket.AF_INET
+        socket.create_server((host, port), family=family).close()
+    except (OSError, TypeError, OverflowError) as error:
+        raise ConfigError(f"cannot listen on {host}:{port}: {error}", setting) from None
+
+
+def api_keys(required: bool = False) -> list[str]:
+    """Empty for a server that is open to all."""
+    ours, vllms = (os.environ.get(name) for name in _KEY_VARIABLES)
+    keys = [key.strip() for key in [*(ours or "").split(","), vllms or ""] if key.strip()]
+    if not keys and (required or ours is not None):
+        raise ConfigError("holds no key, so the server would be open to all", _KEY_VARIABLES[0])
+    if not all(key.isascii() for key in keys):
+        raise ConfigError("a key must be ASCII, to fit in a header", _KEY_VARIABLES[0])
+    return keys

@@ -1,0 +1,75 @@
+"""The `args` of serve_config.yaml, as one frozen tree that refuses unknown keys."""
+
+from collections import Counter
+from collections.abc import Mapping
+from typing import Annotated, Any, Literal
+
+from pydantic import AfterValidator, Field, ValidationError, field_validator
+
+from bicameral.config.autoscaling import GraphAutoscaling
+from bicameral.config.model import ModelConfig
+from bicameral.config.steering import STRENGTH_SUFFIX
+from bicameral.config.types import MEBIBYTE, Name, Seconds, Section
+from bicameral.errors import ConfigError, NotFound, field_path
+
+DEFAULT_MODEL_ALIAS = "jev-latest"
+
+
+class Timeouts(Section):
+    load_s: Seconds = 600
+    stall_s: Seconds = 120
+    drain_s: Seconds = 3600
+
+
+class MediaConfig(Section):
+    allowed_hosts: tuple[Annotated[Name, AfterValidator(str.lower)], ...] = ()
+    max_image_bytes: Annotated[int, Field(ge=1)] = 20 * MEBIBYTE
+    max_image_pixels: Annotated[int, Field(ge=1)] = 50_000_000
+
+
+class Config(Section):
+    version: Literal[1] = 1
+    models: Annotated[tuple[ModelConfig, ...], Field(min_length=1)]
+    media: MediaConfig = MediaConfig()
+    require_api_key: bool = False
+    max_body_bytes: Annotated[int, Field(ge=1)] = 64 * MEBIBYTE
+    cors_origins: tuple[Annotated[str, Field(pattern=r"^(\*|https?://[^/\sA-Z]+)$")], ...] = ()
+    autoscaling: GraphAutoscaling = GraphAutoscaling()
+    router_on_head: bool = True
+    timeouts: Timeouts = Timeouts()
+
+    @field_validator("models")
+    @classmethod
+    def _distinct_names(cls, models: tuple[ModelConfig, ...]) -> tuple[ModelConfig, ...]:
+        names = Counter(name for model in models for name in model.served_names)
+        if repeated := [name for name, count in names.items() if count > 1]:
+            raise ValueError(f"the name {repeated[0]!r} is used twice")
+        if any(STRENGTH_SUFFIX in name for name in names):
+            raise ValueError(f"a name cannot contain {STRENGTH_SUFFIX}")
+        if any(DEFAULT_MODEL_ALIAS in model.served_names for model in models[1:]):
+            raise ValueError(f"{DEFAULT_MODEL_ALIAS!r} always means the first model")
+        return models
+
+    def find_model(self, name: str | None) -> ModelConfig:
+        name = name and name.partition(STRENGTH_SUFFIX)[0]
+        if name is None or name == DEFAULT_MODEL_ALIAS:
+            return self.models[0]
+        for model in self.models:
+            if name in model.served_names:
+                return model
+        served = ", ".join(model.name for model in self.models)
+        raise NotFound(f"no model is named {name[:200]!r}; this server has {served}", "model")
+
+
+def parse_config(args: Mapping[str, Any]) -> Config:
+    try:
+        return Config.model_validate(args)
+    except ValidationError as error:
+        faults = [
+            f"{field_path(fault['loc'])}: {fault['msg'].removeprefix('Value error, ')}"
+            for fault in error.errors()
+            # Both only echo a fault that is listed on its own.
+            if fault["type"] != "default_factory_not_called"
+            and not (fault["type"] == "too_short" and error.error_count() > 1)
+        ]
+        raise ConfigError("; ".join(faults)) from None

@@ -1,0 +1,50 @@
+"""The config that `bicameral init` writes, and that the other commands use when there is none."""
+
+import json
+
+_TEMPLATE = """\
+# A Ray Serve config. Every key under `args` is described in docs/configuration.md.
+http_options:
+  host: 127.0.0.1  # Before you open it to others, set BICAMERAL_API_KEYS in the environment.
+  port: 8000
+
+controller_options:  # For `serve run`: a frozen replica gives its GPU back at once.
+  runtime_env: {{env_vars: {{RAY_SERVE_FORCE_STOP_UNHEALTHY_REPLICAS: "1"}}}}
+
+applications:
+  - name: bicameral
+    import_path: deployments.app:build
+    route_prefix: /
+    args:
+      version: 1
+      models:  # The first is the default.
+{model}\
+            # tasks: tasks  # The folder that `bicameral fit --out tasks/NAME` writes to.
+          gpus_per_replica: auto  # One for each rank, or none on a machine that has none.
+          # autoscaling: {{min_replicas: 1, max_replicas: auto}}
+          # steering: {{directions: {{reflect: directions/reflect.safetensors}}}}
+"""
+_STARTER_MODEL = """\
+        - source: HuggingFaceTB/SmolLM2-360M-Instruct
+          aliases: [smollm2]
+          engine:  # Any vLLM flag.
+            max_model_len: 8192
+          decide:
+            prompt: plain  # These two suit a very small model. From about 4B parameters,
+            readout: names  # use chat and letters.
+"""
+_OTHER_MODEL = """\
+        - source: {source}
+          engine:  # Any vLLM flag.
+            max_model_len: auto  # As much as the cache holds.
+          decide:
+            prompt: chat  # These two suit a model from about 4B parameters. For a smaller one,
+            readout: letters  # use plain and names.
+"""
+
+
+def config_text(source: str | None) -> str:
+    quoted = json.dumps(source, ensure_ascii=False)
+    return _TEMPLATE.format(
+        model=_STARTER_MODEL if source is None else _OTHER_MODEL.format(source=quoted)
+    )

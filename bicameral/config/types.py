@@ -1,0 +1,33 @@
+"""The types and limits that the config and requests have in common."""
+
+from pathlib import Path
+from typing import Annotated, Literal
+
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field
+
+MEBIBYTE = 1 << 20
+
+Strategy = Literal["single", "tournament", "permute"]
+Layout = Literal["auto", "question_first", "state_first"]
+TournamentMerge = Literal["odds", "jev"]
+Component = Literal["attention", "mlp"]
+ThinkingMode = Literal["off", "auto", "on"]
+
+Name = Annotated[str, Field(min_length=1)]
+Probability = Annotated[float, Field(ge=0, le=1)]
+Seconds = Annotated[float, Field(gt=0)]
+LocalPath = Annotated[Path, AfterValidator(lambda path: path.expanduser().absolute())]
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+
+
+Kind = Literal["noul", "score", "choice"]
+
+KINDS: tuple[Kind, ...] = ("noul", "score", "choice")
+MAX_OPTIONS = 256
+FIXED_OPTIONS: dict[Kind, tuple[str, ...]] = {
+    "noul": ("false", "true"),
+    "score": ("0", "1", "2", "3", "4", "5"),
+}

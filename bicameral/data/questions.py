@@ -1,0 +1,115 @@
+"""From the rows of a user's file to the questions that they ask, and their known answers."""
+
+import unicodedata
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from pathlib import Path
+from typing import Any, Self
+
+from bicameral.config.types import FIXED_OPTIONS, MAX_OPTIONS, Kind
+from bicameral.data.tables import Row, find_columns, read_rows
+from bicameral.errors import BadFile
+
+_STATE_COLUMNS = ("text", "state")
+_LABEL_COLUMNS = ("label", "answer", "category")
+_BOOLEAN_LABELS = {"false": 0, "no": 0, "n": 0, "0": 0, "true": 1, "yes": 1, "y": 1, "1": 1}
+
+
+@dataclass(frozen=True)
+class Columns:
+    state: str | None = None
+    label: str | None = None
+    question: str | None = None
+
+    def found_in(self, path: Path, *, labelled: bool) -> Self:
+        """With the usual names tried for those that were not given."""
+        wanted: dict[str, Sequence[str]] = {"state": [self.state] if self.state else _STATE_COLUMNS}
+        if labelled:
+            wanted["label"] = [self.label] if self.label else _LABEL_COLUMNS
+        if self.question:
+            wanted["question"] = [self.question]
+        return replace(
+            self, **dict(zip(wanted, find_columns(path, list(wanted.values())), strict=True))
+        )
+
+    def rows(self, path: Path) -> Iterator[Row]:
+        return read_rows(path, [name for name in (self.state, self.label, self.question) if name])
+
+    def state_of(self, row: Row) -> str:
+        value = row.need(self.state or "")
+        lines = isinstance(value, list) and all(isinstance(line, str) for line in value)
+        return "\n".join(value) if lines else row.text(self.state or "")
+
+
+def fold_label(text: str) -> str:
+    """Case, width, stray spaces and a full stop do not count, nor the .0 of a whole number."""
+    folded = " ".join(unicodedata.normalize("NFKC", text).casefold().split()).removesuffix(".")
+    whole = folded.removesuffix(".0")
+    return whole if whole.removeprefix("-").isdecimal() else folded
+
+
+def options_among(labels: Iterable[str], path: Path) -> tuple[str, ...]:
+    """Each label once, in its commonest spelling."""
+    spellings: dict[str, str] = {}
+    for spelling, _ in Counter(" ".join(label.split()) for label in labels).most_common():
+        spellings.setdefault(fold_label(spelling), spelling)
+    if not 2 <= len(spellings) <= MAX_OPTIONS:
+        found = (
+            f"only the label {min(spellings.values())!r}"
+            if len(spellings) == 1
+            else f"{len(spellings)} labels"
+        )
+        raise BadFile(f"{path} has {found}; a choice needs 2 to {MAX_OPTIONS}")
+    return tuple(spellings[key] for key in sorted(spellings))
+
+
+@dataclass(frozen=True)
+class RowQuery:
+    """What is asked about every row."""
+
+    kind: Kind
+    question: str | None
+    """None where a column has each row's own."""
+    options: tuple[str, ...]
+    columns: Columns
+    task: str | None = None
+
+    def body(self, row: Row) -> dict[str, Any]:
+        """The fields of `/v1/decide`."""
+        state = self.columns.state_of(row)
+        if self.task:
+            return {"task": self.task, "state": state}
+        question = (
+            self.question if self.columns.question is None else row.text(self.columns.question)
+        )
+        return {"kind": self.kind, "question": question, "options": self.options, "state": state}
+
+    def answer(self, row: Row) -> int:
+        label = row.text(self.columns.label or "")
+        if label in self.options:
+            return self.options.index(label)
+        matches = self._by_folded.get(fold_label(label), [])
+        if len(matches) != 1:
+            listed = ", ".join(self.options[:8]) + (", ..." if len(self.options) > 8 else "")
+            raise row.fault(
+                f"the label {label[:100]!r} is not exactly one of the options ({listed})"
+            )
+        return matches[0]
+
+    @cached_property
+    def _by_folded(self) -> dict[str, list[int]]:
+        if self.kind == "noul":
+            return {spelling: [index] for spelling, index in _BOOLEAN_LABELS.items()}
+        found: dict[str, list[int]] = {}
+        for index, option in enumerate(self.options):
+            found.setdefault(fold_label(option), []).append(index)
+        return found
+
+
+def options_for(kind: Kind, given: Sequence[str], columns: Columns, path: Path) -> tuple[str, ...]:
+    """The kind's own, or those given, or else the file's labels."""
+    if kind in FIXED_OPTIONS or given:
+        return FIXED_OPTIONS.get(kind) or tuple(given)
+    return options_among((row.text(columns.label or "") for row in columns.rows(path)), path)

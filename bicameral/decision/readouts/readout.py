@@ -1,0 +1,15 @@
+"""What a read-out must say about itself."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from bicameral.decision.labels import Labels
+from bicameral.model.tokenizer import PromptTokenizer
+
+
+@dataclass(frozen=True)
+class Readout:
+    labels: Callable[[PromptTokenizer, str], Labels | None]
+    """The labels that the model may write after a cue. None if it writes the options' names."""
+    expected_reads: Callable[[int], int]
+    """About how many engine requests a prompt with this many options takes."""

@@ -1,0 +1,38 @@
+"""The checks that need no model: the config, and the files that it names."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from bicameral.config.environment import api_keys
+from bicameral.config.server import Config, parse_config
+from bicameral.config.steering import SteeringConfig
+from bicameral.decision.readouts import find_readout
+from bicameral.errors import ConfigError
+from bicameral.model.calibration import load_temperatures
+from bicameral.model.decision_adapter import load_adapter
+from bicameral.model.families import find_family
+from bicameral.tasks.folder import load_tasks
+
+
+def checked_config(args: Mapping[str, Any]) -> Config:
+    config = parse_config(args)
+    api_keys(config.require_api_key)
+    for index, model in enumerate(config.models):
+        try:
+            find_family("", model.profile.family)
+            find_readout(model.decide.readout)
+            load_adapter(model.decide.head)
+            load_temperatures(model.decide)
+            load_tasks(model.decide.tasks, model.own_names)
+            _check_present(model.steering)
+        except ConfigError as error:
+            raise error.under(f"models[{index}]") from None
+    return config
+
+
+def _check_present(config: SteeringConfig) -> None:
+    """Their contents are checked by the Engine, which has torch and knows the model's shape."""
+    paths = {f"directions.{name}": path for name, path in config.directions.items()}
+    for key, path in {**paths, "probe": config.probe, "heads": config.heads}.items():
+        if path and not path.exists():
+            raise ConfigError(f"{path} is missing", f"steering.{key}")

@@ -1,0 +1,39 @@
+"""A prompt before it is tokenized, and after."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+
+
+@dataclass(frozen=True)
+class Image:
+    """An encoded image that is known to open."""
+
+    data: bytes = field(repr=False)
+
+
+@dataclass(frozen=True)
+class Markup:
+    """Text of the model's own, the only place where control tokens count."""
+
+    text: str
+
+
+Part = str | Markup | Image
+Prompt = Sequence[Part]
+
+
+@dataclass(frozen=True)
+class Tokens:
+    """A prompt, with one placeholder in `ids` for each image."""
+
+    ids: list[int]
+    images: tuple[Image, ...] = ()
+    cache_key: str | None = None
+    affinity: str | None = None
+    """Equal for prompts that share a prefix worth a trip to the replica that has it."""
+
+    def pinned(self, affinity: str | None) -> "Tokens":
+        return replace(self, affinity=affinity)
+
+    def then(self, ids: Sequence[int]) -> "Tokens":
+        return replace(self, ids=[*self.ids, *ids])

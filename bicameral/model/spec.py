@@ -1,0 +1,60 @@
+"""What the Engine tells the other deployments about its model.
+
+They take the tokenizer from here and not from the hub, so that it cannot differ from the engine's.
+"""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from bicameral.config.types import Component, Kind
+from bicameral.errors import ModelChanged
+from bicameral.model.decision_adapter import DecisionAdapter
+from bicameral.model.profile import Profile
+
+Site = tuple[int, Component]
+"""A layer, and the sub-block of it whose output is edited."""
+
+
+@dataclass(frozen=True)
+class DirectionInfo:
+    sites: tuple[Site, ...]
+    has_class_means: bool
+    digest: str
+
+
+@dataclass(frozen=True)
+class SteeringCatalog:
+    """What a model can be steered with."""
+
+    layers: int = 0
+    directions: dict[str, DirectionInfo] = field(default_factory=dict)
+    has_probe: bool = False
+    adaptive: bool = True
+    nowait: bool = True
+
+
+@dataclass(frozen=True)
+class ModelSpec:
+    model_type: str
+    context: int
+    profile: Profile
+    tokenizer_json: str = field(repr=False)
+    end_of_text: int
+    chat_template: str | None = field(repr=False)
+    special_tokens: dict[str, Any]
+    template_defaults: dict[str, Any]
+    adapter: DecisionAdapter | None
+    temperatures: dict[Kind, float]
+    dtype: str = "float32"
+    """The type that the engine computes in."""
+    hybrid: bool = False
+    """Whether some layers keep a recurrent state in place of keys and values."""
+    steering: SteeringCatalog = field(default_factory=SteeringCatalog)
+    fingerprint: str = ""
+    """A digest of the files that were loaded. A later replica may find others in their place."""
+
+
+def check_fingerprint(expected: str, found: str) -> None:
+    """One task's options over another's head would give wrong answers without a sign."""
+    if expected != found:
+        raise ModelChanged("a new replica found changed files for this model; try again")

@@ -1,0 +1,78 @@
+"""How good a set of probabilities is, given the true answers."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy import stats
+from sklearn.metrics import brier_score_loss, confusion_matrix_at_thresholds
+
+Floats = NDArray[np.float64]
+Ints = NDArray[np.int64]
+
+BINS = 15
+TOLERATED_ERROR = 0.05
+_MIN_PROBABILITY = 1e-15
+
+
+@dataclass(frozen=True)
+class Bin:
+    confidence: float
+    accuracy: float
+    rows: int
+
+
+@dataclass(frozen=True)
+class Scores:
+    """Intervals are at 95%."""
+
+    rows: int
+    accuracy: float
+    accuracy_interval: tuple[float, float]
+    log_loss: float
+    log_loss_interval: tuple[float, float]
+    brier: float
+    calibration_error: float
+    decidable: float
+    """The largest share of rows, surest first, of which at most 5% are wrong."""
+
+
+def losses(probabilities: Floats, answers: Ints) -> Floats:
+    """The log-loss of each row. scikit-learn gives only the mean, which has no interval."""
+    given = probabilities[np.arange(len(answers)), answers]
+    return np.asarray(-np.log(np.maximum(given, _MIN_PROBABILITY)))
+
+
+def reliability(probabilities: Floats, answers: Ints) -> list[Bin]:
+    """Bins by top probability. scikit-learn's calibration_curve does not give their sizes."""
+    confidence, right = probabilities.max(1), probabilities.argmax(1) == answers
+    bins = np.clip(np.ceil(confidence * BINS), 1, BINS)
+    members = (bins == number for number in np.unique(bins))
+    return [Bin(float(confidence[m].mean()), float(right[m].mean()), int(m.sum())) for m in members]
+
+
+def score(probabilities: Floats, answers: Ints) -> Scores:
+    rows, right = len(answers), probabilities.argmax(1) == answers
+    interval = stats.binomtest(int(right.sum()), rows).proportion_ci(method="wilson")
+    loss = losses(probabilities, answers)
+    margin = 1.96 * loss.std(ddof=min(1, rows - 1)) / np.sqrt(rows)
+    labels = range(probabilities.shape[1])
+    gaps = (
+        one.rows * abs(one.confidence - one.accuracy) for one in reliability(probabilities, answers)
+    )
+    return Scores(
+        rows=rows,
+        accuracy=float(right.mean()),
+        accuracy_interval=(float(interval.low), float(interval.high)),
+        log_loss=float(loss.mean()),
+        log_loss_interval=(float(max(0, loss.mean() - margin)), float(loss.mean() + margin)),
+        brier=float(brier_score_loss(answers, probabilities, labels=labels, scale_by_half=False)),
+        calibration_error=sum(gaps) / rows,
+        decidable=_decidable(probabilities.max(1), right),
+    )
+
+
+def _decidable(confidence: Floats, right: NDArray[np.bool_]) -> float:
+    _, wrong, _, correct, _ = confusion_matrix_at_thresholds(right, confidence)
+    accepted = wrong + correct
+    return float(accepted[wrong <= TOLERATED_ERROR * accepted].max(initial=0) / len(right))

@@ -1,0 +1,53 @@
+"""The figures of decisions, for Ray's Prometheus endpoint. Each Engine exports vLLM's own."""
+
+from ray.util.metrics import Counter, Histogram
+
+from bicameral.decision.pipeline import Decision
+from bicameral.decision.types import Question
+
+_SECONDS = [0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 300]
+_CONFIDENCES = [0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 0.95, 0.99]
+_TOKENS = [16, 64, 256, 1024, 4096, 16384]
+
+
+class RayMetrics:
+    def __init__(self) -> None:
+        model = ("model",)
+        self._decisions = Counter(
+            "bicameral_decisions", "Decisions answered.", (*model, "kind", "strategy", "system")
+        )
+        self._seconds = Histogram(
+            "bicameral_decision_seconds", "Time to decide.", _SECONDS, (*model, "system")
+        )
+        self._confidence = Histogram(
+            "bicameral_decision_confidence", "The top probability.", _CONFIDENCES, (*model, "kind")
+        )
+        self._thinking = Histogram(
+            "bicameral_thinking_tokens", "A thought's length.", _TOKENS, model
+        )
+        self._passes = Counter("bicameral_passes", "Engine requests of decisions.", model)
+        self._prompt = Counter("bicameral_prompt_tokens", "Prompt tokens of decisions.", model)
+        self._cached = Counter("bicameral_cached_tokens", "Those that the cache held.", model)
+        self._refusals = Counter("bicameral_refusals", "Requests over capacity.", (*model, "lane"))
+
+    def record_decision(
+        self, model: str, question: Question, decision: Decision, seconds: float
+    ) -> None:
+        first, second, usage = decision.system1, decision.system2, decision.usage
+        system = "both" if first and second else "1" if first else "2"
+        strategy = "task" if decision.task else first.adaptation if first else "single"
+        tags = {"model": model}
+        self._decisions.inc(
+            1, tags | {"kind": question.kind, "strategy": strategy, "system": system}
+        )
+        self._seconds.observe(seconds, tags | {"system": system})
+        self._confidence.observe(max(decision.probabilities), tags | {"kind": question.kind})
+        if second:
+            self._thinking.observe(second.tokens, tags)
+        counts = (usage.passes, usage.prompt_tokens, usage.cached_tokens)
+        for counter, count in zip((self._passes, self._prompt, self._cached), counts, strict=True):
+            if count:  # Ray refuses to add zero.
+                counter.inc(count, tags)
+
+    def record_refusal(self, model: str, queue: str) -> None:
+        self._refusals.inc(1, {"model": model, "lane": queue})

@@ -1,0 +1,153 @@
+"""Each deployment's Serve options, computed from the config: placement, replicas and queues."""
+
+import math
+import os
+import re
+from dataclasses import dataclass
+from typing import Any
+
+from bicameral.api.admission import queue_sizes
+from bicameral.config.autoscaling import Autoscaling
+from bicameral.config.environment import REPLICA_VARIABLES
+from bicameral.config.model import ModelConfig
+from bicameral.config.server import Config
+from bicameral.errors import ConfigError
+
+Options = dict[str, Any]
+
+_HEAD_NODE = {"node:__internal_head__": 0.001}
+_HEADROOM = 1024
+"""Requests that the Router takes beyond those that it can admit, so that the refusal is its own."""
+_DEFAULT_METRICS_SECONDS = 10
+
+
+@dataclass(frozen=True)
+class GraphOptions:
+    router: Options
+    system1: Options
+    system2: Options
+    engines: dict[str, Options]
+
+
+def graph_options(config: Config, cluster_gpus: float) -> GraphOptions:
+    shares = gpus_per_replica(config, cluster_gpus)
+    engines = {}
+    for index, (model, gpus) in enumerate(zip(config.models, shares, strict=True)):
+        # Room for every other model is kept, so that none waits for a GPU that never comes free.
+        spare = cluster_gpus - _reserved(config, shares) + gpus * _min_replicas(model)
+        max_replicas = math.floor(spare / gpus + 1e-6) if gpus else 1
+        engines[model.name] = {
+            "name": _engine_name(config, index),
+            **_placement(model, gpus),
+            **_scaling(config, model.autoscaling, max_replicas, _target_load(model)),
+            # Twice what is admitted, because the passes of `names` are only estimated.
+            "max_ongoing_requests": 2 * _admitted(model),
+            "health_check_period_s": 1,
+            "health_check_timeout_s": min(config.timeouts.stall_s, 30),
+            # A model that is loaded at start-up shows a bad flag at once.
+            "max_constructor_retry_count": 1 if model.autoscaling.min_replicas else 3,
+        }
+    counts = [engine["autoscaling_config"]["max_replicas"] for engine in engines.values()]
+    admitted = sum(
+        count * _admitted(model) for model, count in zip(config.models, counts, strict=True)
+    )
+
+    def light(scaling: Autoscaling, **actor: Any) -> Options:
+        return {
+            **_scaling(config, scaling, max(counts), sum(map(_target_load, config.models))),
+            "ray_actor_options": {**_actor(), **actor},
+            "max_ongoing_requests": admitted + _HEADROOM,
+            "health_check_period_s": 2,
+        }
+
+    router = light(config.autoscaling.router, resources=_HEAD_NODE if config.router_on_head else {})
+    del router["request_router_config"]  # Serve's proxy picks it.
+    router |= {"max_queued_requests": _HEADROOM, "backpressure_config": {"retry_after_s": 1}}
+    systems = light(config.autoscaling.system1), light(config.autoscaling.system2)
+    return GraphOptions(router, *systems, engines)
+
+
+def gpus_per_replica(config: Config, cluster_gpus: float) -> list[float]:
+    """`auto` is one GPU for each rank, on a cluster that has any."""
+    automatic = [model.ranks if cluster_gpus else 0 for model in config.models]
+    given = [model.gpus_per_replica for model in config.models]
+    shares = [auto if own == "auto" else own for own, auto in zip(given, automatic, strict=True)]
+    needed = sum(
+        share * model.autoscaling.min_replicas
+        for model, share in zip(config.models, shares, strict=True)
+    )
+    # With a number, the operator may be counting on Ray to add nodes.
+    guessed = [auto for own, auto in zip(given, automatic, strict=True) if own == "auto"]
+    if guessed and cluster_gpus and (needed := max(needed, *guessed)) > cluster_gpus:
+        raise ConfigError(
+            f"the models need {needed:g} GPUs and the cluster has {cluster_gpus:g}; "
+            "give each model a number or a fraction",
+            f"models[{given.index('auto')}].gpus_per_replica",
+        )
+    return shares
+
+
+def _actor() -> Options:
+    """No cores are reserved, so that the whole graph fits on a small machine."""
+    # Under `bicameral serve` or `bicameral env` none is missing, and Ray can reuse idle workers.
+    missing = {name: value for name, value in REPLICA_VARIABLES.items() if name not in os.environ}
+    return {"num_cpus": 0, **({"runtime_env": {"env_vars": missing}} if missing else {})}
+
+
+def _admitted(model: ModelConfig) -> int:
+    """The most that the Router may admit for one replica. The device is not known yet."""
+    return sum(queue_sizes(model, model.max_batch_size).values())
+
+
+def _min_replicas(model: ModelConfig) -> int:
+    return max(1, model.autoscaling.min_replicas)
+
+
+def _reserved(config: Config, shares: list[float]) -> float:
+    return sum(
+        share * _min_replicas(model) for model, share in zip(config.models, shares, strict=True)
+    )
+
+
+def _target_load(model: ModelConfig) -> float:
+    """Reads are all prefill, and fill a device long before they fill its batch."""
+    return model.autoscaling.target_ongoing_requests or max(1, model.batch_size / 4)
+
+
+def _placement(model: ModelConfig, gpus: float) -> Options:
+    if model.ranks == 1 or not gpus:
+        return {"ray_actor_options": {**_actor(), "num_gpus": gpus}}
+    if model.spans_nodes:
+        # vLLM starts an actor in each bundle. The replica shares the first, and takes no GPU.
+        bundles, strategy, own = [{"GPU": 1} for _ in range(model.ranks)], "PACK", 0
+    else:
+        bundles, strategy, own = [{"GPU": model.ranks}], "STRICT_PACK", model.ranks
+    return {
+        "ray_actor_options": {**_actor(), "num_gpus": own},
+        "placement_group_bundles": bundles,
+        "placement_group_strategy": strategy,
+    }
+
+
+def _scaling(config: Config, given: Autoscaling, max_replicas: int, busy: float) -> Options:
+    autoscaling = given.model_dump()
+    autoscaling["target_ongoing_requests"] = busy = given.target_ongoing_requests or busy
+    if given.max_replicas == "auto":
+        autoscaling["max_replicas"] = max(max_replicas, given.min_replicas, 1)
+    if (interval := given.look_back_period_s / 3) < _DEFAULT_METRICS_SECONDS:
+        autoscaling["metrics_interval_s"] = interval
+    return {
+        "autoscaling_config": autoscaling,
+        "graceful_shutdown_timeout_s": config.timeouts.drain_s,
+        "request_router_config": {
+            "request_router_class": "deployments.serve.prefix_router.PrefixRouter",
+            "request_router_kwargs": {"busy": busy},
+        },
+    }
+
+
+def _engine_name(config: Config, index: int) -> str:
+    if len(config.models) == 1:
+        return "Engine"
+    spelled = re.sub(r"[^\w.-]+", "-", config.models[index].name, flags=re.ASCII)
+    return f"Engine{index}-{spelled[-40:]}"

@@ -1,0 +1,64 @@
+"""Follows Serve's applications until they run or fail, and says how it went."""
+
+import ipaddress
+import re
+import time
+from collections.abc import Callable
+
+import ray
+from ray import serve
+from ray.serve.context import _get_global_client
+from ray.serve.schema import ApplicationStatus, HTTPOptionsSchema
+
+from bicameral.config.environment import api_keys
+from deployments.serve.replica_status import dashboard_url
+
+_POLL_SECONDS = 0.5
+_OUR_ERROR = re.compile(r"^bicameral\.errors\.\w+: (.+(?:\n.+)*)", re.MULTILINE)
+
+
+def await_start(on_poll: Callable[[], None] = lambda: None) -> str | None:
+    """Why the graph failed, or None once it runs."""
+    while True:
+        applications = serve.status().applications.values()
+        for application in applications:
+            if application.status == ApplicationStatus.DEPLOY_FAILED:
+                causes = [deployment.message for deployment in application.deployments.values()]
+                return cause_of("\n".join(filter(None, [application.message, *causes])))
+        if applications and all(app.status == ApplicationStatus.RUNNING for app in applications):
+            _get_global_client().wait_for_proxies_serving()
+            return None
+        on_poll()
+        time.sleep(_POLL_SECONDS)
+
+
+def cause_of(report: str) -> str:
+    """Serve reports tracebacks. An error of our own says all that there is to say."""
+    found = _OUR_ERROR.findall(report)
+    return str(found[-1]).strip() if found else report
+
+
+def ready_line(http: HTTPOptionsSchema) -> str:
+    host = f"[{http.host}]" if ":" in http.host else http.host
+    url = f"{'https' if http.ssl_certfile else 'http'}://{host}:{http.port}"
+    own = ray.get_runtime_context().get_node_id()
+    node = next(node for node in ray.nodes() if node["NodeID"] == own)
+    metrics = f"http://{node['NodeManagerAddress']}:{node['MetricsExportPort']}/metrics"
+    places = f"console: {url}/console, dashboard: {dashboard_url()}, metrics: {metrics}"
+    return f"Bicameral is ready on {url} ({places})"
+
+
+def exposure_warning(host: str) -> str | None:
+    if is_loopback(host) or api_keys():
+        return None
+    return (
+        f"Warning: anyone who can reach {host} can use this server. "
+        "Set BICAMERAL_API_KEYS, or set http_options.host to 127.0.0.1."
+    )
+
+
+def is_loopback(host: str) -> bool:
+    try:
+        return ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return host == "localhost"
