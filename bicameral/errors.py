@@ -1,10 +1,8 @@
-"""The one error family. Each dialect turns it into HTTP in `api/error_shapes.py`."""
+"""Our exceptions. `api/error_handlers.py` turns them into HTTP replies."""
 
 import re
 from collections.abc import Iterable
 from typing import Self
-
-ENGINE_STOPPED = "the engine has stopped and is being replaced"
 
 
 class BicameralError(Exception):
@@ -74,6 +72,9 @@ class EngineLost(Unavailable):
     """A replica's engine has stopped, and another replica may be asked."""
 
     replica = ""
+
+    def __init__(self, message: str = "the engine has stopped and is being replaced") -> None:
+        super().__init__(message)
 
 
 class ModelChanged(Unavailable):

@@ -11,13 +11,7 @@ from bicameral.config.model import ModelConfig
 from bicameral.config.server import Config
 from bicameral.decision.reader import Generated, Generation, Logprobs, Read
 from bicameral.decision.system2 import Reasoner
-from bicameral.decision.types import (
-    ModelInfo,
-    Question,
-    System1Result,
-    System2Result,
-    ThinkingParams,
-)
+from bicameral.decision.types import ModelInfo, Question, System1Result, System2Result, Thinking
 from bicameral.model.spec import ModelSpec, check_fingerprint
 from bicameral.tasks.scorer import TaskScorer
 from bicameral.tasks.task import Task
@@ -26,31 +20,23 @@ from deployments.serve.retries import call, returns_errors
 Logic = TypeVar("Logic")
 
 
+@dataclass(frozen=True)
 class RemoteReader:
-    def __init__(self, engine: DeploymentHandle, fingerprint: str) -> None:
-        self._read, self._generate = engine.read, engine.generate
-        self.fingerprint = fingerprint
+    read_method: DeploymentHandle
+    generate_method: DeploymentHandle
+    fingerprint: str
 
     async def read(self, read: Read) -> Logprobs:
-        return await call(
-            self._read, Logprobs, read, self.fingerprint, affinity=read.prompt.affinity
-        )
+        key = read.prompt.affinity
+        return await call(self.read_method, Logprobs, read, self.fingerprint, affinity=key)
 
-    async def generate(self, generation: Generation) -> Generated:
-        affinity = generation.prompt.affinity
-        return await call(
-            self._generate, Generated, generation, self.fingerprint, affinity=affinity
-        )
-
-
-@dataclass(frozen=True)
-class _Entry(Generic[Logic]):
-    logic: Logic
-    reader: RemoteReader
+    async def generate(self, asked: Generation) -> Generated:
+        key = asked.prompt.affinity
+        return await call(self.generate_method, Generated, asked, self.fingerprint, affinity=key)
 
 
 class PerModelCache(Generic[Logic]):
-    """Builds each model's logic on first use, from the card of its Engine."""
+    """Builds each model's Scorer or Reasoner on first use, from its Engine's ModelSpec."""
 
     def __init__(
         self,
@@ -61,25 +47,23 @@ class PerModelCache(Generic[Logic]):
         self._config = config
         self._engines = engines
         self._build = build
-        self._entries: dict[str, _Entry[Logic]] = {}
+        self._entries: dict[str, tuple[Logic, RemoteReader]] = {}
         self._locks = {name: asyncio.Lock() for name in engines}
 
-    async def get(self, model: str, fingerprint: str | None) -> _Entry[Logic]:
-        """With no edition, the one that the Engine has now."""
+    async def get(self, model: str, fingerprint: str | None) -> tuple[Logic, RemoteReader]:
+        """Without a fingerprint, asks the Engine for its current one."""
         engine = self._engines[model]
         async with self._locks[model]:
-            entry = self._entries.get(model)
-            if entry and entry.reader.fingerprint == (
-                fingerprint or await call(engine.fingerprint, str)
-            ):
+            cached = entry[1].fingerprint if (entry := self._entries.get(model)) else None
+            if entry and cached == (fingerprint or await call(engine.fingerprint, str)):
                 return entry
             spec, tasks = await call(engine.describe, tuple)
-            logic = await asyncio.to_thread(
-                self._build, self._config.find_model(model), spec, tasks
-            )
-            entry = self._entries[model] = _Entry(logic, RemoteReader(engine, spec.fingerprint))
+            config = self._config.find_model(model)
+            logic = await asyncio.to_thread(self._build, config, spec, tasks)
+            reader = RemoteReader(engine.read, engine.generate, spec.fingerprint)
+            self._entries[model] = logic, reader
         check_fingerprint(fingerprint or spec.fingerprint, spec.fingerprint)
-        return entry
+        return logic, reader
 
 
 class System1:
@@ -88,12 +72,13 @@ class System1:
 
     @returns_errors
     async def info(self, model: str) -> ModelInfo:
-        return (await self._cache.get(model, None)).logic.info
+        scorer, _ = await self._cache.get(model, None)
+        return scorer.info
 
     @returns_errors
     async def decide(self, model: str, question: Question) -> System1Result:
-        entry = await self._cache.get(model, question.fingerprint)
-        return await entry.logic.decide(entry.reader, question)
+        scorer, reader = await self._cache.get(model, question.fingerprint)
+        return await scorer.decide(reader, question)
 
 
 class System2:
@@ -101,8 +86,6 @@ class System2:
         self._cache = PerModelCache(config, engines, lambda model, spec, _: Reasoner(model, spec))
 
     @returns_errors
-    async def think(
-        self, model: str, question: Question, thinking: ThinkingParams
-    ) -> System2Result:
-        entry = await self._cache.get(model, question.fingerprint)
-        return await entry.logic.think(entry.reader, question, thinking)
+    async def think(self, model: str, question: Question, thinking: Thinking) -> System2Result:
+        reasoner, reader = await self._cache.get(model, question.fingerprint)
+        return await reasoner.think(reader, question, thinking)

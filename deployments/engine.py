@@ -30,7 +30,7 @@ def _preserve_serve_log() -> Iterator[None]:
 
 @contextmanager
 def _plain_errors() -> Iterator[None]:
-    """To unpickle an error of vLLM's, the controller or a caller would stop to import vLLM."""
+    """Replaces vLLM's exceptions, because unpickling one would import vLLM in the caller."""
     try:
         yield
     except BicameralError:

@@ -1,6 +1,5 @@
 """Router: owns HTTP, and calls the rest of the graph."""
 
-from collections.abc import AsyncGenerator
 from contextlib import aclosing
 from typing import Any, TypeVar
 
@@ -9,15 +8,9 @@ from ray.serve.handle import DeploymentHandle
 
 from bicameral.api.app import create_app
 from bicameral.api.graph import ReplicaStatus
-from bicameral.chat.http import HttpRequest, ReplyPart
+from bicameral.chat.http import HttpRequest, Reply
 from bicameral.config.server import Config
-from bicameral.decision.types import (
-    ModelInfo,
-    Question,
-    System1Result,
-    System2Result,
-    ThinkingParams,
-)
+from bicameral.decision.types import ModelInfo, Question, System1Result, System2Result, Thinking
 from bicameral.errors import ModelChanged
 from deployments.serve.metrics import RayMetrics
 from deployments.serve.replica_status import ReplicaWatcher
@@ -52,12 +45,10 @@ class Router:
     async def system1(self, model: str, question: Question) -> System1Result:
         return await self._call(self._decide, System1Result, model, question)
 
-    async def system2(
-        self, model: str, question: Question, thinking: ThinkingParams
-    ) -> System2Result:
+    async def system2(self, model: str, question: Question, thinking: Thinking) -> System2Result:
         return await self._call(self._think, System2Result, model, question, thinking)
 
-    async def relay(self, model: str, request: HttpRequest) -> AsyncGenerator[ReplyPart, None]:
+    async def relay(self, model: str, request: HttpRequest) -> Reply:
         reply = stream(self._http[model], request, affinity=request.affinity)
         async with aclosing(reply):
             async with self._replicas.serving(model):

@@ -1,32 +1,26 @@
-"""Bounds the work in flight for each model, and refuses the excess at once.
+"""Admission control: limits the work in flight for each model, and refuses the rest with 429.
 
-Reads, thoughts and replies each have a lane, so that none of them can crowd out another.
+Reads, thoughts and chat replies have separate queues, so that one kind cannot block another.
 """
 
 import asyncio
 import math
 import time
 from collections import Counter
-from collections.abc import AsyncGenerator, AsyncIterator
+from collections.abc import AsyncIterator
 from contextlib import aclosing, asynccontextmanager
 from dataclasses import dataclass, field
 from typing import Literal
 
 from bicameral.api.graph import Graph
-from bicameral.chat.http import HttpRequest, ReplyPart
+from bicameral.chat.http import HttpRequest, Reply
 from bicameral.config.model import ModelConfig
 from bicameral.config.server import Config
 from bicameral.config.types import MEBIBYTE
 from bicameral.decision.pipeline import Decision, decide
 from bicameral.decision.readouts import READOUTS
 from bicameral.decision.strategies import GROUP_SIZE, SHUFFLES
-from bicameral.decision.types import (
-    ModelInfo,
-    Question,
-    System1Result,
-    System2Result,
-    ThinkingParams,
-)
+from bicameral.decision.types import ModelInfo, Question, System1Result, System2Result, Thinking
 from bicameral.errors import Overloaded
 from bicameral.model.prompt import Image
 from bicameral.steering.settings import SteeringRequest
@@ -56,7 +50,7 @@ def expected_passes(info: ModelInfo, question: Question) -> int:
 
 
 def _size_factor(question: Question) -> int:
-    """Each pass carries a copy of the state, so each mebibyte of it counts as a pass more."""
+    """Each read carries a copy of the state, so each MiB of state counts as one more read."""
     parts = [*question.state, *(part for example in question.examples for part in example.state)]
     return 1 + sum(len(p.data if isinstance(p, Image) else p) for p in parts) // MEBIBYTE
 
@@ -73,7 +67,7 @@ class Admission:
 
 @dataclass
 class _QueueUse:
-    """What one request has of one lane."""
+    """One request's share of one queue."""
 
     admitted: bool = False
     held: int = 0
@@ -84,8 +78,8 @@ class _QueueUse:
 class RequestContext:
     """One request's use of the graph.
 
-    Only its first call into a lane can be refused. Later ones wait for its own earlier ones, and
-    it never holds more than half a lane, so a request of any size ends, and lets others pass.
+    Only its first call into a queue can be refused. Later calls wait for its earlier ones. It can
+    use at most half of a queue, so a large request always finishes and cannot block small ones.
     """
 
     def __init__(self, config: Config, graph: Graph, loads: Counter[tuple[str, QueueName]]) -> None:
@@ -99,19 +93,16 @@ class RequestContext:
         self,
         model: ModelConfig,
         question: Question,
-        thinking: ThinkingParams,
+        thinking: Thinking,
         steering: SteeringRequest,
     ) -> Decision:
         started = time.perf_counter()
         decision = await decide(self, model, question, thinking, steering)
-        self._graph.metrics.record_decision(
-            model.name, question, decision, time.perf_counter() - started
-        )
+        seconds = time.perf_counter() - started
+        self._graph.metrics.record_decision(model.name, question, decision, seconds)
         return decision
 
-    async def relay(
-        self, model: ModelConfig, request: HttpRequest, sequences: int
-    ) -> AsyncGenerator[ReplyPart, None]:
+    async def relay(self, model: ModelConfig, request: HttpRequest, sequences: int) -> Reply:
         async with (
             self._reserve(model.name, "replies", sequences + len(request.body) // MEBIBYTE),
             aclosing(self._graph.relay(model.name, request)) as reply,
@@ -121,7 +112,7 @@ class RequestContext:
 
     async def info(self, model: str) -> ModelInfo:
         if model not in self._infos:
-            # It waits for a model that is loading, and so must count.
+            # This call waits while the model loads, so it takes a place in the queue.
             async with self._reserve(model, "reads", 1):
                 self._infos[model] = await self._graph.info(model)
             self._uses.pop((model, "reads"), None)
@@ -132,9 +123,7 @@ class RequestContext:
         async with self._reserve(model, "reads", passes * _size_factor(question)):
             return await self._graph.system1(model, question)
 
-    async def system2(
-        self, model: str, question: Question, thinking: ThinkingParams
-    ) -> System2Result:
+    async def system2(self, model: str, question: Question, thinking: Thinking) -> System2Result:
         async with self._reserve(model, "thoughts", _size_factor(question)):
             return await self._graph.system2(model, question, thinking)
 
@@ -161,7 +150,7 @@ class RequestContext:
             use.freed.set()
 
     async def _limit(self, model: str, queue: QueueName) -> int:
-        """This Router's part of what the model's running replicas can take."""
+        """This Router's share of the capacity of the model's running replicas."""
         replica_status = await self._graph.replica_status(model)
         part = max(1, replica_status.engines[model].running) / max(1, replica_status.router.running)
         settings = self._config.find_model(model)

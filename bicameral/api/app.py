@@ -34,7 +34,7 @@ def create_app(config: Config, graph: Graph) -> FastAPI:
     app.add_middleware(AuthMiddleware, keys=api_keys(config.require_api_key))
     app.add_middleware(Console)
     if config.cors_origins:
-        # Outside the gate, because a browser's preflight carries no key.
+        # Outside AuthMiddleware, because a browser's preflight carries no key.
         app.add_middleware(
             CORSMiddleware,
             allow_origins=config.cors_origins,

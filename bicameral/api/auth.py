@@ -1,4 +1,4 @@
-"""What every request meets first: the API key check, and the request id that TypeSafe's SDK needs.
+"""Checks the API key, and adds the request id header that TypeSafe's SDK reads.
 
 Plain ASGI, because Starlette's HTTP middleware hides a client's disconnect.
 """

@@ -82,7 +82,7 @@ async def parsed_form(request: Request, body: bytes) -> AsyncIterator[FormData]:
 
 
 def schema_of(shape: type[BaseModel]) -> dict[str, Any]:
-    """`openapi.py` hoists its definitions to where these references point."""
+    """routes/openapi.py moves the schema's definitions to where these references point."""
     return shape.model_json_schema(ref_template="#/components/schemas/{model}")
 
 

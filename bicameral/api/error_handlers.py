@@ -30,7 +30,7 @@ def route_path(scope: Scope) -> str:
 
 
 def public_error(error: Exception) -> BicameralError:
-    """Anything unforeseen is logged whole and shown with no detail."""
+    """An unexpected error is logged with its traceback, and shown to the client without detail."""
     if isinstance(error, BicameralError):
         return error
     if isinstance(error, HTTPException):

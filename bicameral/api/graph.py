@@ -1,10 +1,9 @@
 """What the HTTP layer asks of the deployments behind it."""
 
-from collections.abc import AsyncGenerator
 from dataclasses import dataclass, field
 from typing import Protocol
 
-from bicameral.chat.http import HttpRequest, ReplyPart
+from bicameral.chat.http import HttpRequest, Reply
 from bicameral.decision.pipeline import Decision, Systems
 from bicameral.decision.types import Question
 
@@ -27,7 +26,7 @@ class ReplicaStatus:
     engines: dict[str, ReplicaCounts]
     dashboard: str | None
     batch_sizes: dict[str, int] = field(default_factory=dict)
-    """The `max_num_seqs` that vLLM chose, for each model whose Engine has said."""
+    """The `max_num_seqs` that vLLM chose, for each model whose Engine has reported it."""
 
     @property
     def deployments(self) -> list[ReplicaCounts]:
@@ -51,8 +50,8 @@ class Graph(Systems, Protocol):
     @property
     def metrics(self) -> Metrics: ...
 
-    def relay(self, model: str, request: HttpRequest) -> AsyncGenerator[ReplyPart, None]:
-        """The reply of the model's Engine to a request of the OpenAI surface."""
+    def relay(self, model: str, request: HttpRequest) -> Reply:
+        """The reply of the model's Engine to an OpenAI API request."""
 
     async def replica_status(self, model: str | None = None) -> ReplicaStatus:
-        """For a `model`, seconds old at most, and taken anew if it is down. Otherwise fresh."""
+        """The replica counts. With `model`, cached counts are used unless that model is down."""

@@ -20,7 +20,7 @@ _FORMATS = ("PNG", "JPEG", "WEBP", "GIF", "BMP", "TIFF")
 _MAX_REDIRECTS = 3
 _FETCH_SECONDS = 10
 _LARGE_IMAGES = 8
-"""A request's images together may have the pixels of this many of the largest."""
+"""A request's images together may have this many times `max_image_pixels`."""
 
 
 class ImageLoader:
@@ -46,7 +46,7 @@ class ImageLoader:
         return Image(data)
 
     async def check_inline(self, fields: dict[str, Any]) -> None:
-        """Holds the images inside a request that vLLM will decode to the same limits."""
+        """Applies the same limits to the images in a request that vLLM will decode itself."""
         found = [(field, url) for field, value in fields.items() for url in _inline_urls(value)]
 
         def weigh() -> None:
@@ -72,7 +72,7 @@ class ImageLoader:
         return pixels
 
     def _measure(self, data: bytes, field: str, formats: tuple[str, ...] | None = None) -> int:
-        """Reads the header alone."""
+        """The image's pixel count, from its header."""
         self._check_size(len(data), field)
         with self._decoding(field), PIL.Image.open(BytesIO(data), formats=formats) as image:
             if image.width * image.height > self._config.max_image_pixels:
@@ -115,9 +115,8 @@ class ImageLoader:
 
     def _check_host(self, url: httpx.URL, field: str) -> None:
         if url.scheme not in ("http", "https") or url.host not in self._config.allowed_hosts:
-            raise BadRequest(
-                "an image must be a data: URL, or come from a host in media.allowed_hosts", field
-            )
+            problem = "an image must be a data: URL, or come from a host in media.allowed_hosts"
+            raise BadRequest(problem, field)
 
 
 def _is_data(url: str) -> bool:

@@ -45,7 +45,7 @@ def check_json(value: Any) -> None:
 
 
 def check_relayed(path: str, fields: dict[str, Any]) -> int:
-    """How many sequences a request of the OpenAI surface puts into the engine."""
+    """Checks an OpenAI API request's limits. Returns how many sequences it will run."""
     for field in _STOP_FIELDS:
         stops = fields.get(field)
         _check_length(stops if isinstance(stops, list) else None, MAX_STOPS, field, "strings")
@@ -79,7 +79,7 @@ def _batch_size(value: object) -> int:
 
 
 def _whole(value: Any) -> int:
-    """As leniently as vLLM reads a count. What it cannot read, it refuses itself."""
+    """Parses a count as leniently as vLLM does. vLLM itself refuses one that it cannot parse."""
     try:
         return max(1, int(value if isinstance(value, int) else float(value)))
     except (TypeError, ValueError, OverflowError):

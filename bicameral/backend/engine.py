@@ -1,7 +1,6 @@
-"""One vLLM engine, with the three things that the graph asks of it."""
+"""One vLLM engine. It reads log-probabilities, generates tokens and serves the OpenAI API."""
 
 import copy
-from collections.abc import AsyncGenerator
 from contextlib import AsyncExitStack
 from dataclasses import replace
 from pathlib import Path
@@ -30,11 +29,11 @@ from bicameral.backend.startup.steering import set_up_steering
 from bicameral.backend.worker import reasoning_parser
 from bicameral.backend.worker.settings import WorkerSettings, checkpoint_dtype
 from bicameral.backend.worker.thought_control import PROCESSOR
-from bicameral.chat.http import HttpRequest, ReplyPart
+from bicameral.chat.http import HttpRequest, Reply
 from bicameral.config.model import ModelConfig
 from bicameral.config.server import MediaConfig
 from bicameral.config.types import MAX_OPTIONS
-from bicameral.errors import ENGINE_STOPPED, ConfigError, EngineLost
+from bicameral.errors import ConfigError, EngineLost
 from bicameral.tasks.folder import load_tasks
 from bicameral.tasks.scorer import TaskScorer
 
@@ -50,7 +49,7 @@ class VllmEngine:
         self._model = model
         self._cleanup = AsyncExitStack()
         set_environment(model, media)
-        # The limit sizes a buffer of runner V2 only. Raised, 256 options are still one pass.
+        # Only model runner V2 needs this limit. Raising it lets one read cover 256 options.
         patch(vllm.sampling_params, "MAX_LOGPROB_TOKEN_IDS", MAX_OPTIONS)
         self._arguments = engine_arguments(model, media)
         self._config = AsyncEngineArgs.from_cli_args(self._arguments).create_engine_config(
@@ -62,9 +61,7 @@ class VllmEngine:
         if self.spec:
             self.spec = replace(self.spec, steering=set_up_steering(model, self._config))
         elif model.steering.model_fields_set or model.chat.model_fields_set:
-            raise ConfigError(
-                "this model has no text replies of its own to act on", "steering, chat"
-            )
+            raise ConfigError("this model generates no text for them to act on", "steering, chat")
         if self.spec and model.decide.enabled:
             TaskScorer(model, self.spec, self.tasks)  # Built only for its checks.
             if self._config.speculative_config:
@@ -78,7 +75,7 @@ class VllmEngine:
         self._classifiers = read_classifiers(model, self.tasks, width)
         if self._classifiers and self._config.cache_config.kv_sharing_fast_prefill:
             raise ConfigError(
-                "skips the hidden states that tasks need", "engine.kv_sharing_fast_prefill"
+                "skips hidden states that tasks need", "engine.kv_sharing_fast_prefill"
             )
         self.batch_size = batch_size = int(self._config.scheduler_config.max_num_seqs)
         if (model.decide.max_thoughts or 0) >= batch_size:
@@ -120,7 +117,7 @@ class VllmEngine:
             raise
 
     def memory_needs(self, checkpoint_bytes: int) -> tuple[int, int, float]:
-        """About how many bytes the weights take, those set for the cache, and the GPU's share."""
+        """Estimates the bytes of the weights and of the KV cache, and gives the GPU's share."""
         loaded, cache = self._config.model_config, self._config.cache_config
         weights = checkpoint_bytes
         if WorkerSettings.read(self._config).half_weights and not loaded.is_moe:
@@ -133,20 +130,19 @@ class VllmEngine:
     async def stop(self) -> None:
         await self._cleanup.aclose()
 
-    def serve_http(self, request: HttpRequest) -> AsyncGenerator[ReplyPart, None]:
+    def serve_http(self, request: HttpRequest) -> Reply:
         if self.llm.errored:
-            raise EngineLost(ENGINE_STOPPED)
+            raise EngineLost()
         return self._server.serve(request)
 
     def _attach_thought_handling(self) -> None:
-        """Gives the engine's own process the two pieces that must know where a thought ends."""
+        """Adds our reasoning parser and logits processor, which run in the engine's process."""
         config, chat = self._config, self._model.chat
         thinks = self.spec is not None and self.spec.profile.markers is not None
         if thinks and not config.structured_outputs_config.reasoning_parser:
             # A copy, because vLLM's serving classes read the original and have our own parser.
-            structured = config.structured_outputs_config = copy.copy(
-                config.structured_outputs_config
-            )
+            structured = copy.copy(config.structured_outputs_config)
+            config.structured_outputs_config = structured
             structured.reasoning_parser = reasoning_parser.NAME
             structured.reasoning_parser_plugin = reasoning_parser.__file__
         if self.spec and not config.speculative_config:

@@ -78,8 +78,6 @@ class TextStream:
         return text
 
     def flush(self) -> str:
-        """The whole characters held back with a half one, which has no spelling."""
-        text = self._vocabulary.tokenizer.decode(
-            self._pending, skip_special_tokens=self._skips_special
-        )
-        return str(text).rstrip(REPLACEMENT)
+        """The text still held back at the end, without a last incomplete character."""
+        tokenizer, skip = self._vocabulary.tokenizer, self._skips_special
+        return str(tokenizer.decode(self._pending, skip_special_tokens=skip)).rstrip(REPLACEMENT)

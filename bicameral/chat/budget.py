@@ -1,4 +1,4 @@
-"""When a thought is closed for the model, and with which tokens."""
+"""The thinking budget: when to force a thought to end, and with which tokens."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass

@@ -35,7 +35,7 @@ class Delta:
 class ChoiceParser:
     def __init__(self, rules: ParserRules) -> None:
         self.thought_tokens = 0
-        """The tokens that gave the thought any text. A marker of its own is not one."""
+        """How many tokens added text to the thought. Marker tokens do not count."""
         self._rules = rules
         self._sequences = SequenceScanner(rules.stop_sequences, rules.keep_stop)
         self._markers = MarkerScanner(rules.markers, rules.inside)

@@ -1,4 +1,4 @@
-"""What the layers round and under vLLM's serving classes know of one HTTP request."""
+"""The state of one HTTP request, shared by our code above and below vLLM's serving classes."""
 
 from contextvars import ContextVar
 from dataclasses import dataclass, field
@@ -34,7 +34,7 @@ class Exchange:
     model_name: str
     """As the caller spelled it."""
     splits: bool
-    """Whether the reply has separate fields for thought and answer, as a completion has not."""
+    """Whether the reply has separate fields for thought and answer. A completion does not."""
     default_limit: int | None = None
     """The configured token limit, when the request gives none."""
     prompts: list[PromptRecord] = field(default_factory=list)

@@ -1,5 +1,6 @@
 """HTTP as it crosses the handle between the Router and an Engine."""
 
+from collections.abc import AsyncGenerator
 from dataclasses import dataclass, field
 
 COMPLETION_PATHS = ("/v1/chat/completions", "/v1/completions")
@@ -15,7 +16,7 @@ class HttpRequest:
     headers: dict[str, str] = field(default_factory=dict)
     body: bytes = b""
     affinity: str | None = None
-    """Equal for requests that share a prefix worth a trip to the replica that has it."""
+    """The routing key. Requests with the same key share a prefix, and go to the same replica."""
 
 
 @dataclass(frozen=True)
@@ -29,4 +30,5 @@ class ResponseStart:
 
 
 ReplyPart = ResponseStart | bytes
-"""A reply is one head, then any number of body chunks."""
+Reply = AsyncGenerator[ReplyPart, None]
+"""One ResponseStart, then any number of body chunks."""

@@ -59,10 +59,9 @@ class ReplyFields:
             choice["delta"] = message
 
     def _add_to_usage(self, usage: Json, records: list[ChoiceRecord]) -> None:
+        thought_tokens = sum(record.thought_tokens for record in records)
         counts = {
-            "completion_tokens_details": {
-                "reasoning_tokens": sum(r.thought_tokens for r in records)
-            },
+            "completion_tokens_details": {"reasoning_tokens": thought_tokens},
             "prompt_tokens_details": {"cached_tokens": self._cached_tokens()},
         }
         for key, details in counts.items():

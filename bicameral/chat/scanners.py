@@ -1,4 +1,4 @@
-"""Finding markers and stops in a stream. However it is cut, they find the same."""
+"""Finds markers and stops in streamed text, with the same result however it is chunked."""
 
 import re
 from collections.abc import Iterator, Sequence
@@ -13,7 +13,7 @@ class Span(NamedTuple):
 
 
 def _undecided_from(text: str, needles: Sequence[str]) -> int:
-    """Where the longest tail of `text` starts that more text could turn into a needle."""
+    """The index from which the end of `text` could still be the start of a needle."""
     longest = max(map(len, needles), default=0)
     for start in range(max(0, len(text) - longest + 1), len(text)):
         tail = text[start:]

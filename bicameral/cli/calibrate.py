@@ -8,7 +8,7 @@ from typing import Any
 
 from bicameral.cli import options as opt
 from bicameral.cli.labelled_run import LabelledRun, Thinks
-from bicameral.cli.output import SCORE_HEADER, print_table, score_cells
+from bicameral.cli.output import print_scores
 from bicameral.cli.question_flags import QuestionFlags
 from bicameral.data.files import check_writable, replace_file
 from bicameral.data.questions import Columns
@@ -39,9 +39,8 @@ def calibrate(
 
     check_writable(out)
     existing = existing_calibration(out)
-    flags = QuestionFlags(
-        question, kind, options, Columns(state_column, label_column, question_column)
-    )
+    columns = Columns(state_column, label_column, question_column)
+    flags = QuestionFlags(question, kind, options, columns)
     job = LabelledRun(file, flags, limit, url, model, concurrency, thinking, think_budget)
     query, info, answers, (run,) = asyncio.run(job.ask(None))
     fitted = calibration.calibrate(run.system1, answers)
@@ -49,29 +48,19 @@ def calibrate(
     served = {name: value for name, value in info["temperatures"].items() if value != 1}
     replace_file(out, with_temperature(existing, served, query.kind, temperature))
 
-    scores = {
-        "before": asdict(score(run.system1, answers)),
-        "held_out": asdict(score(fitted.held_out, answers)),
-    }
+    compared = {"before": run.system1, "held_out": fitted.held_out}
+    scores = {name: asdict(score(one, answers)) for name, one in compared.items()}
     advice: dict[str, Any] = {}
     if run.thoughts:
         threshold, mix = recommend(fitted.held_out, run.thoughts, answers)
-        advice = (
-            {"thinking": "auto", "threshold": threshold, "mix": mix}
-            if threshold
-            else {"thinking": "off"}
-        )
+        auto = {"thinking": "auto", "threshold": threshold, "mix": mix}
+        advice = auto if threshold else {"thinking": "off"}
     if as_json:
         result = {"out": str(out), "kind": query.kind, "temperature": temperature}
         print(json.dumps({**result, **scores, "advice": advice}))
         return
-    print_table(
-        ["", *SCORE_HEADER],
-        [[name.replace("_", " "), *score_cells(one)] for name, one in scores.items()],
-    )
+    print_scores("", {name.replace("_", " "): one for name, one in scores.items()})
     print(f"The temperature of {query.kind} is {temperature:.3g}. Under the model's decide, set:")
     print("\n".join(f"  {key}: {value}" for key, value in {"calibration": out, **advice}.items()))
     if advice and query.kind == "score":
-        print(
-            "A score thinks only if its request says so: send these as fields of the request too."
-        )
+        print("A score thinks only if its request says so: send these as request fields too.")

@@ -4,7 +4,7 @@ import asyncio
 import json
 from functools import partial
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
@@ -46,45 +46,27 @@ def decide(
 
     Run it again to resume. It exits with 1 if any row was refused.
     """
-    flags = QuestionFlags(
-        question, kind, options, Columns(state_column, None, question_column), task
-    )
-    out = out or file.with_suffix(
-        ".decided.jsonl" if file.suffix.lower() == ".jsonl" else ".decided.csv"
-    )
+    columns = Columns(state_column, None, question_column)
+    flags = QuestionFlags(question, kind, options, columns, task)
+    suffix = ".jsonl" if file.suffix.lower() == ".jsonl" else ".csv"
+    out = out or file.with_suffix(f".decided{suffix}")
     check_writable(out)
     fields = {"model": model, "readout": readout, "layout": layout, "strategy": strategy}
     thoughts = {"thinking": thinking, "threshold": threshold, "think_budget": think_budget}
-    result = asyncio.run(
-        _decide(file, out, flags, {**fields, **thoughts}, url, concurrency, overwrite)
-    )
-    refused = (
-        f"; {result['failed']} were refused, as the error column says" if result["failed"] else ""
-    )
-    print(json.dumps(result) if as_json else f"{out}: {result['rows']} rows{refused}")
-    raise typer.Exit(1 if result["failed"] else 0)
 
+    async def run() -> tuple[int, int, int]:
+        async with Client(url, concurrency) as client:
+            query, _ = await flags.on_server(client, file, model, labelled=False)
+            decided = DecidedFile(file, out, query, {**fields, **thoughts})
+            progress = decided.resume(overwrite)
+            resumed = progress.rows
+            with progress_bar() as bar:
+                line = bar.add_task("Deciding", total=decided.total, completed=resumed)
+                await decided.write(client, progress, 2 * concurrency, partial(bar.advance, line))
+        return progress.rows, progress.failed, resumed
 
-async def _decide(
-    file: Path,
-    out: Path,
-    flags: QuestionFlags,
-    fields: dict[str, Any],
-    url: str,
-    concurrency: int,
-    overwrite: bool,
-) -> dict[str, Any]:
-    async with Client(url, concurrency) as client:
-        query, _ = await flags.on_server(client, file, fields["model"], labelled=False)
-        decided = DecidedFile(file, out, query, fields)
-        progress = decided.resume(overwrite)
-        resumed = progress.rows
-        with progress_bar() as bar:
-            line = bar.add_task("Deciding", total=decided.total, completed=resumed)
-            await decided.write(client, progress, 2 * concurrency, partial(bar.advance, line))
-    return {
-        "out": str(out),
-        "rows": progress.rows,
-        "failed": progress.failed,
-        "resumed_at": resumed,
-    }
+    rows, failed, resumed = asyncio.run(run())
+    result = {"out": str(out), "rows": rows, "failed": failed, "resumed_at": resumed}
+    refused = f"; {failed} were refused, as the error column says" if failed else ""
+    print(json.dumps(result) if as_json else f"{out}: {rows} rows{refused}")
+    raise typer.Exit(1 if failed else 0)

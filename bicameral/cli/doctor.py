@@ -41,13 +41,9 @@ def doctor(
     as_json: AsJson = False,
 ) -> None:
     """Check this machine and a config, or the answers of a running server."""
-    given = {
-        "--reference": reference or None,
-        "--tolerance": tolerance,
-        "--think-tokens": think_tokens,
-    }
+    given = {"reference": reference or None, "tolerance": tolerance, "think-tokens": think_tokens}
     for flag in (flag for flag, value in given.items() if value is not None and url is None):
-        raise BadRequest("needs --url", flag)
+        raise BadRequest("needs --url", f"--{flag}")
     if url is not None and config:
         raise BadRequest("a running server has its own config; leave the file out", "--url")
     results: list[CheckResult] = []
@@ -61,9 +57,8 @@ def doctor(
         for result in check_machine(config, model):
             report(result)
     else:
-        asyncio.run(
-            check_server(url, model, reference, tolerance, think_tokens or _THINK_TOKENS, report)
-        )
+        think_tokens = think_tokens or _THINK_TOKENS
+        asyncio.run(check_server(url, model, reference, tolerance, think_tokens, report))
     passed = all(result.status != "fail" for result in results)
     if as_json:
         print(json.dumps({"ok": passed, "checks": list(map(asdict, results))}))

@@ -56,17 +56,12 @@ def evaluate(
 
     check_writable(report)
     listed = {"readout": readout, "layout": layout, "strategy": strategy}
-    axes = {
-        key: list(dict.fromkeys(map(str.strip, text.split(","))))
-        for key, text in listed.items()
-        if text
-    }
+    axes = {k: dict.fromkeys(map(str.strip, text.split(","))) for k, text in listed.items() if text}
     variants = [dict(zip(axes, values, strict=True)) for values in product(*axes.values())]
     for variant in variants:
         validate(DecisionControls, variant)
-    flags = QuestionFlags(
-        question, kind, options, Columns(state_column, label_column, question_column), task
-    )
+    columns = Columns(state_column, label_column, question_column)
+    flags = QuestionFlags(question, kind, options, columns, task)
     job = LabelledRun(file, flags, limit, url, model, concurrency, thinking, think_budget, examples)
     query, info, answers, found = asyncio.run(job.ask(variants))
 
@@ -94,12 +89,8 @@ def evaluate(
         [name, *score_cells(r), f"{r['median_seconds']:.2f} / {r['p95_seconds']:.2f}"]
         for name, r in results.items()
     ]
-    tables: dict[str, Table] = {
-        "System 1": (
-            ["", *SCORE_HEADER, f"seconds{' with thinking' * thinking}, median / p95"],
-            cells,
-        )
-    }
+    header = ["", *SCORE_HEADER, f"seconds{' with thinking' * thinking}, median / p95"]
+    tables: dict[str, Table] = {"System 1": (header, cells)}
     for name, points in curves.items():
         rows = [[f"{value:.3g}" for value in asdict(point).values()] for point in points]
         tables[f"Thinking at mix {mix:g}: {name}"] = (_CURVE_HEADER, rows)

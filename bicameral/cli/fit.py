@@ -14,7 +14,7 @@ import typer
 
 from bicameral.backend.output_capture import captured_output
 from bicameral.cli import options as opt
-from bicameral.cli.output import SCORE_HEADER, print_table, progress_bar, score_cells
+from bicameral.cli.output import print_scores, progress_bar
 from bicameral.cli.question_flags import QuestionFlags
 from bicameral.config.environment import set_local_environment
 from bicameral.config.model import ModelConfig
@@ -68,18 +68,15 @@ def fit(
     set_local_environment()
     # Without this, SIGTERM would leave the engine's process running.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
-    task, classifier = asyncio.run(
-        _fit(settings, chosen, Question(query.kind, question, query.options), rows, compare)
-    )
+    asked = Question(query.kind, question, query.options)
+    task, classifier = asyncio.run(_fit(settings, chosen, asked, rows, compare))
     write_task(out, task, classifier)
     report = task.report
     if as_json:
         print(json.dumps({"out": str(out), **report}))
         return
     scores = {**report["compared"], f"kept: {report['chosen']}": report["held_out"]}
-    print_table(
-        ["held out", *SCORE_HEADER], [[name, *score_cells(one)] for name, one in scores.items()]
-    )
+    print_scores("held out", scores)
     for method, cause in report["skipped"].items():
         print(f"Not tried: {method}, because {cause}")
     print(f"A server takes every subfolder of {out.parent} for a task.")
@@ -106,8 +103,7 @@ async def _fit(
             def bar(title: str, total: int) -> Callable[[], None]:
                 return partial(bars.advance, bars.add_task(title, total=total))
 
-            return await TaskFitter(engine.reader, model, engine.spec, question, rows, bar).fit(
-                compare
-            )
+            fitter = TaskFitter(engine.reader, model, engine.spec, question, rows, bar)
+            return await fitter.fit(compare)
     finally:
         await engine.stop()

@@ -1,6 +1,5 @@
 """What `eval` and `calibrate` share: asking a running server about labelled rows."""
 
-from collections import Counter
 from dataclasses import dataclass
 from functools import partial
 from itertools import islice
@@ -19,7 +18,7 @@ if TYPE_CHECKING:
     from bicameral.jobs.evaluate import Run
     from bicameral.training.metrics import Ints
 
-_MIN_CALIBRATION_ROWS = 20
+_MIN_ROWS = 20
 
 Thinks = Annotated[bool, typer.Option("--thinking", help="Let every row think too.")]
 
@@ -39,7 +38,7 @@ class LabelledRun:
     async def ask(
         self, variants: list[dict[str, str]] | None
     ) -> tuple[RowQuery, dict[str, Any], "Ints", list["Run"]]:
-        """With no variants, single passes without a task: those are what a temperature divides."""
+        """`variants` is None for calibration, which uses the `single` strategy and no task."""
         import numpy as np
 
         from bicameral.jobs.evaluate import run
@@ -55,30 +54,22 @@ class LabelledRun:
             if variants is None:
                 _check_enough(self.file, answers)
                 variants = [{"strategy": "single"}]
-            shown = [
-                {
-                    "state": query.columns.state_of(row),
-                    "answer": query.options[query.answer(row)],
-                }
+            examples = [
+                {"state": query.columns.state_of(row), "answer": query.options[query.answer(row)]}
                 for row in (query.columns.rows(self.examples) if self.examples else ())
             ]
-            mode = "on" if self.thinking else "off"
-            fields = {
-                "model": self.model,
-                "thinking": mode,
+            fields: dict[str, Any] = {"model": self.model, "examples": examples}
+            fields |= {
+                "thinking": "on" if self.thinking else "off",
                 "think_budget": self.think_budget,
-                "examples": shown,
             }
             with progress_bar() as bar:
-                advance = partial(
-                    bar.advance, bar.add_task("Asking", total=len(rows) * len(variants))
-                )
+                line = bar.add_task("Asking", total=len(rows) * len(variants))
+                advance = partial(bar.advance, line)
                 runs = [await run(client, query, rows, fields | one, advance) for one in variants]
         return query, info, answers, runs
 
 
 def _check_enough(file: Path, answers: "Ints") -> None:
-    if len(answers) < _MIN_CALIBRATION_ROWS or len(Counter(answers.tolist())) < 2:
-        raise BadFile(
-            f"{file} needs at least {_MIN_CALIBRATION_ROWS} rows, with more than one label"
-        )
+    if len(answers) < _MIN_ROWS or len(set(answers)) < 2:
+        raise BadFile(f"{file} needs at least {_MIN_ROWS} rows, with more than one label")

@@ -1,4 +1,4 @@
-"""The options that say what to ask about a file's rows, and whom to ask."""
+"""The flags that several commands have."""
 
 from pathlib import Path
 from typing import Annotated
@@ -15,9 +15,7 @@ KindName = Annotated[Kind | None, typer.Option(help="Default: choice.")]
 Options = Annotated[
     list[str] | None, typer.Option("--option", help="Once for each. Default: the file's labels.")
 ]
-TaskName = Annotated[
-    str | None, typer.Option(help="A task of the server's, in place of the question.")
-]
+TaskName = Annotated[str | None, typer.Option(help="A server's task, in place of the question.")]
 StateColumn = Annotated[str | None, typer.Option(help="Default: text or state.")]
 LabelColumn = Annotated[str | None, typer.Option(help="Default: label, answer or category.")]
 QuestionColumn = Annotated[str | None, typer.Option(help="A column with each row's own question.")]

@@ -31,6 +31,10 @@ def print_table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
     Console(width=None if sys.stdout.isatty() else 200).print(table)
 
 
+def print_scores(title: str, scores: Mapping[str, Mapping[str, Any]]) -> None:
+    print_table([title, *SCORE_HEADER], [[name, *score_cells(one)] for name, one in scores.items()])
+
+
 def score_cells(scores: Mapping[str, Any]) -> list[str]:
     """The cells under SCORE_HEADER."""
     with_intervals = (

@@ -21,7 +21,7 @@ class QuestionFlags:
     task: str | None = None
 
     def check(self, *, labelled: bool) -> None:
-        """Needs no server, so that a slip shows at once."""
+        """Needs no server, so that a mistake in the flags shows at once."""
         sources = [self.question, self.columns.question, self.task]
         if sum(source is not None for source in sources) != 1:
             raise BadRequest("give exactly one of --question, --question-column and --task")
@@ -38,9 +38,8 @@ class QuestionFlags:
         columns = self.columns.found_in(file, labelled=labelled)
         if self.task is None:
             kind = self.kind or "choice"
-            return RowQuery(
-                kind, self.question, options_for(kind, self.options or (), columns, file), columns
-            )
+            options = options_for(kind, self.options or (), columns, file)
+            return RowQuery(kind, self.question, options, columns)
         if self.task not in tasks:
             raise NotFound(f"the server's tasks are: {', '.join(tasks) or 'none'}", "--task")
         task = tasks[self.task]

@@ -38,7 +38,7 @@ def serve(
     if metrics_port:
         check_port("127.0.0.1", metrics_port, "--metrics-port")
     set_local_environment()
-    # Or it would replace the applications of a cluster that happens to run here, and end them.
+    # Without this, Serve would join a cluster that runs here and replace its applications.
     if os.environ.setdefault("RAY_ADDRESS", "local") != "local" and metrics_port:
         raise ConfigError("the cluster at RAY_ADDRESS already has its own", "--metrics-port")
     mode = "verbose" if verbose else "quiet"

@@ -39,9 +39,8 @@ def checked_flags(flags: dict[str, Any]) -> dict[str, Any]:
         if not isinstance(spelled[key], dict | None):
             raise ValueError(f"{key} must be a mapping")
     if (loras := spelled.get("lora_modules")) is not None:
-        spelled["lora_modules"] = [
-            _lora_module(lora) for lora in (loras if isinstance(loras, list) else [loras])
-        ]
+        listed = loras if isinstance(loras, list) else [loras]
+        spelled["lora_modules"] = list(map(_lora_module, listed))
     return spelled
 
 

@@ -6,12 +6,12 @@ from pathlib import Path
 
 from bicameral.errors import ConfigError
 
-# vLLM's own variable counts too: whoever set it expects the server to be closed.
+# vLLM's own variable counts too: whoever set it expects the server to ask for that key.
 _KEY_VARIABLES = ("BICAMERAL_API_KEYS", "VLLM_API_KEY")
 REPLICA_VARIABLES = {
     "VLLM_NO_USAGE_STATS": "1",
     "HF_HUB_DISABLE_TELEMETRY": "1",
-    # With an arena for each of Ray's threads, a replica would grow by what it has freed.
+    # By default each of Ray's threads gets a malloc arena, and freed memory piles up in them.
     "MALLOC_ARENA_MAX": "2",
 }
 """The builder gives these to each replica, if its node lacks them."""
@@ -25,7 +25,7 @@ THROUGHPUT_VARIABLES = {
     # Ten wake-ups a second in each process stall an engine that shares the cores.
     "RAY_SERVE_CONTROL_LOOP_INTERVAL_S": "0.5",
     "RAY_SERVE_METRICS_EXPORT_INTERVAL_MS": "2000",
-    "RAY_worker_niceness": "0",  # Or the engine would yield to every other process.
+    "RAY_worker_niceness": "0",  # Ray's default gives the engine a low CPU priority.
 }
 NODE_VARIABLES = {
     "RAY_USAGE_STATS_ENABLED": "0",
@@ -33,7 +33,7 @@ NODE_VARIABLES = {
     **THROUGHPUT_VARIABLES,
     # Under `uv run`, Ray would repackage the directory for every worker.
     "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",
-    # Or a frozen replica would keep its GPU for as long as a healthy one may drain.
+    # Otherwise a frozen replica keeps its GPU until the drain timeout.
     "RAY_SERVE_FORCE_STOP_UNHEALTHY_REPLICAS": "1",
 }
 """Every node of a cluster needs these."""
@@ -43,7 +43,7 @@ def variables(*, loopback: bool) -> dict[str, str]:
     """For Ray and vLLM. Those that are already set keep their values."""
     wanted = NODE_VARIABLES | (_LOOPBACK_VARIABLES if loopback else {})
     if os.environ.get("RAY_USAGE_STATS_ENABLED", "0") == "0":
-        # A cluster not made by `ray.init` would still report that it does not report.
+        # A cluster started with `ray start` still sends one report, to say that reports are off.
         wanted["RAY_USAGE_STATS_REPORT_URL"] = ""
     return {name: os.environ.get(name, value) for name, value in wanted.items()}
 

@@ -113,7 +113,7 @@ class ModelConfig(Section):
 
     @property
     def lora_modules(self) -> list[dict[str, Any]]:
-        """Every adapter that the engine serves, the decision head's last."""
+        """Every adapter that the engine serves, with the decision adapter last."""
         modules = list(self.engine.get("lora_modules") or [])
         if (head := self.decide.head) and head.adapter:
             modules.append({"name": head.name, "path": str(head.adapter)})
@@ -125,7 +125,7 @@ class ModelConfig(Section):
 
     @property
     def own_names(self) -> set[str]:
-        """What a file that was made for this model may call it."""
+        """The names by which a task or a steering file may refer to this model."""
         return {self.source, str(Path(self.source).resolve()), self.name, *self.aliases}
 
     @property

@@ -68,7 +68,7 @@ def parse_config(args: Mapping[str, Any]) -> Config:
         faults = [
             f"{field_path(fault['loc'])}: {fault['msg'].removeprefix('Value error, ')}"
             for fault in error.errors()
-            # Both only echo a fault that is listed on its own.
+            # Both of these only repeat another error in the list.
             if fault["type"] != "default_factory_not_called"
             and not (fault["type"] == "too_short" and error.error_count() > 1)
         ]

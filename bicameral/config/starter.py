@@ -44,7 +44,5 @@ _OTHER_MODEL = """\
 
 
 def config_text(source: str | None) -> str:
-    quoted = json.dumps(source, ensure_ascii=False)
-    return _TEMPLATE.format(
-        model=_STARTER_MODEL if source is None else _OTHER_MODEL.format(source=quoted)
-    )
+    other = _OTHER_MODEL.format(source=json.dumps(source, ensure_ascii=False))
+    return _TEMPLATE.format(model=_STARTER_MODEL if source is None else other)

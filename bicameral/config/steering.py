@@ -16,7 +16,7 @@ class SteeringFields(Section):
     model_config = ConfigDict(strict=True)
 
     direction: Name | None = None
-    # Far past any use, and short of overflowing into cache blocks that others will reuse.
+    # Far above useful values. Larger ones could overflow, and spoil cache blocks that are reused.
     strength: Annotated[float, Field(ge=-1000, le=1000)] | None = None
     type: str | None = None
     layers: str | None = None

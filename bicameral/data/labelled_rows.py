@@ -8,7 +8,7 @@ from pathlib import Path
 from bicameral.data.tables import Row
 from bicameral.errors import BadFile
 
-MIN_PER_OPTION = 3
+MIN_PER_LABEL = 3
 MIN_ROWS = 10
 
 
@@ -22,20 +22,14 @@ class LabelledRow:
 def usable_rows(
     rows: Sequence[LabelledRow], options: Sequence[str], path: Path
 ) -> list[LabelledRow]:
-    """Without repeats, which would be in a fold and in its test at once."""
+    """Drops repeated rows, which cross-validation would both train and test on."""
     distinct = list({(one.state, one.answer): one for one in rows}.values())
-    counts = Counter(one.answer for one in distinct)
+    counts = Counter(options[one.answer] for one in distinct)
     if len(counts) < 2:
-        raise BadFile(
-            f"every row of {path} has the label {options[distinct[0].answer]!r}; two are needed"
-        )
-    if rare := [
-        f"{options[answer]!r} has {n}" for answer, n in counts.items() if n < MIN_PER_OPTION
-    ]:
-        raise BadFile(
-            f"each label needs {MIN_PER_OPTION} different rows, but {', '.join(rare[:8])}"
-        )
+        raise BadFile(f"every row of {path} has the label {min(counts)!r}; two are needed")
+    if rare := [f"{label!r} has {n}" for label, n in counts.items() if n < MIN_PER_LABEL]:
+        raise BadFile(f"each label needs {MIN_PER_LABEL} different rows, but {', '.join(rare[:8])}")
     if len(distinct) < MIN_ROWS:
         raise BadFile(f"{path} has {len(distinct)} different rows; at least {MIN_ROWS} are needed")
-    # The order of a file's rows has no say in the folds, and so none in the task.
+    # Sorted, so that the fitted task does not depend on the order of the file's rows.
     return sorted(distinct, key=lambda one: (one.state, one.answer))

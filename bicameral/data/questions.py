@@ -30,9 +30,8 @@ class Columns:
             wanted["label"] = [self.label] if self.label else _LABEL_COLUMNS
         if self.question:
             wanted["question"] = [self.question]
-        return replace(
-            self, **dict(zip(wanted, find_columns(path, list(wanted.values())), strict=True))
-        )
+        found = find_columns(path, list(wanted.values()))
+        return replace(self, **dict(zip(wanted, found, strict=True)))
 
     def rows(self, path: Path) -> Iterator[Row]:
         return read_rows(path, [name for name in (self.state, self.label, self.question) if name])
@@ -56,11 +55,8 @@ def options_among(labels: Iterable[str], path: Path) -> tuple[str, ...]:
     for spelling, _ in Counter(" ".join(label.split()) for label in labels).most_common():
         spellings.setdefault(fold_label(spelling), spelling)
     if not 2 <= len(spellings) <= MAX_OPTIONS:
-        found = (
-            f"only the label {min(spellings.values())!r}"
-            if len(spellings) == 1
-            else f"{len(spellings)} labels"
-        )
+        kept = list(spellings.values())
+        found = f"only the label {kept[0]!r}" if len(kept) == 1 else f"{len(kept)} labels"
         raise BadFile(f"{path} has {found}; a choice needs 2 to {MAX_OPTIONS}")
     return tuple(spellings[key] for key in sorted(spellings))
 
@@ -81,9 +77,8 @@ class RowQuery:
         state = self.columns.state_of(row)
         if self.task:
             return {"task": self.task, "state": state}
-        question = (
-            self.question if self.columns.question is None else row.text(self.columns.question)
-        )
+        column = self.columns.question
+        question = self.question if column is None else row.text(column)
         return {"kind": self.kind, "question": question, "options": self.options, "state": state}
 
     def answer(self, row: Row) -> int:
@@ -94,7 +89,7 @@ class RowQuery:
         if len(matches) != 1:
             listed = ", ".join(self.options[:8]) + (", ..." if len(self.options) > 8 else "")
             raise row.fault(
-                f"the label {label[:100]!r} is not exactly one of the options ({listed})"
+                f"the label {label[:100]!r} is not exactly one of the options: {listed}"
             )
         return matches[0]
 

@@ -97,9 +97,7 @@ def _open(path: Path, columns: Sequence[str]) -> Iterator[Row]:
         opening = next((line.strip() for line in lines if line.strip()), "")
     if opening.startswith("{") or path.suffix.lower() in (".jsonl", ".ndjson"):
         return _json_rows(path, encoding)
-    headers = {
-        d: _header(_text_cells(path, encoding, d, strict=False), columns) for d in _DELIMITERS
-    }
+    headers = {d: _header(_text_cells(path, encoding, d, False), columns) for d in _DELIMITERS}
     # Under the wrong delimiter a data row may look like a header, but never an earlier one.
     found = {delimiter: header[0] for delimiter, header in headers.items() if header}
     delimiter = min(found, key=found.__getitem__, default=None)
@@ -184,7 +182,7 @@ def _plain(value: object) -> object:
 
 
 def _header(rows: Cells, columns: Sequence[str]) -> tuple[int, list[Any]] | None:
-    """Reads up to the header. One word is weak proof, so it must not be a cell inside a table."""
+    """Reads up to the header. A single column name also found in a data row does not count."""
     filled_above = 0
     for number, cells in islice(rows, _MAX_HEADER_ROW):
         filled = sum(not _is_blank(cell) for cell in cells)
@@ -216,8 +214,6 @@ def _under_header(path: Path, columns: Sequence[str], rows: Cells) -> Iterator[R
         if not filled or (filled == folded and len(folded) > 1):
             continue  # A blank row, or the header again, as in files that were joined.
         if not all(map(_is_blank, cells[len(names) :])):
-            raise BadFile(
-                f"{path}, row {number}: it has more cells than the header; quote its text"
-            )
+            raise BadFile(f"{path}, row {number}: more cells than the header; quote its text")
         pairs = enumerate(zip_longest(names, cells[: len(names)]), 1)
         yield Row(path, number, {name or f"column {i}": cell for i, (name, cell) in pairs})

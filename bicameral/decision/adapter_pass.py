@@ -1,4 +1,4 @@
-"""One pass of System 1 with a trained head."""
+"""One pass of System 1 with a decision adapter (`decide.head` in the config)."""
 
 from collections.abc import Sequence
 
@@ -9,7 +9,6 @@ from bicameral.decision.probability import softmax
 from bicameral.decision.reader import Read, Reader
 from bicameral.decision.types import Distribution, Question
 from bicameral.errors import ConfigError
-from bicameral.model.decision_adapter import DecisionAdapter
 from bicameral.model.prompt import Markup, Prompt
 from bicameral.model.spec import ModelSpec
 from bicameral.model.tokenizer import PromptTokenizer
@@ -18,14 +17,9 @@ from bicameral.model.tokenizer import PromptTokenizer
 class AdapterPass:
     protocol = "jev27-bare-v1"
 
-    def __init__(
-        self,
-        adapter: DecisionAdapter,
-        spec: ModelSpec,
-        tokenizer: PromptTokenizer,
-        lora: str | None,
-    ) -> None:
-        self._adapter = adapter
+    def __init__(self, spec: ModelSpec, tokenizer: PromptTokenizer, lora: str | None) -> None:
+        assert spec.adapter is not None
+        self._adapter = adapter = spec.adapter
         self._spec = spec
         self._tokenizer = tokenizer
         self._lora = lora

@@ -1,4 +1,4 @@
-"""Which requests share a prefix worth keeping on one replica, and which replica that is."""
+"""Routing keys for requests that share a cached prefix, and the replica for each key."""
 
 import hashlib
 import json
@@ -30,7 +30,7 @@ def pass_affinity(question: Question, shown: Sequence[int], *, state_first: bool
     options = [question.options[index] for index in shown]
     partial = len(shown) < len(question.options)
     if partial and list(shown) not in map(list, split_evenly(len(question.options))):
-        # A final's options are this state's own, so only the state is likely to come again.
+        # The options of a tournament's final depend on the state, so only the state recurs.
         if not state_first:
             return None
         partial = False
@@ -42,12 +42,12 @@ def pass_affinity(question: Question, shown: Sequence[int], *, state_first: bool
 
 
 def prompt_affinity(prompt: Tokens) -> str:
-    """For a prompt that only its own later passes continue."""
+    """The key of one whole prompt, so that reads which extend it go to the same replica."""
     return key_of([str(hash(tuple(prompt.ids))), *prompt.images])
 
 
 def text_affinity(fields: Sequence[Any]) -> str | None:
-    """A conversation keeps its opening as it grows, and so do those with one long system prompt."""
+    """The key of a chat's start, which later turns and chats with its system prompt share."""
     opening = ""
     for piece in json.JSONEncoder().iterencode(fields):
         if len(opening := opening + piece[:_CHAT_PREFIX_LENGTH]) >= _CHAT_PREFIX_LENGTH:

@@ -68,7 +68,7 @@ def _keep(token: Callable[[str], int | None]) -> Labels:
 
 
 def indent_lookalikes(option: str, line_start: str = LABEL_LINE) -> str:
-    """Keeps an option's newlines, but no continuation may pass for a line of the prompt's own."""
+    """Indents each line of a multi-line option that could be mistaken for another option."""
     return re.sub(rf"(?<=[\n\r])(?={line_start})", "  ", option)
 
 

@@ -12,9 +12,9 @@ CUE = "Answer:"
 _OWN_LINE = rf"{LABEL_LINE}|- |Text:|{CUE}"
 _NOUL_WORDS = ("No", "Yes")
 _MAX_PATTERN_LENGTH = 2500
-"""Characters of options past which spelling each twice would crowd out the state."""
+"""Above this many characters, options are listed and not also shown as solved examples."""
 _LONG_STATE = 1000
-"""Characters from which a state is worth sharing between questions."""
+"""A state with more characters goes first, so that questions about it share its cache."""
 
 
 @dataclass(frozen=True)
@@ -57,15 +57,13 @@ def build_prompt(
     named = not listed.lettered and question.kind != "score"
     if plain and named and len(listed.listing) <= _MAX_PATTERN_LENGTH:
         # Without a template a model follows a pattern, and from a list would pick the first name.
-        own: list[tuple[State, str]] = [
-            ((listed.texts[i],), listed.answers[i]) for i in listed.texts
-        ]
-        return [asked, "\n", *_solved_cases(own + solved), *_case(question.state)]
+        own = [((text,), listed.answers[index]) for index, text in listed.texts.items()]
+        return [asked, "\n", *_solved_cases([*own, *solved]), *_case(question.state)]
     return [asked, listed.listing, "\n", *_solved_cases(solved), *_case(question.state)]
 
 
 def state_goes_first(question: Question, listed: OptionList, layout: Layout) -> bool:
-    """Mostly, whether the state and not the question is the part to keep in the prefix cache."""
+    """The part that goes first is the one that later prompts can take from the prefix cache."""
     if layout != "auto":
         return layout == "state_first"
     size = state_size(question.state)
@@ -82,6 +80,5 @@ def _case(state: State) -> list[str | Image]:
 
 
 def _solved_cases(solved: list[tuple[State, str]], asked: str = "") -> list[str | Image]:
-    return [
-        part for state, answer in solved for part in (*_case(state), asked, f"{CUE} {answer}\n\n")
-    ]
+    cases = ((*_case(state), asked, f"{CUE} {answer}\n\n") for state, answer in solved)
+    return [part for case in cases for part in case]

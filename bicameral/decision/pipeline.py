@@ -1,7 +1,5 @@
 """One decision from end to end: System 1, then System 2 if it is wanted, then their mix."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import Protocol
 
@@ -13,7 +11,7 @@ from bicameral.decision.types import (
     Question,
     System1Result,
     System2Result,
-    ThinkingParams,
+    Thinking,
     Usage,
     question_key,
 )
@@ -25,14 +23,14 @@ REASONING_EFFORTS = ("xhigh", "medium", "low")
 
 
 class Systems(Protocol):
-    """The two minds, wherever they run. `model` is a configured model's name."""
+    """System 1 and System 2, wherever they run. `model` is a configured model's name."""
 
     async def info(self, model: str) -> ModelInfo: ...
 
     async def system1(self, model: str, question: Question) -> System1Result: ...
 
     async def system2(
-        self, model: str, question: Question, thinking: ThinkingParams
+        self, model: str, question: Question, thinking: Thinking
     ) -> System2Result: ...
 
 
@@ -65,7 +63,7 @@ async def decide(
     systems: Systems,
     model: ModelConfig,
     question: Question,
-    thinking: ThinkingParams,
+    thinking: Thinking,
     steering: SteeringRequest,
 ) -> Decision:
     config = model.decide
@@ -75,21 +73,22 @@ async def decide(
     threshold = config.threshold if thinking.threshold is None else thinking.threshold
     budget = config.think_budget if thinking.budget is None else thinking.budget
     _check_supported(info, question, thinking, mode)
-    question = replace(
-        question, task=_task_for(info, question, thinking), fingerprint=info.fingerprint
-    )
+    task = _task_for(info, question, thinking)
+    question = replace(question, task=task, fingerprint=info.fingerprint)
     controls = resolve(steering, model.steering, info.steering)
     if mode == "off" and steering.asks_for_any:
         raise BadRequest("steering and nowait act on the thought, so it cannot be off", "thinking")
     thinking = replace(thinking, budget=budget, controls=controls)
 
     first = second = None
-    with _name_longest_field(question):
+    try:
         if not thinking.system2_only:
             first = await systems.system1(model.name, question)
         unsure = first is None or max(first.probabilities) < threshold
         if mode == "on" or (mode == "auto" and unsure):
             second = await systems.system2(model.name, question, thinking)
+    except PromptTooLong as error:
+        raise PromptTooLong(error.message, question.longest_field) from None
 
     answers = [system.probabilities for system in (first, second) if system]
     mixed = [(1 - config.mix) * p[0] + config.mix * p[-1] for p in zip(*answers, strict=True)]
@@ -97,32 +96,27 @@ async def decide(
     return Decision(info, probabilities, mode, threshold, budget, controls, first, second)
 
 
-def _task_for(info: ModelInfo, question: Question, thinking: ThinkingParams) -> str | None:
-    """A request that asks for what a task would not honour is answered without one."""
-    unmet = [
-        field for field in ("examples", "readout", "layout", "strategy") if getattr(question, field)
-    ]
+def _task_for(info: ModelInfo, question: Question, thinking: Thinking) -> str | None:
+    """The task that answers this question. None if the request has settings that it ignores."""
+    unmet = [key for key in ("examples", "readout", "layout", "strategy") if getattr(question, key)]
     unmet += ["system2_only"] * thinking.system2_only
-    unmet += ["state"] * any(isinstance(part, Image) for part in question.state)
+    has_image = any(isinstance(part, Image) for part in question.state)
     if question.task is not None and unmet:
-        cause = (
-            "a task is fitted to text, not to images"
-            if unmet[0] == "state"
-            else "a task would not honour it"
-        )
-        raise BadRequest(cause, unmet[0])
+        raise BadRequest("a task would not honour it", unmet[0])
+    if question.task is not None and has_image:
+        raise BadRequest("a task is fitted to text, not to images", "state")
     if question.task is not None and question.task not in info.tasks:
         raise NotFound(f"{info.name} has no task {question.task[:100]!r}", "task")
     task = info.tasks_by_question.get(question_key(question.kind, question.text, question.options))
     if question.task is not None and (task is None or task.name != question.task):
         raise BadRequest("its kind, question or options differ from those given", "task")
-    return task.name if task and not unmet else None
+    return task.name if task and not (unmet or has_image) else None
 
 
 def _check_supported(
-    info: ModelInfo, question: Question, thinking: ThinkingParams, mode: ThinkingMode
+    info: ModelInfo, question: Question, thinking: Thinking, mode: ThinkingMode
 ) -> None:
-    """Checked up front, so that a request's fate never hangs on how sure System 1 is."""
+    """Runs first, so that whether a request is refused never depends on System 1's confidence."""
     if mode != "off" and not info.system2_available:
         field = "system2_only" if thinking.system2_only else "thinking"
         raise BadRequest("this model has no System 2", field)
@@ -136,11 +130,3 @@ def _check_supported(
         if getattr(question, field) and (info.has_adapter or thinking.system2_only):
             reader = "system2_only" if thinking.system2_only else "a trained head"
             raise BadRequest(f"applies to System 1 with a stock model, not to {reader}", field)
-
-
-@contextmanager
-def _name_longest_field(question: Question) -> Iterator[None]:
-    try:
-        yield
-    except PromptTooLong as error:
-        raise PromptTooLong(error.message, question.longest_field) from None

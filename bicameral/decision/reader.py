@@ -1,4 +1,4 @@
-"""The little that the decision logic asks of an engine."""
+"""The two calls that the decision logic makes to an engine: read and generate."""
 
 from dataclasses import dataclass, replace
 from typing import Protocol
@@ -10,7 +10,7 @@ from bicameral.steering.settings import Controls, Steering
 
 @dataclass(frozen=True)
 class Pooling:
-    """Has a task's head score the prompt's hidden states, averaged from `start` on."""
+    """Asks for a task's linear classifier over the hidden states, averaged from `start` on."""
 
     start: int
     task: str
@@ -79,9 +79,8 @@ class UsageReader:
         return result
 
     async def generate(self, generation: Generation) -> Generated:
-        result = await self._reader.generate(
-            replace(generation, prompt=self._keyed(generation.prompt))
-        )
+        keyed = replace(generation, prompt=self._keyed(generation.prompt))
+        result = await self._reader.generate(keyed)
         self.usage += result.usage
         return result
 

@@ -49,9 +49,7 @@ class StockPass:
         labels = self._labels(readout) if question.kind == "choice" else None
         listed = list_options(question, shown, labels.first(len(shown)).texts if labels else None)
         state_first = state_goes_first(question, listed, question.layout or self._config.layout)
-        content = build_prompt(
-            question, listed, state_first=state_first, plain=self._template is None
-        )
+        content = build_prompt(question, listed, state_first=state_first, plain=not self._template)
         prompt = self._tokenizer.encode(self._frame(content))
         # One-token labels make a trie of one node, so both read-outs end here.
         spelled = [

@@ -36,7 +36,7 @@ async def tournament(ask: Pass, count: int, merge: TournamentMerge) -> Distribut
 
     finalists = _finalists(groups, in_group)
     in_final = dict(zip(finalists, await ask(finalists), strict=True))
-    # For each group: what its finalists hold of the final, and of their own group.
+    # For each group: its finalists' total probability in the final, and within the group.
     shares = [sum(in_final.get(option, 0.0) for option in group) for group in groups]
     covers = [sum(in_group[option] for option in group if option in in_final) for group in groups]
     if merge == "odds":

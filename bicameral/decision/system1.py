@@ -16,7 +16,7 @@ from bicameral.model.tokenizer import PromptTokenizer
 
 
 class Scorer:
-    """Building one checks that the settings, the head and the tokenizer fit together."""
+    """Its constructor checks that the settings, the adapter and the tokenizer fit together."""
 
     def __init__(self, model: ModelConfig, spec: ModelSpec) -> None:
         config = model.decide
@@ -24,7 +24,7 @@ class Scorer:
         self._pass: AdapterPass | StockPass
         if spec.adapter and config.head:
             lora = config.head.name if config.head.adapter else None
-            self._pass = AdapterPass(spec.adapter, spec, tokenizer, lora)
+            self._pass = AdapterPass(spec, tokenizer, lora)
         else:
             self._pass = StockPass(config, spec, tokenizer)
 
@@ -69,6 +69,5 @@ class Scorer:
         else:
             probabilities = await ask(range(count))
         calibrated = question.kind in self.info.temperatures
-        return System1Result(
-            probabilities, adaptation, calibrated, counted.usage, reads=counted.reads
-        )
+        usage, reads = counted.usage, counted.reads
+        return System1Result(probabilities, adaptation, calibrated, usage, reads=reads)

@@ -10,7 +10,7 @@ from bicameral.decision.affinity import prompt_affinity
 from bicameral.decision.labels import labels_between, option_lines
 from bicameral.decision.probability import softmax
 from bicameral.decision.reader import Generated, Generation, Read, Reader, UsageReader
-from bicameral.decision.types import Question, System2Result, ThinkingParams
+from bicameral.decision.types import Question, System2Result, Thinking
 from bicameral.errors import BadRequest
 from bicameral.model.spec import ModelSpec
 from bicameral.model.template import ChatTemplate, opens_thought
@@ -45,9 +45,7 @@ class Reasoner:
         self._stop = markers.end if markers else _CUE
         self._closing = (markers.end + markers.after if markers else "\n\n") + _CUE
 
-    async def think(
-        self, reader: Reader, question: Question, thinking: ThinkingParams
-    ) -> System2Result:
+    async def think(self, reader: Reader, question: Question, thinking: Thinking) -> System2Result:
         if self._tokenizer.spells_control(json.dumps(thinking.variables, ensure_ascii=False)):
             raise BadRequest("a value spells a control token", "chat_template_kwargs")
         options = _NOUL_LINES if question.kind == "noul" else question.options
@@ -88,9 +86,7 @@ class Reasoner:
         probabilities = softmax((await counted.read(read)).values)
         return System2Result(
             probabilities=probabilities[::-1] if question.kind == "noul" else probabilities,
-            reasoning=thought.text.replace(
-                self._markers.start if self._markers else "", ""
-            ).strip(),
+            reasoning=thought.text.replace(getattr(self._markers, "start", ""), "").strip(),
             tokens=len(generated.ids),
             seconds=seconds,
             finished=thought.stopped or (self._markers is None and generated.ended_text),

@@ -1,4 +1,4 @@
-"""What a decision is made of. These values cross process borders."""
+"""The questions and results that pass between deployments."""
 
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -41,7 +41,7 @@ class Question:
     traced: bool = False
     """Whether System 1 returns the reads that it made."""
     fingerprint: str = ""
-    """That of the `ModelInfo` which the question was checked against."""
+    """The fingerprint of the `ModelInfo` that the question was checked against."""
 
     @property
     def longest_field(self) -> str:
@@ -64,8 +64,8 @@ def state_size(state: State) -> int:
 
 
 @dataclass(frozen=True)
-class ThinkingParams:
-    """A caller's wishes for System 2. None stands for the model's default."""
+class Thinking:
+    """A request's settings for System 2. None means the model's default."""
 
     mode: ThinkingMode | None = None
     threshold: float | None = None
@@ -101,8 +101,6 @@ class TracedRead:
 
 @dataclass(frozen=True)
 class System1Result:
-    """System 1's answer."""
-
     probabilities: Distribution
     adaptation: str
     calibrated: bool
@@ -113,8 +111,6 @@ class System1Result:
 
 @dataclass(frozen=True)
 class System2Result:
-    """System 2's answer."""
-
     probabilities: Distribution
     reasoning: str
     tokens: int

@@ -22,7 +22,5 @@ def with_temperature(
 ) -> bytes:
     """The server's other temperatures are kept too, since this file takes the place of theirs."""
     per_kind = {**served, **existing["per_kind"], kind: temperature}
-    return (
-        json.dumps({**existing, "bicameral_version": 1, "per_kind": per_kind}, indent=2).encode()
-        + b"\n"
-    )
+    document = {**existing, "bicameral_version": 1, "per_kind": per_kind}
+    return json.dumps(document, indent=2).encode() + b"\n"

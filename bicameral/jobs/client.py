@@ -70,7 +70,7 @@ class Client:
             failure = _error_for(reply)
             with suppress(InvalidHeader):
                 failure.retry_after = Retry().parse_retry_after(
-                    reply.headers.get("retry-after", "0")
+                    reply.headers.get("retry-after", "")
                 )
             raise failure
         answer: dict[str, Any] = reply.json()

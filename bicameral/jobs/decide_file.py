@@ -22,6 +22,7 @@ from bicameral.errors import BadFile, BadRequest
 from bicameral.jobs.client import Client
 
 _DELIMITERS = {".csv": ",", ".tsv": "\t"}
+_START_AGAIN = "pass --overwrite to start again"
 _NUMBER = re.compile(r"[-+]?(\d+[.,]?\d*|[.,]\d+)([eE][-+]?\d+)?", re.ASCII)
 
 
@@ -58,9 +59,7 @@ class DecidedFile:
         for row in query.columns.rows(source):
             self._columns |= dict.fromkeys(row.cells)
             self.total += 1
-        spread = (
-            [f"p({option})" for option in query.options] if self._delimiter else ["probabilities"]
-        )
+        spread = [f"p({one})" for one in query.options] if self._delimiter else ["probabilities"]
         self._added = ["choice", "probability", *spread, "error"]
         while self._columns.keys() & set(self._added):
             self._added = [f"decided_{name}" for name in self._added]
@@ -77,14 +76,10 @@ class DecidedFile:
         try:
             progress = Progress(**json.loads(self._progress_file.read_bytes()))
         except (ValueError, TypeError):
-            raise BadFile(
-                f"{self._progress_file} is damaged; pass --overwrite to start again"
-            ) from None
+            raise BadFile(f"{self._progress_file} is damaged; {_START_AGAIN}") from None
         if progress.job != fresh.job or self._out.stat().st_size < progress.size:
-            raise BadFile(
-                f"{self._out} was begun with another file or question, or has been changed; "
-                "pass --overwrite to start again"
-            )
+            problem = "was begun with another file or question, or has been changed"
+            raise BadFile(f"{self._out} {problem}; {_START_AGAIN}")
         return progress
 
     async def write(
@@ -118,7 +113,7 @@ class DecidedFile:
         replace_file(self._progress_file, json.dumps(asdict(progress)).encode())
 
     async def _decide(self, client: Client, row: Row) -> dict[str, Any] | str:
-        """The reply, or what is wrong with this row. A fault of every row's is raised."""
+        """The reply, or this row's error message. An error that every row would get is raised."""
         own_fields = ("state", "question") if self._query.columns.question else ("state",)
         try:
             return await client.post("/v1/decide", {**self._query.body(row), **self._fields})
@@ -135,11 +130,8 @@ class DecidedFile:
             added = [*[None] * (len(self._added) - 1), outcome]
         else:
             probabilities = outcome["probabilities"]
-            spread = (
-                probabilities
-                if self._delimiter
-                else [dict(zip(outcome["options"], probabilities, strict=True))]
-            )
+            by_option = dict(zip(outcome["options"], probabilities, strict=True))
+            spread = probabilities if self._delimiter else [by_option]
             added = [outcome["choice"], max(probabilities), *spread, None]
         if self._delimiter:
             return self._line([*map(row.cells.get, self._columns), *added])
@@ -150,7 +142,6 @@ class DecidedFile:
         line = StringIO()
         # All text is quoted, so that a spreadsheet which expects semicolons cannot split it.
         cells = [value if isinstance(value, float) else as_cell(value) for value in values]
-        csv.writer(line, delimiter=self._delimiter or ",", quoting=csv.QUOTE_NONNUMERIC).writerow(
-            cells
-        )
+        writer = csv.writer(line, delimiter=self._delimiter or ",", quoting=csv.QUOTE_NONNUMERIC)
+        writer.writerow(cells)
         return line.getvalue().encode()

@@ -1,4 +1,4 @@
-"""Asks a running server about labelled rows, and weighs its answers."""
+"""Asks a running server about labelled rows, and collects its probabilities."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -41,10 +41,8 @@ async def run(
         return reply
 
     replies = [await ask(rows[0]), *await fan_out(map(ask, rows[1:]))]
-    seconds, task = (
-        np.array([reply["elapsed_seconds"] for reply in replies]),
-        replies[0].get("task"),
-    )
+    seconds = np.array([reply["elapsed_seconds"] for reply in replies])
+    task = replies[0].get("task")
     if fields["thinking"] == "off":
         return Run(np.array([reply["probabilities"] for reply in replies]), None, seconds, task)
     system1, system2, tokens = (

@@ -27,7 +27,7 @@ from bicameral.tasks.task import TASK_VERSION, BiasCorrection, LinearClassifier,
 from bicameral.training.calibration import fit_correction
 from bicameral.training.folds import Mask, held_out
 from bicameral.training.linear_classifier import fit_classifier
-from bicameral.training.metrics import Floats, losses, score
+from bicameral.training.metrics import Floats, score
 
 T = TypeVar("T")
 Bar = Callable[[str, int], Callable[[], None]]
@@ -58,15 +58,14 @@ class TaskFitter:
         self._scorer = Scorer(model, replace(spec, temperatures={}))
 
     async def fit(self, compare: bool) -> tuple[Task, bytes | None]:
-        """The task, and its head's file if it has one."""
+        """The task, and its linear classifier's file if it has one."""
         features, answers = await self._features(), self._answers
         advance = self._bar("Fitting the head", 6)
 
         def predict(mask: Mask) -> Floats:
             advance()
-            return fit_classifier(features[~mask], answers[~mask], self._options).probabilities(
-                features[mask]
-            )
+            fitted = fit_classifier(features[~mask], answers[~mask], self._options)
+            return fitted.probabilities(features[mask])
 
         by_classifier = held_out(answers, self._options, predict)
         examples, compared = self._split_rows()
@@ -79,45 +78,29 @@ class TaskFitter:
                 candidates[method] = await self._corrected(method, shown, compared)
             except BadRequest as error:
                 skipped[method] = error.message
-        best = min(
-            candidates, key=lambda name: losses(candidates[name][1], answers[compared]).mean()
-        )
-        answerer, probabilities = candidates[best]
-        final = (
-            score(by_classifier, answers)
-            if best == "head"
-            else score(probabilities, answers[compared])
-        )
-        report: dict[str, Any] = {
+        scores = {name: score(p, answers[compared]) for name, (_, p) in candidates.items()}
+        best = min(scores, key=lambda name: scores[name].log_loss)
+        report = {
             "rows": len(answers),
             "chosen": best,
-            "held_out": asdict(final),
-            "compared": {
-                name: asdict(score(p, answers[compared])) for name, (_, p) in candidates.items()
-            },
+            "held_out": asdict(score(by_classifier, answers) if best == "head" else scores[best]),
+            "compared": {name: asdict(one) for name, one in scores.items()},
             "skipped": skipped,
         }
         file = None
         if best == "head":
-            classifier = fit_classifier(features, answers, self._options)
-            file = save(
-                {
-                    "weight": np.ascontiguousarray(classifier.weight, "f4"),
-                    "bias": classifier.bias.astype("f4"),
-                }
-            )
+            tensors = asdict(fit_classifier(features, answers, self._options))
+            file = save({key: np.ascontiguousarray(one, "f4") for key, one in tensors.items()})
         advance()
         question, source = self._question, Path(self._model.source)
-        owner = str(source.resolve()) if source.is_dir() else self._model.source
-        fields = {"kind": question.kind, "question": question.text, "options": question.options}
-        return Task.model_validate(
-            {
-                "version": TASK_VERSION,
-                "model": owner,
-                **fields,
-                "answerer": answerer,
-                "report": report,
-            }
+        return Task(
+            version=TASK_VERSION,
+            model=str(source.resolve()) if source.is_dir() else self._model.source,
+            kind=question.kind,
+            question=question.text,
+            options=question.options,
+            answerer=candidates[best][0],
+            report=report,
         ), file
 
     async def _features(self) -> Floats:
@@ -161,12 +144,9 @@ class TaskFitter:
         )
 
         async def one_row(index: int) -> list[float]:
-            question = base_question(
-                replace(self._question, state=(self._rows[index].state,)), plain
-            )
-            return list(
-                map(log_floored, (await self._scorer.decide(self._reader, question)).probabilities)
-            )
+            question = replace(self._question, state=(self._rows[index].state,))
+            result = await self._scorer.decide(self._reader, base_question(question, plain))
+            return list(map(log_floored, result.probabilities))
 
         logprobs = np.array(await self._each(f"Trying {method}", compared, one_row))
         answers = self._answers[compared]

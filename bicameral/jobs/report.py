@@ -56,9 +56,8 @@ def html_report(
     pictures = {"Reliability": _reliability(reliabilities)}
     if curves:
         pictures["Accuracy against thinking tokens"] = _thinking(curves)
-    return _PAGE.render(
-        file=file, subject=subject, tables=tables, pictures=pictures, bins=BINS
-    ).encode()
+    page = _PAGE.render(file=file, subject=subject, tables=tables, pictures=pictures, bins=BINS)
+    return page.encode()
 
 
 def _reliability(reliabilities: Mapping[str, list[Bin]]) -> str:

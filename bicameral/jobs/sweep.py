@@ -42,25 +42,18 @@ async def measure(
     """`request` has the fields that all questions share. Question i always gets seed i."""
 
     async def ask(seed: int, case: Case) -> dict[str, Any]:
-        messages = [{"role": "user", "content": case.question}]
-        reply = await client.post(
-            "/v1/chat/completions", {**request, "messages": messages, "seed": seed}
-        )
+        body = {**request, "messages": [{"role": "user", "content": case.question}], "seed": seed}
+        reply = await client.post("/v1/chat/completions", body)
         advance()
         return reply
 
     replies = await fan_out(ask(seed, case) for seed, case in enumerate(cases))
     choices = [reply["choices"][0] for reply in replies]
     contents = [choice["message"]["content"] or "" for choice in choices]
-    texts = [
-        f"{c['message']['reasoning'] or ''}\n{c['message']['content'] or ''}".casefold()
-        for c in choices
-    ]
-    graded = [
-        is_correct(text, case.answer)
-        for text, case in zip(contents, cases, strict=True)
-        if case.answer
-    ]
+    thoughts = [choice["message"]["reasoning"] or "" for choice in choices]
+    texts = ["\n".join(pair).casefold() for pair in zip(thoughts, contents, strict=True)]
+    answered = zip(contents, cases, strict=True)
+    graded = [is_correct(text, case.answer) for text, case in answered if case.answer]
     return Point(
         strength=request["steering"]["strength"],
         thinking_tokens=fmean(choice["message"]["thinking_length"] for choice in choices),

@@ -1,4 +1,4 @@
-"""The files of a trained head: decision_head.json and calibration.json."""
+"""Loads decision_head.json: the label tokens and biases of a model trained to decide."""
 
 import hashlib
 import json

@@ -13,7 +13,7 @@ class Image:
 
 @dataclass(frozen=True)
 class Markup:
-    """Text of the model's own, the only place where control tokens count."""
+    """Text from the template or from us. Only here are control tokens encoded as such."""
 
     text: str
 
@@ -30,7 +30,7 @@ class Tokens:
     images: tuple[Image, ...] = ()
     cache_key: str | None = None
     affinity: str | None = None
-    """Equal for prompts that share a prefix worth a trip to the replica that has it."""
+    """The routing key. Prompts with the same key share a prefix, and go to the same replica."""
 
     def pinned(self, affinity: str | None) -> "Tokens":
         return replace(self, affinity=affinity)

@@ -55,6 +55,6 @@ class ModelSpec:
 
 
 def check_fingerprint(expected: str, found: str) -> None:
-    """One task's options over another's head would give wrong answers without a sign."""
+    """Replicas that loaded different task files would silently give wrong answers together."""
     if expected != found:
         raise ModelChanged("a new replica found changed files for this model; try again")

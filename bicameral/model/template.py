@@ -1,4 +1,4 @@
-"""A model's chat template, rendered round the caller's text without reading it."""
+"""Renders a chat template with placeholders, so that the caller's text never passes through it."""
 
 import re
 import secrets

@@ -1,4 +1,4 @@
-"""Prompts in which the caller's text stays text, and their encoding."""
+"""Encodes prompts so that the caller's text can never become a control token."""
 
 import json
 import re

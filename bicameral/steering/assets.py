@@ -44,10 +44,8 @@ class Assets:
         files |= {f"directions.{name}": direction for name, direction in self.directions.items()}
         for key, file in files.items():
             if file and file.model and file.model not in names:
-                raise ConfigError(
-                    f"it was made for {file.model}; if that is this model, add it to aliases",
-                    f"steering.{key}",
-                )
+                problem = f"it was made for {file.model}; if that is this model, add it to aliases"
+                raise ConfigError(problem, f"steering.{key}")
 
 
 def load_assets(config: SteeringConfig, shape: Shape) -> Assets:
@@ -71,16 +69,13 @@ def load_assets(config: SteeringConfig, shape: Shape) -> Assets:
 
 
 def check_defaults(config: SteeringConfig, catalog: SteeringCatalog) -> None:
-    """As if a request gave a strength and nothing else."""
+    """Checks the configured defaults by resolving a request that gives only a strength."""
     if config.defaults.model_dump(exclude_none=True):
         usable = len(catalog.directions) < 2 or "reflect" in catalog.directions
         strength = config.defaults.strength or float(usable)
+        asked = SteeringRequest.model_validate({"steering": {"strength": strength}})
         try:
-            resolve(
-                SteeringRequest.model_validate({"steering": {"strength": strength}}),
-                config,
-                catalog,
-            )
+            resolve(asked, config, catalog)
         except BadRequest as error:
             key = (error.param or "steering").replace("steering", "steering.defaults")
             raise ConfigError(error.message, key) from None
@@ -117,14 +112,10 @@ def _index(row: Row, column: str, count: int) -> int:
 def _head_units(
     config: SteeringConfig, directions: dict[str, Direction], layers: Collection[int]
 ) -> dict[int, torch.Tensor]:
-    name = config.defaults.direction or (
-        next(iter(directions)) if len(directions) == 1 else "reflect"
-    )
+    name = config.defaults.direction or (min(directions) if len(directions) == 1 else "reflect")
     sites = directions[name].sites if name in directions else {}
     if missing := [layer for layer in layers if (layer, "attention") not in sites]:
-        raise ConfigError(
-            f"modify needs the direction {name!r} to have layer {missing[0]}'s attention site",
-            "steering.head_mode",
-        )
+        problem = f"modify needs the direction {name!r} to have layer {missing[0]}'s attention site"
+        raise ConfigError(problem, "steering.head_mode")
     vectors = {layer: sites[layer, "attention"].vector for layer in layers}
     return {layer: vector / vector.norm() for layer, vector in vectors.items()}

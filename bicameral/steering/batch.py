@@ -40,9 +40,8 @@ class _Sequence:
     def strengths(self, part: Slice) -> np.ndarray:
         if self.rule is None:
             return np.full(part.count, self.steering.strength)
-        generated = range(
-            part.start - part.prompt_length, part.start + part.count - part.prompt_length
-        )
+        first = part.start - part.prompt_length
+        generated = range(first, first + part.count)
         factors = [self.steps[index].factor if index >= 0 else 0.0 for index in generated]
         return np.array([self.steering.strength * factor for factor in factors])
 
@@ -71,9 +70,7 @@ class BatchSteerer:
         counts = [part.count for part in slices]
         owners = np.repeat(np.arange(len(slices)), counts)
         ungated = np.array([not (own and own.steering.step_begin_only) for own in sequences])
-        strengths = np.concatenate(
-            [own.strengths(p) if own else np.zeros(p.count) for p, own in pairs]
-        )
+        strengths = np.hstack([own.strengths(p) if own else np.zeros(p.count) for p, own in pairs])
 
         ids = ids[: len(owners)].long()
         self._at_delimiter = self._delimiters.mask(ids, self._previous_ids(pairs, ids))

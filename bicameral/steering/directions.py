@@ -81,9 +81,8 @@ def _ours(path: Path) -> Direction:
     sites = {}
     for key in (key for key in tensors if not key.endswith(".class_means")):
         means = tensors.get(f"{key}.class_means")
-        part = SiteDirection(
-            tensors[key].float(), None if means is None else (float(means[0]), float(means[1]))
-        )
+        pair = None if means is None else (float(means[0]), float(means[1]))
+        part = SiteDirection(tensors[key].float(), pair)
         sites[_site(r"(?P<layer>\d+)\.(?P<component>attention|mlp)", key)] = part
     return Direction(sites, model)
 

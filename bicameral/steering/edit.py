@@ -71,13 +71,9 @@ class EditBuffers:
         torch._foreach_zero_(self._terms)
 
     def _units(self, site: Site) -> torch.Tensor:
-        vectors = [
-            d.sites[site].vector if site in d.sites else None for d in self._directions.values()
-        ]
-        zero = torch.zeros_like(next(vector for vector in vectors if vector is not None))
-        return torch.stack(
-            [zero if vector is None else vector / vector.norm() for vector in vectors]
-        )
+        parts = [direction.sites.get(site) for direction in self._directions.values()]
+        zero = torch.zeros_like(next(part.vector for part in parts if part))
+        return torch.stack([part.vector / part.vector.norm() if part else zero for part in parts])
 
 
 def _terms(steering: Steering, part: SiteDirection) -> tuple[float, float]:

@@ -45,9 +45,8 @@ class StepMeans:
     ) -> None:
         self._model = model
         self._keywords = keywords
-        self._delimiters = Delimiters.of(
-            base_texts(model.tokenizer), model.vocabulary_size, split, "cpu"
-        )
+        texts = base_texts(model.tokenizer)
+        self._delimiters = Delimiters.of(texts, model.vocabulary_size, split, "cpu")
         self.positives = {name: Mean() for name in keywords}
         self.negatives = Mean()
         self.skipped = 0
@@ -64,9 +63,7 @@ class StepMeans:
         activations = self._model.activations(trace.prompt + trace.reply, positions)
         labelled: set[int] = set()
         for name, words in self._keywords.items():
-            rows = [
-                i for i, step in enumerate(steps) if any(word.casefold() in step for word in words)
-            ]
+            rows = [i for i, step in enumerate(steps) if any(w.casefold() in step for w in words)]
             self.positives[name].add(activations, rows)
             labelled.update(rows)
         self.negatives.add(activations, [i for i in range(len(steps)) if i not in labelled])

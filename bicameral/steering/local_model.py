@@ -3,11 +3,13 @@
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
+from functools import partial
+from itertools import product
 from pathlib import Path
 from typing import Any, get_args
 
 import torch
-import transformers
+from transformers import AutoModelForCausalLM, AutoTokenizer
 
 from bicameral.config.model import ProfileConfig
 from bicameral.config.types import Component
@@ -38,13 +40,10 @@ class LocalModel:
     def __init__(self, source: str) -> None:
         self.source = source
         on_gpu = torch.cuda.is_available()
+        dtype = "auto" if on_gpu else torch.float32
         try:
-            self.tokenizer: Any = transformers.AutoTokenizer.from_pretrained(
-                source, mistral_format=False
-            )
-            model = transformers.AutoModelForCausalLM.from_pretrained(
-                source, dtype="auto" if on_gpu else torch.float32
-            )
+            self.tokenizer: Any = AutoTokenizer.from_pretrained(source, mistral_format=False)
+            model = AutoModelForCausalLM.from_pretrained(source, dtype=dtype)
         except (OSError, ValueError) as error:
             raise BadFile(f"cannot load the model {source}: {error}") from None
         self._model: Any = model.to("cuda" if on_gpu else "cpu").eval()
@@ -64,14 +63,9 @@ class LocalModel:
         if self.tokenizer.chat_template is None:
             return list(self.tokenizer.encode(f"{question}\n"))
         messages = [{"role": "user", "content": question}]
+        variables = {"add_generation_prompt": True, "enable_thinking": thinking, **FIXED_CLOCK}
         return self.encode(
-            self.tokenizer.apply_chat_template(
-                messages,
-                add_generation_prompt=True,
-                tokenize=False,
-                enable_thinking=thinking,
-                **FIXED_CLOCK,
-            )
+            self.tokenizer.apply_chat_template(messages, tokenize=False, **variables)
         )
 
     def sample(
@@ -93,18 +87,15 @@ class LocalModel:
         """Every site's output at these positions, as [position, width]."""
         found: dict[Site, torch.Tensor] = {}
         decoder = self._model.get_decoder()
+
+        def keep(site: Site, _: object, __: object, output: Any) -> None:
+            y = output[0] if isinstance(output, tuple) else output
+            found[site] = y[0, list(positions)].float().cpu()
+
         with ExitStack() as hooks:
-            for layer, blocks in enumerate(decoder.layers):
-                for component in get_args(Component):
-
-                    def keep(
-                        _: object, __: object, output: Any, site: Site = (layer, component)
-                    ) -> None:
-                        y = output[0] if isinstance(output, tuple) else output
-                        found[site] = y[0, list(positions)].float().cpu()
-
-                    if (block := self._family.block(blocks, component)) is not None:
-                        hooks.enter_context(block.register_forward_hook(keep))
+            for site in product(range(len(decoder.layers)), get_args(Component)):
+                if (block := self._family.block(decoder.layers[site[0]], site[1])) is not None:
+                    hooks.enter_context(block.register_forward_hook(partial(keep, site)))
             decoder(input_ids=torch.tensor([list(ids)], device=self._model.device), use_cache=False)
         return found
 

@@ -36,9 +36,8 @@ def train_probe(
             activations = model.activations(ids, [len(ids) - 1])
             features.append(activations[max(activations)[0], "mlp"][0])
             text = model.decode(trace.reply)
-            labels.append(
-                is_correct(text.split(model.markers.end, 1)[-1] if model.markers else text, answer)
-            )
+            reply = text.split(model.markers.end, 1)[-1] if model.markers else text
+            labels.append(is_correct(reply, answer))
     correct = sum(labels)
     if min(correct, len(labels) - correct) < _MIN_PER_CLASS:
         raise BadFile(
@@ -48,13 +47,10 @@ def train_probe(
     train_x, test_x, train_y, test_y = train_test_split(
         torch.stack(features).numpy(), labels, test_size=0.2, random_state=42, stratify=labels
     )
-    regression = LogisticRegression(
-        C=1, max_iter=2000, class_weight="balanced" if balance else None
-    )
+    regression = LogisticRegression(max_iter=2000, class_weight="balanced" if balance else None)
     regression.fit(train_x, train_y)
-    weights, bias = (
-        torch.tensor(array).float() for array in (regression.coef_[0], regression.intercept_)
-    )
+    weights = torch.tensor(regression.coef_[0]).float()
+    bias = torch.tensor(regression.intercept_).float()
     commoner = 2 * sum(train_y) > len(train_y)
     return TrainedProbe(
         Probe(weights, bias, model.name),

@@ -144,9 +144,7 @@ def _check_fields(kind: str | None, layers: str | None, catalog: SteeringCatalog
     if kind is not None and kind not in STATIC_TYPES and adaptive_rule(kind) is None:
         raise BadRequest(f"there is no type {kind[:100]!r}", "steering.type")
     if layers is not None and not (span := _layer_range(layers)):
-        raise BadRequest(
-            "must be a-b with a < b, for the layers from a to b - 1", "steering.layers"
-        )
+        raise BadRequest("must be a-b with a < b, for the layers a to b - 1", "steering.layers")
     if layers is not None and span.stop > catalog.layers:
         raise BadRequest(f"the model has {catalog.layers} layers", "steering.layers")
 
@@ -155,19 +153,16 @@ def _direction(name: str | None, catalog: SteeringCatalog) -> str:
     names = list(catalog.directions)
     name = name or (names[0] if len(names) == 1 else _DEFAULT_DIRECTION)
     if name not in names:
-        offered = ", ".join(names) or "none"
-        raise BadRequest(
-            f"there is no {name[:100]!r}; this model has: {offered}", "steering.direction"
-        )
+        problem = f"there is no {name[:100]!r}; this model has: {', '.join(names) or 'none'}"
+        raise BadRequest(problem, "steering.direction")
     return name
 
 
 def _check_direction(steering: Steering, catalog: SteeringCatalog) -> None:
     info = catalog.directions[steering.direction]
     if not any(map(steering.selects, info.sites)):
-        raise BadRequest(
-            f"{steering.direction} has no site in these layers and component", "steering"
-        )
+        problem = f"{steering.direction} has no site in these layers and component"
+        raise BadRequest(problem, "steering")
     if steering.type in ("activate", "suppress") and not info.has_class_means:
         raise BadRequest(f"the file of {steering.direction} has no class means", "steering.type")
     if steering.type.startswith("probe") and not catalog.has_probe:

@@ -18,9 +18,7 @@ def load_tasks(folder: Path | None, model_names: set[str]) -> Mapping[str, Task]
     if folder is None:
         return {}
     if not folder.is_dir() or (folder / TASK_FILE).exists():
-        raise ConfigError(
-            f"{folder} must be a folder that has a subfolder for each task", "decide.tasks"
-        )
+        raise ConfigError(f"{folder} must have a subfolder for each task", "decide.tasks")
     tasks: dict[str, Task] = {}
     asked: dict[object, str] = {}
     for path in sorted(folder.iterdir()):
@@ -28,10 +26,8 @@ def load_tasks(folder: Path | None, model_names: set[str]) -> Mapping[str, Task]
             continue
         tasks[path.name] = task = load_file(Task, path / TASK_FILE, "decide.tasks")
         if task.model not in model_names:
-            raise ConfigError(
-                f"{path} was fitted for {task.model}; if that is this model, add it to aliases",
-                "decide.tasks",
-            )
+            remedy = "if that is this model, add it to aliases"
+            raise ConfigError(f"{path} was fitted for {task.model}; {remedy}", "decide.tasks")
         if isinstance(task.answerer, LinearClassifier) and not (path / CLASSIFIER_FILE).is_file():
             raise ConfigError(f"{path / CLASSIFIER_FILE} is missing", "decide.tasks")
         if (twin := asked.setdefault(task.info(path.name).key, path.name)) != path.name:

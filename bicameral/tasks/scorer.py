@@ -61,7 +61,7 @@ def classifier_prompt(
 ) -> tuple[Tokens, int]:
     """The prompt, and the position from which hidden states are averaged. It lists no options.
 
-    Stored heads depend on this text, so a change of it is a new version of the task format.
+    Stored classifiers depend on this text, so a change of it is a new version of the task format.
     """
     opening: Prompt = [Markup(tokenizer.text_prefix), f"Question: {question}\nText:"]
     prompt = tokenizer.encode([*opening, " ", *state, "\nAnswer:"])

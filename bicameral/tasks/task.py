@@ -1,4 +1,4 @@
-"""A task: one question with an answerer fitted to labelled rows, and the folder that holds it."""
+"""task.json: one question, with a classifier or a bias correction fitted to labelled rows."""
 
 import json
 from typing import Annotated, Any, Literal, Self
@@ -10,7 +10,7 @@ from bicameral.config.validation import FileSchema
 from bicameral.decision.readouts import ReadoutName
 from bicameral.decision.types import TaskInfo
 
-TASK_VERSION = 2
+TASK_VERSION: Literal[2] = 2
 
 
 class LinearClassifier(FileSchema):
@@ -24,7 +24,7 @@ class BiasCorrection(FileSchema):
 
     method: Literal["prior", "examples"]
     prompt: str
-    """`chat` or `plain`, or `head` with the digest of a trained head's file."""
+    """`chat` or `plain`, or `head` with the digest of a decision adapter's file."""
     readout: ReadoutName | None
     strategy: Strategy
     examples: list[tuple[str, int]]
@@ -47,10 +47,8 @@ class Task(FileSchema):
     @model_validator(mode="after")
     def _consistent(self) -> Self:
         count = len(self.options)
-        if (
-            len(set(self.options)) < count
-            or FIXED_OPTIONS.get(self.kind, self.options) != self.options
-        ):
+        fixed = FIXED_OPTIONS.get(self.kind, self.options)
+        if len(set(self.options)) < count or fixed != self.options:
             raise ValueError(f"the options repeat, or are not those of a {self.kind}")
         if isinstance(answerer := self.answerer, BiasCorrection):
             answers = {answer for _, answer in answerer.examples}

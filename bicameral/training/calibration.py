@@ -1,4 +1,4 @@
-"""Temperatures and biases fitted to known answers, and the folds that test them."""
+"""Fits temperatures and biases to known answers."""
 
 from dataclasses import dataclass
 
@@ -30,9 +30,8 @@ def fit_temperature(scores: Floats, answers: Ints, offset: Floats | float = 0.0)
     target = (1 - doubt) * np.eye(scores.shape[1])[answers] + doubt * possible / possible.sum()
 
     def loss(log_temperature: float) -> float:
-        return float(
-            -(target * log_softmax(scores / np.exp(log_temperature) + offset, axis=1)).sum()
-        )
+        logprobs = log_softmax(scores / np.exp(log_temperature) + offset, axis=1)
+        return float(-(target * logprobs).sum())
 
     return float(np.exp(minimize_scalar(loss, bounds=_LOG_RANGE, method="bounded").x))
 
@@ -58,7 +57,7 @@ def fit_correction(logprobs: Floats, answers: Ints) -> tuple[Floats, float]:
 @dataclass(frozen=True)
 class Calibrated:
     factor: float
-    """To multiply the temperature by that the probabilities were served with."""
+    """The new temperature, divided by the one that the probabilities were served with."""
     held_out: Floats
 
 
@@ -69,6 +68,5 @@ def calibrate(probabilities: Floats, answers: Ints) -> Calibrated:
         temperature = fit_temperature(logprobs[~mask], answers[~mask])
         return np.asarray(softmax(logprobs[mask] / temperature, axis=1))
 
-    return Calibrated(
-        fit_temperature(logprobs, answers), held_out(answers, logprobs.shape[1], predict)
-    )
+    factor = fit_temperature(logprobs, answers)
+    return Calibrated(factor, held_out(answers, logprobs.shape[1], predict))

@@ -1,4 +1,4 @@
-"""A calibrated linear head: discriminant analysis with a shrunken covariance.
+"""A calibrated linear classifier: discriminant analysis with a shrunken covariance.
 
 With few rows for each option it beats logistic regression on hidden states. It is solved here and
 not by scikit-learn, so that one decomposition serves every shrinkage, in the space of the rows
@@ -37,20 +37,13 @@ def fit_classifier(features: Floats, answers: Ints, options: int) -> Linear:
     scores = np.zeros((len(_SHRINKAGES), len(answers), options))
     # With few rows, small folds keep the held-out fits close to the final one.
     for mask in folds(answers, 5 if len(answers) > _MANY_ROWS else 10):
-        for index, classifier in enumerate(
-            _discriminants(features[~mask], answers[~mask], options)
-        ):
-            scores[index, mask] = classifier.scores(features[mask])
+        fitted = _discriminants(features[~mask], answers[~mask], options)
+        scores[:, mask] = [one.scores(features[mask]) for one in fitted]
     temperatures = [fit_temperature(one, answers, prior) for one in scores]
-    best = int(
-        np.argmin(
-            [mean_loss(s / t + prior, answers) for s, t in zip(scores, temperatures, strict=True)]
-        )
-    )
-    classifier = _discriminants(features, answers, options)[best]
-    return Linear(
-        classifier.weight / temperatures[best], classifier.bias / temperatures[best] + prior
-    )
+    losses = [mean_loss(s / t + prior, answers) for s, t in zip(scores, temperatures, strict=True)]
+    best = int(np.argmin(losses))
+    chosen, temperature = _discriminants(features, answers, options)[best], temperatures[best]
+    return Linear(chosen.weight / temperature, chosen.bias / temperature + prior)
 
 
 def _discriminants(features: Floats, answers: Ints, options: int) -> list[Linear]:
@@ -78,9 +71,8 @@ def _discriminants(features: Floats, answers: Ints, options: int) -> list[Linear
 def _principal_axes(residuals: Floats) -> tuple[Floats, Floats]:
     """The variances, and the axes as columns, through the smaller of the two Gram matrices."""
     rows, width = residuals.shape
-    values, vectors = np.linalg.eigh(
-        residuals @ residuals.T if rows < width else residuals.T @ residuals
-    )
+    gram = residuals @ residuals.T if rows < width else residuals.T @ residuals
+    values, vectors = np.linalg.eigh(gram)
     kept = values > 1e-9 * max(values.max(), 1)
     values, vectors = values[kept], vectors[:, kept]
     return values / rows, residuals.T @ vectors / np.sqrt(values) if rows < width else vectors

@@ -57,9 +57,7 @@ def score(probabilities: Floats, answers: Ints) -> Scores:
     loss = losses(probabilities, answers)
     margin = 1.96 * loss.std(ddof=min(1, rows - 1)) / np.sqrt(rows)
     labels = range(probabilities.shape[1])
-    gaps = (
-        one.rows * abs(one.confidence - one.accuracy) for one in reliability(probabilities, answers)
-    )
+    bins = reliability(probabilities, answers)
     return Scores(
         rows=rows,
         accuracy=float(right.mean()),
@@ -67,7 +65,7 @@ def score(probabilities: Floats, answers: Ints) -> Scores:
         log_loss=float(loss.mean()),
         log_loss_interval=(float(max(0, loss.mean() - margin)), float(loss.mean() + margin)),
         brier=float(brier_score_loss(answers, probabilities, labels=labels, scale_by_half=False)),
-        calibration_error=sum(gaps) / rows,
+        calibration_error=sum(one.rows * abs(one.confidence - one.accuracy) for one in bins) / rows,
         decidable=_decidable(probabilities.max(1), right),
     )
 

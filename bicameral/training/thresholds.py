@@ -35,24 +35,20 @@ def threshold_curve(
     points = []
     for threshold in THRESHOLDS:
         thinks, mixed = system1.max(1) < threshold, thoughts.mixed(system1, threshold, mix)
-        spent, scores = float((thoughts.tokens * thinks).mean()), score(mixed, answers)
-        points.append(
-            ThresholdPoint(threshold, float(thinks.mean()), spent, scores.accuracy, scores.log_loss)
-        )
+        share, spent = float(thinks.mean()), float((thoughts.tokens * thinks).mean())
+        scores = score(mixed, answers)
+        points.append(ThresholdPoint(threshold, share, spent, scores.accuracy, scores.log_loss))
     return points
 
 
 def recommend(system1: Floats, thoughts: Thoughts, answers: Ints) -> tuple[float, float]:
-    """The threshold that thinks least of those within two standard errors of the best; its mix."""
+    """The lowest threshold whose loss is within two standard errors of the best, and its mix."""
     grid = {
         (threshold, mix): losses(thoughts.mixed(system1, threshold, mix), answers)
         for threshold in THRESHOLDS
         for mix in np.linspace(0.1, 0.9, 9).round(1).tolist()
     }
     best = min(grid.values(), key=lambda loss: loss.mean())
-    close = [
-        key
-        for key, loss in grid.items()
-        if (loss - best).mean() <= 2 * (loss - best).std() / np.sqrt(len(best))
-    ]
+    gaps = {key: loss - best for key, loss in grid.items()}
+    close = [key for key, gap in gaps.items() if gap.mean() <= 2 * gap.std() / np.sqrt(len(gap))]
     return min(close, key=lambda key: (key[0], grid[key].mean()))

@@ -44,7 +44,7 @@ def use_haproxy(http: HTTPOptionsSchema) -> Iterator[None]:
             "FALLBACK_PROXY_HTTP_PORT": str(free_port()),
             # It reloads when Routers come or go, and would cut what is open after two minutes.
             "HAPROXY_HARD_STOP_AFTER_S": str(_DAY),
-            # No outside balancer has to learn of a Router's end.
+            # There is no external load balancer to wait for when a Router stops.
             "DIRECT_INGRESS_MIN_DRAINING_PERIOD_S": "2",
         }
         for name, value in variables.items():
@@ -65,7 +65,7 @@ def _is_usable(http: HTTPOptionsSchema) -> bool:
 
 
 def _without_splicing(folder: Path) -> str:
-    """Ray's template has it splice bodies, and then it can miss that a client has hung up."""
+    """Runs HAProxy with -dS. With Ray's TCP splicing, it can miss that a client has hung up."""
     script = folder / "haproxy"
     script.write_text(f'#!/bin/sh\nexec {shlex.quote(get_haproxy_binary())} -dS "$@"\n')
     script.chmod(0o700)

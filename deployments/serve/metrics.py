@@ -1,4 +1,4 @@
-"""The figures of decisions, for Ray's Prometheus endpoint. Each Engine exports vLLM's own."""
+"""Decision metrics, for Ray's Prometheus endpoint. Each Engine exports vLLM's own."""
 
 from ray.util.metrics import Counter, Histogram
 
@@ -22,9 +22,7 @@ class RayMetrics:
         self._confidence = Histogram(
             "bicameral_decision_confidence", "The top probability.", _CONFIDENCES, (*model, "kind")
         )
-        self._thinking = Histogram(
-            "bicameral_thinking_tokens", "A thought's length.", _TOKENS, model
-        )
+        self._thinking = Histogram("bicameral_thinking_tokens", "Thought length.", _TOKENS, model)
         self._passes = Counter("bicameral_passes", "Engine requests of decisions.", model)
         self._prompt = Counter("bicameral_prompt_tokens", "Prompt tokens of decisions.", model)
         self._cached = Counter("bicameral_cached_tokens", "Those that the cache held.", model)
@@ -37,9 +35,7 @@ class RayMetrics:
         system = "both" if first and second else "1" if first else "2"
         strategy = "task" if decision.task else first.adaptation if first else "single"
         tags = {"model": model}
-        self._decisions.inc(
-            1, tags | {"kind": question.kind, "strategy": strategy, "system": system}
-        )
+        self._decisions.inc(1, dict(tags, kind=question.kind, strategy=strategy, system=system))
         self._seconds.observe(seconds, tags | {"system": system})
         self._confidence.observe(max(decision.probabilities), tags | {"kind": question.kind})
         if second:

@@ -17,7 +17,7 @@ Options = dict[str, Any]
 
 _HEAD_NODE = {"node:__internal_head__": 0.001}
 _HEADROOM = 1024
-"""Requests that the Router takes beyond those that it can admit, so that the refusal is its own."""
+"""Serve lets this many more requests through than we admit, so that the 429 is ours."""
 _DEFAULT_METRICS_SECONDS = 10
 
 
@@ -31,10 +31,12 @@ class GraphOptions:
 
 def graph_options(config: Config, cluster_gpus: float) -> GraphOptions:
     shares = gpus_per_replica(config, cluster_gpus)
+    minimums = [max(1, model.autoscaling.min_replicas) for model in config.models]
+    reserved = [share * count for share, count in zip(shares, minimums, strict=True)]
     engines = {}
     for index, (model, gpus) in enumerate(zip(config.models, shares, strict=True)):
-        # Room for every other model is kept, so that none waits for a GPU that never comes free.
-        spare = cluster_gpus - _reserved(config, shares) + gpus * _min_replicas(model)
+        # Every other model keeps GPUs for its minimum, so that none waits for ever.
+        spare = cluster_gpus - sum(reserved) + reserved[index]
         max_replicas = math.floor(spare / gpus + 1e-6) if gpus else 1
         engines[model.name] = {
             "name": _engine_name(config, index),
@@ -48,9 +50,7 @@ def graph_options(config: Config, cluster_gpus: float) -> GraphOptions:
             "max_constructor_retry_count": 1 if model.autoscaling.min_replicas else 3,
         }
     counts = [engine["autoscaling_config"]["max_replicas"] for engine in engines.values()]
-    admitted = sum(
-        count * _admitted(model) for model, count in zip(config.models, counts, strict=True)
-    )
+    admitted = sum(n * _admitted(model) for model, n in zip(config.models, counts, strict=True))
 
     def light(scaling: Autoscaling, **actor: Any) -> Options:
         return {
@@ -99,18 +99,8 @@ def _admitted(model: ModelConfig) -> int:
     return sum(queue_sizes(model, model.max_batch_size).values())
 
 
-def _min_replicas(model: ModelConfig) -> int:
-    return max(1, model.autoscaling.min_replicas)
-
-
-def _reserved(config: Config, shares: list[float]) -> float:
-    return sum(
-        share * _min_replicas(model) for model, share in zip(config.models, shares, strict=True)
-    )
-
-
 def _target_load(model: ModelConfig) -> float:
-    """Reads are all prefill, and fill a device long before they fill its batch."""
+    """A quarter of the batch: reads are all prefill, and saturate a device well before it fills."""
     return model.autoscaling.target_ongoing_requests or max(1, model.batch_size / 4)
 
 

@@ -28,9 +28,8 @@ class PrefixRouter(RequestRouter):  # type: ignore[misc]
         candidate_replicas: list[RunningReplica],
         pending_request: PendingRequest | None = None,
     ) -> list[list[RunningReplica]]:
-        affinity, *lost = (pending_request.metadata.session_id if pending_request else "").split(
-            " "
-        )
+        hint = pending_request.metadata.session_id if pending_request else ""
+        affinity, *lost = hint.split(" ")
         usable, loads = {}, {}
         for replica in candidate_replicas:
             name = replica.replica_id.unique_id
@@ -43,7 +42,7 @@ class PrefixRouter(RequestRouter):  # type: ignore[misc]
     async def _choose_replica_for_request(
         self, pending_request: PendingRequest, *, is_retry: bool = False
     ) -> RunningReplica:
-        """With no pause between choosing and sending, each call of a burst sees those before."""
+        """Does not yield between choosing and sending, so each call sees earlier calls' load."""
         attempt = 0
         while True:
             if is_retry or attempt:

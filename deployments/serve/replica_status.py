@@ -18,6 +18,7 @@ from ray.serve.handle import DeploymentHandle
 from ray.serve.schema import DeploymentStatusOverview
 
 from bicameral.api.graph import ReplicaCounts, ReplicaStatus
+from bicameral.config.model import ModelConfig
 from bicameral.config.server import Config
 from bicameral.errors import Unavailable
 from deployments.serve.retries import call
@@ -52,7 +53,7 @@ class ReplicaWatcher:
         self._calls: dict[asyncio.Timeout, tuple[str, float]] = {}
 
     async def current(self, model: str | None = None) -> ReplicaStatus:
-        """Bad news of `model` is checked before it is passed on. With no model, all is fresh."""
+        """Asks the controller again if `model` seems down, or with none, if the counts are old."""
         if self._follower is None:
             # In a context of its own, or its log lines would carry this request's id.
             self._follower = asyncio.create_task(self._follow(), context=contextvars.Context())
@@ -68,7 +69,7 @@ class ReplicaWatcher:
 
     @asynccontextmanager
     async def serving(self, model: str) -> AsyncIterator[None]:
-        """Serve would let a call wait for a replica for ever."""
+        """Fails the call with 503 if the model has no replica. Serve would let it wait for ever."""
         if (await self.current(model)).engines[model].down:
             raise Unavailable(f"{model} has no replica running; try again")
         try:
@@ -118,18 +119,11 @@ class ReplicaWatcher:
     def _take(self) -> ReplicaStatus:
         found = serve.status().applications[self._app_name].deployments
         engines = {
-            model.name: _count(
-                found,
-                self._engines[model.name].deployment_name,
-                model.name,
-                model.autoscaling.min_replicas,
-            )
+            model.name: _count(found, self._engines[model.name].deployment_name, model)
             for model in self._config.models
         }
-        systems = _count(found, "System1"), _count(found, "System2")
-        return ReplicaStatus(
-            _count(found, "Router"), systems, engines, self._dashboard, self._batch_sizes
-        )
+        router, *systems = (_count(found, name) for name in ("Router", "System1", "System2"))
+        return ReplicaStatus(router, tuple(systems), engines, self._dashboard, self._batch_sizes)
 
     @cached_property
     def _dashboard(self) -> str | None:
@@ -137,14 +131,11 @@ class ReplicaWatcher:
 
 
 def _count(
-    found: Mapping[str, DeploymentStatusOverview],
-    name: str,
-    model: str | None = None,
-    min_replicas: int = 1,
+    found: Mapping[str, DeploymentStatusOverview], name: str, model: ModelConfig | None = None
 ) -> ReplicaCounts:
     states = found[name].replica_states
     running = sum(states.get(state, 0) for state in _SERVING)
-    down = not running and (min_replicas > 0 or found[name].status in _FAILING)
-    return ReplicaCounts(
-        name, model, running, states.get("STARTING", 0), states.get("STOPPING", 0), down
-    )
+    scales_to_zero = model is not None and model.autoscaling.min_replicas == 0
+    down = not running and (not scales_to_zero or found[name].status in _FAILING)
+    starting, stopping = states.get("STARTING", 0), states.get("STOPPING", 0)
+    return ReplicaCounts(name, model.name if model else None, running, starting, stopping, down)

@@ -1,8 +1,7 @@
-"""Calls between deployments: they carry our errors whole, end when their caller does, and go to
-another replica when theirs is lost.
+"""Calls between deployments, with cancellation, and retries on another replica if one is lost.
 
-An error raised through a handle is logged with its traceback and counted as a replica's fault,
-which a caller's bad input is not. So ours cross the handle as values, and only here.
+Our errors cross the handle as return values. Serve would log a raised one with its traceback and
+count it as a replica's failure, even if it is only a client's bad input.
 """
 
 import asyncio
@@ -53,7 +52,7 @@ async def call(
     """For calls that change nothing, and so are safe to make again."""
     lost: list[str] = []
     for _ in range(_ATTEMPTS):
-        response = _with_routing_hint(method, affinity, lost).remote(*args)
+        response = _routed(method, affinity, lost).remote(*args)
         try:
             with _cancelling(response):
                 result = await response
@@ -73,10 +72,10 @@ async def call(
 async def stream(
     method: DeploymentHandle, *args: Any, affinity: str | None = None
 ) -> AsyncGenerator[Any, None]:
-    """Made again only if the engine never saw it, in case it is what stopped the engine."""
+    """Retried only if the engine never got the request, which may be what stopped the engine."""
     lost: list[str] = []
     for _ in range(_ATTEMPTS):
-        response = _with_routing_hint(method, affinity, lost).remote(*args)
+        response = _routed(method, affinity, lost).remote(*args)
         try:
             with _cancelling(response):
                 async for item in response:
@@ -91,9 +90,7 @@ async def stream(
     raise Unavailable(_STOPPED)
 
 
-def _with_routing_hint(
-    method: DeploymentHandle, affinity: str | None, lost: list[str]
-) -> DeploymentHandle:
+def _routed(method: DeploymentHandle, affinity: str | None, lost: list[str]) -> DeploymentHandle:
     return method.options(session_id=routing_hint(affinity, lost)) if affinity or lost else method
 
 

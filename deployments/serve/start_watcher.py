@@ -24,7 +24,7 @@ from deployments.serve.startup import await_start, exposure_warning, is_loopback
 _WATCHED = b"bicameral-start-watched"
 _FORCE_STOP = "RAY_SERVE_FORCE_STOP_UNHEALTHY_REPLICAS"
 _LOG_SECONDS = 2
-"""Time for Ray to carry the actor's last words to the terminal."""
+"""Time for Ray to forward the actor's last log lines to the terminal."""
 
 
 def watch_serve_run() -> None:

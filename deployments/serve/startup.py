@@ -33,7 +33,7 @@ def await_start(on_poll: Callable[[], None] = lambda: None) -> str | None:
 
 
 def cause_of(report: str) -> str:
-    """Serve reports tracebacks. An error of our own says all that there is to say."""
+    """The message of our own error if Serve's traceback holds one, or else the whole report."""
     found = _OUR_ERROR.findall(report)
     return str(found[-1]).strip() if found else report
 

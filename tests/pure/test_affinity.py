@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from bicameral.decision.affinity import choose_replica
 from bicameral.decision.system1 import Scorer
 from bicameral.decision.system2 import Reasoner
-from bicameral.decision.types import Question, ThinkingParams
+from bicameral.decision.types import Question, Thinking
 from tests.support.pure import RecordingReader, model_config, spec_of
 from tests.support.pure_graph import PureGraph
 
@@ -48,7 +48,7 @@ async def test_each_group_of_a_tournament_has_its_own_key(state):
 
 async def test_a_thought_is_read_where_it_was_written():
     reader = RecordingReader()
-    await Reasoner(model_config(), spec_of()).think(reader, WIDE, ThinkingParams())
+    await Reasoner(model_config(), spec_of()).think(reader, WIDE, Thinking())
     assert reader.reads[0].prompt.affinity == reader.generations[0].prompt.affinity is not None
 
 

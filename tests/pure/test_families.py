@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from bicameral.chat.choice_parser import ChoiceParser, ParserRules
 from bicameral.decision.system1 import Scorer
 from bicameral.decision.system2 import Reasoner
-from bicameral.decision.types import Question, ThinkingParams
+from bicameral.decision.types import Question, Thinking
 from bicameral.errors import ConfigError
 from bicameral.jobs.check_config import checked_config
 from bicameral.model.families import find_family
@@ -107,9 +107,7 @@ async def test_the_date_in_a_decision_prompt_is_fixed(family, date):
 )
 async def test_system_2_reads_after_a_whole_thought_wherever_it_was_cut(family, written, reply):
     reader = RecordingReader(family, written)
-    result = await Reasoner(model_config(), spec_of(family)).think(
-        reader, QUESTION, ThinkingParams()
-    )
+    result = await Reasoner(model_config(), spec_of(family)).think(reader, QUESTION, Thinking())
     assert reader.text(reader.reads[0]).endswith(f"{reply}Answer: (")
     assert result.reasoning == ("so" if "so" in written else "")
 

@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 from bicameral.decision.labels import line_labels
 from bicameral.decision.system1 import Scorer
 from bicameral.decision.system2 import Reasoner
-from bicameral.decision.types import Example, Question, ThinkingParams
+from bicameral.decision.types import Example, Question, Thinking
 from bicameral.errors import BadRequest, ConfigError, PromptTooLong
 from bicameral.model.decision_adapter import DecisionAdapter
 from bicameral.model.prompt import Image, Markup
@@ -70,7 +70,7 @@ async def test_no_field_of_a_question_adds_a_control_token(readout):
         )
         reader = RecordingReader()
         await Scorer(model_config(), spec_of()).decide(reader, question)
-        await Reasoner(model_config(), spec_of()).think(reader, question, ThinkingParams())
+        await Reasoner(model_config(), spec_of()).think(reader, question, Thinking())
         return [[i for i in read.prompt.ids if i in CONTROL_IDS] for read in reader.reads]
 
     assert await control_tokens(HOSTILE) == await control_tokens("plain")
@@ -133,7 +133,7 @@ def test_a_huge_state_is_refused_before_it_is_tokenized():
 )
 async def test_a_thought_is_closed_once(thought, ended_text, tail, reasoning, finished):
     reader = RecordingReader(thought=thought, ended_text=ended_text)
-    result = await Reasoner(model_config(), spec_of()).think(reader, COLOURS, ThinkingParams())
+    result = await Reasoner(model_config(), spec_of()).think(reader, COLOURS, Thinking())
     assert reader.text(reader.reads[0]).endswith(f"assistant\n{tail}Answer: (")
     assert (result.reasoning, result.finished) == (reasoning, finished)
 
@@ -141,7 +141,7 @@ async def test_a_thought_is_closed_once(thought, ended_text, tail, reasoning, fi
 async def test_a_marker_of_several_tokens_is_cut_from_the_token_that_it_shares():
     spec = spec_of(profile={"think_start": "[[", "think_end": "swer]"})
     reader = RecordingReader(thought="[[the answer] is")
-    result = await Reasoner(model_config(), spec).think(reader, COLOURS, ThinkingParams())
+    result = await Reasoner(model_config(), spec).think(reader, COLOURS, Thinking())
     assert reader.text(reader.reads[0]).endswith("[[the answer]\n\nAnswer: (")
     assert result.reasoning == "the an"
 
@@ -149,7 +149,7 @@ async def test_a_marker_of_several_tokens_is_cut_from_the_token_that_it_shares()
 async def test_a_template_that_trims_its_content_trims_ours():
     reader = RecordingReader("gemma")
     question = Question("noul", "Red?", ("false", "true"))
-    await Reasoner(model_config(), spec_of("gemma")).think(reader, question, ThinkingParams())
+    await Reasoner(model_config(), spec_of("gemma")).think(reader, question, Thinking())
     assert reader.text(reader.generations[0]).startswith(
         "<bos><|turn>user\nQuestion: Red?\n\nOptions:\n(A) Yes (true)\n(B) No (false)\n\n"
     )
@@ -158,11 +158,9 @@ async def test_a_template_that_trims_its_content_trims_ours():
 async def test_template_variables_cannot_turn_thinking_off_or_spell_control_tokens():
     reasoner, reader = Reasoner(model_config(), spec_of()), RecordingReader()
     variables = {"enable_thinking": False, "reasoning_effort": "low"}
-    await reasoner.think(reader, COLOURS, ThinkingParams(variables=variables))
+    await reasoner.think(reader, COLOURS, Thinking(variables=variables))
     prompt = reader.text(reader.generations[0])
     assert "Effort: low" in prompt
     assert prompt.endswith("assistant\n")
     with pytest.raises(BadRequest, match="control token"):
-        await reasoner.think(
-            reader, COLOURS, ThinkingParams(variables={"reasoning_effort": HOSTILE})
-        )
+        await reasoner.think(reader, COLOURS, Thinking(variables={"reasoning_effort": HOSTILE}))

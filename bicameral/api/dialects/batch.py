@@ -23,23 +23,23 @@ Uploads = dict[str, bytes]
 
 @dataclass(frozen=True)
 class BatchQuestion:
-    """One question, as its dialect put it."""
+    """One question of a request, translated from its dialect."""
 
     key: str | int
-    """Its place under `questions`."""
+    """Its key or index in the request's `questions`."""
     name: str | None
-    """What an example's answers call it."""
+    """The name by which an example's answer refers to it."""
     kind: Kind
     text: str
     options: tuple[str, ...]
     values: tuple[str | bool | int, ...]
     """How an example spells each option."""
     images: tuple[Image, ...] = ()
-    """Those that the text and the options refer to."""
+    """The images that its text and options mention."""
 
     @property
     def asked_as(self) -> Literal["noul", "score", "choice"]:
-        """Criteria and levels have no slots of their own, so they are asked as a choice."""
+        """The fixed kinds have fixed options, so a question with its own is asked as a choice."""
         return self.kind if self.options == FIXED_OPTIONS.get(self.kind) else "choice"
 
 
@@ -95,7 +95,7 @@ def image_mention(images: list[Image], image: Image) -> str:
 def extensions(
     controls: DecisionControls, answers: BatchResult, ids: Sequence[str] | None
 ) -> dict[str, Any]:
-    """This server's additions: by question id, or with no ids, in question order."""
+    """The `x_` fields of a reply: keyed by question id, or as lists if `ids` is None."""
     columns: dict[str, list[Any]] = {
         "x_calibrated": [decision.calibrated for decision in answers.decisions],
         "x_task": [decision.task for decision in answers.decisions],

@@ -13,7 +13,7 @@ from bicameral.config.server import Config
 from bicameral.config.types import Kind, Layout, Probability, Strategy, ThinkingMode
 from bicameral.decision.pipeline import Decision
 from bicameral.decision.readouts import ReadoutName
-from bicameral.decision.types import Example, Question, State, ThinkingParams
+from bicameral.decision.types import Example, Question, State, Thinking
 from bicameral.errors import BadRequest
 from bicameral.model.prompt import Image
 
@@ -52,25 +52,16 @@ class DecisionControls(Fields):
         examples: Sequence[Example],
     ) -> Question:
         strategy = None if self.strategy == "auto" else self.strategy
-        return Question(
-            kind,
-            text,
-            options,
-            state,
-            tuple(examples),
-            strategy,
-            self.readout,
-            self.layout,
-            self.task,
-        )
+        settings = strategy, self.readout, self.layout, self.task
+        return Question(kind, text, options, state, tuple(examples), *settings)
 
-    def thinking_params(self) -> ThinkingParams:
+    def thinking_params(self) -> Thinking:
         variables = dict(self.chat_template_kwargs)
         effort = self.reasoning_effort
         if effort is not None and variables.setdefault("reasoning_effort", effort) != effort:
             raise BadRequest("differs from the one in chat_template_kwargs", "reasoning_effort")
         mode = None if self.thinking == "default" else self.thinking
-        return ThinkingParams(mode, self.threshold, self.think_budget, variables, self.system2_only)
+        return Thinking(mode, self.threshold, self.think_budget, variables, self.system2_only)
 
     def thinking_report(self, decision: Decision) -> dict[str, Any] | None:
         if decision.mode == "off":
@@ -119,10 +110,7 @@ async def _read_part(part: Any, images: ImageLoader, field: str) -> str | Image:
     match part:
         case {"type": "text", "text": str(text)}:
             return text
-        case {"type": "image_url", "image_url": {"url": url}} | {
-            "type": "image_url",
-            "image_url": url,
-        }:
+        case {"type": "image_url", "image_url": {"url": url} | url}:
             return await images.load(url, field)
         case {"image": url} if part.keys() <= {"image", "type"}:
             return await images.load(url, field)

@@ -1,4 +1,4 @@
-"""`POST /v1/decide` and `GET /v1/decide/info`."""
+"""The request and reply bodies of `/v1/decide` and `/v1/decide/info`."""
 
 from dataclasses import asdict, replace
 from typing import Annotated, Any
@@ -32,9 +32,8 @@ class DecideRequest(DecisionControls):
         kind = self.kind or (task.kind if task else None)
         text = task.question if task and self.question is None else self.question
         if kind is None or text is None:
-            raise BadRequest(
-                "is required, unless a task supplies it", "question" if kind else "kind"
-            )
+            missing = "question" if kind else "kind"
+            raise BadRequest("is required, unless a task supplies it", missing)
         options = FIXED_OPTIONS.get(kind) or tuple(self.options or (task.options if task else ()))
         if not options:
             raise BadRequest(f"a choice needs 2 to {MAX_OPTIONS} options", "options")

@@ -46,7 +46,7 @@ class ScoreQuestion(_Question):
     levels: Annotated[list[Level], Field(min_length=2, max_length=batch.MAX_LEVELS)]
 
 
-AnyQuestion = Predicate | ChoiceQuestion | ScoreQuestion
+AnyQuestion = Annotated[Predicate | ChoiceQuestion | ScoreQuestion, Field(discriminator="type")]
 
 
 class InputExample(ExampleFields):
@@ -56,10 +56,7 @@ class InputExample(ExampleFields):
 class DecisionsRequest(DecisionControls):
     input: Input
     examples: Sequence[InputExample] = ()
-    questions: Annotated[
-        list[Annotated[AnyQuestion, Field(discriminator="type")]],
-        Field(min_length=1, max_length=batch.MAX_QUESTIONS),
-    ]
+    questions: list[AnyQuestion] = Field(min_length=1, max_length=batch.MAX_QUESTIONS)
     prompt_cache_key: Annotated[str, Field(max_length=1024)] | None = None
 
 
@@ -90,21 +87,18 @@ async def _translate(index: int, question: AnyQuestion, loader: ImageLoader) -> 
         values = tuple(choice.value for choice in question.choices)
         if len(set(values)) < len(values):
             raise BadRequest("each choice must be unique", f"questions[{index}].choices")
-        options = tuple(
-            batch.described(_name(c.value, values), c.description) for c in question.choices
-        )
+        named = ((_name(choice.value, values), choice.description) for choice in question.choices)
+        options = tuple(batch.described(*pair) for pair in named)
     elif isinstance(question, ScoreQuestion):
         values = tuple(range(len(question.levels)))
-        options = tuple(
-            batch.described(level.label, level.description) for level in question.levels
-        )
+        options = tuple(batch.described(one.label, one.description) for one in question.levels)
     return batch.BatchQuestion(index, question.name, kind, text, options, values, tuple(images))
 
 
 def _name(value: str | bool, values: tuple[str | bool | int, ...]) -> str:
     """The string "true" keeps its quotes where the boolean is on offer too."""
-    twins = [other for other in values if as_text(other) == as_text(value)]
-    return json.dumps(value) if len(twins) > 1 else as_text(value)
+    same_text = [other for other in values if as_text(other) == as_text(value)]
+    return json.dumps(value) if len(same_text) > 1 else as_text(value)
 
 
 def _answer(question: AnyQuestion, probabilities: Distribution) -> dict[str, Any]:

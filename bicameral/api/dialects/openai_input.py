@@ -35,9 +35,8 @@ def _as_parts(value: Any) -> Any:
     return [{"type": "input_text", "text": value}] if isinstance(value, str) else value
 
 
-_PartList = list[
-    Annotated[TextPart | RefusalPart | JsonPart | ImagePart, Field(discriminator="type")]
-]
+_BY_TYPE = Field(discriminator="type")
+_PartList = list[Annotated[TextPart | RefusalPart | JsonPart | ImagePart, _BY_TYPE]]
 Parts = Annotated[_PartList, BeforeValidator(_as_parts, json_schema_input_type=str | _PartList)]
 
 
@@ -74,9 +73,7 @@ def _as_items(value: Any) -> Any:
     return [{"type": "message", **item} if isinstance(item, dict) else item for item in items]
 
 
-_ItemList = list[
-    Annotated[Message | FunctionCall | CustomCall | CallOutput, Field(discriminator="type")]
-]
+_ItemList = list[Annotated[Message | FunctionCall | CustomCall | CallOutput, _BY_TYPE]]
 Input = Annotated[_ItemList, BeforeValidator(_as_items, json_schema_input_type=str | _ItemList)]
 
 
@@ -96,17 +93,12 @@ async def read_parts(parts: Parts, images: ImageLoader, field: str) -> State:
 async def read_input(items: Input, images: ImageLoader, field: str) -> State:
     """One user message is the state as it stands. Anything more is a transcript."""
     state: list[str | Image] = []
-    tools = {
-        item.call_id: item.name for item in items if isinstance(item, FunctionCall | CustomCall)
-    }
+    tools = {one.call_id: one.name for one in items if isinstance(one, FunctionCall | CustomCall)}
     for index, item in enumerate(items):
         if isinstance(item, Message):
             speaker = "" if len(items) == 1 and item.role == "user" else f"{item.role}: "
-            state += [
-                "\n\n",
-                speaker,
-                *await read_parts(item.content, images, f"{field}[{index}].content"),
-            ]
+            content = await read_parts(item.content, images, f"{field}[{index}].content")
+            state += ["\n\n", speaker, *content]
         elif isinstance(item, CallOutput):
             if item.call_id not in tools:
                 raise BadRequest("no tool call has this id", f"{field}[{index}].call_id")

@@ -17,7 +17,7 @@ from bicameral.errors import BadRequest, BicameralError
 from bicameral.model.prompt import Image
 
 _SDK_REFERENCE = re.compile(r"<image:[0-9a-f]{32}>")
-"""What the SDK makes of an image in an f-string. It then leaves the image itself behind."""
+"""The text that the SDK writes for an image inside an f-string. It does not send that image."""
 
 
 def _check_content(value: Any) -> Any:
@@ -43,9 +43,7 @@ class Noul(Fields):
 class Choice(Fields):
     type: Literal["choice"]
     instructions: Content | None = None
-    criteria: Annotated[
-        dict[str, Content | None], Field(min_length=2, max_length=batch.MAX_CHOICES)
-    ]
+    criteria: dict[str, Content | None] = Field(min_length=2, max_length=batch.MAX_CHOICES)
 
 
 class Score(Fields):
@@ -58,6 +56,9 @@ class Box(Fields):
     type: Literal["box"]
 
 
+AnyQuestion = Annotated[Noul | Choice | Score | Box, Field(discriminator="type")]
+
+
 class Asset(Fields):
     data_base64: str | None = None
     part: str | None = None
@@ -65,10 +66,7 @@ class Asset(Fields):
 
 class SystemOneRequest(DecisionControls):
     state: Content
-    questions: Annotated[
-        dict[Name, Annotated[Noul | Choice | Score | Box, Field(discriminator="type")]],
-        Field(min_length=1, max_length=batch.MAX_QUESTIONS),
-    ]
+    questions: dict[Name, AnyQuestion] = Field(min_length=1, max_length=batch.MAX_QUESTIONS)
     assets: dict[Name, Asset] = Field(default_factory=dict)
     images: list[str] = Field(default_factory=list)
 
@@ -150,9 +148,7 @@ async def _load(name: str, asset: Asset, uploads: batch.Uploads, images: ImageLo
         raise BadRequest.at(("assets", name), error.message) from None
 
 
-def _translate(
-    key: str, question: Noul | Choice | Score | Box, placeholders: _Placeholders
-) -> batch.BatchQuestion:
+def _translate(key: str, question: AnyQuestion, placeholders: _Placeholders) -> batch.BatchQuestion:
     if isinstance(question, Box):
         raise BadRequest.at(("questions", key, "type"), "this server does not answer box questions")
     images: list[Image] = []
@@ -160,7 +156,7 @@ def _translate(
     def text(content: Any) -> str:
         return placeholders.text(content, images)
 
-    instructions = text(question.instructions)
+    asked = text(question.instructions)
     values: tuple[str | bool | int, ...]
     if isinstance(question, Choice):
         values = tuple(question.criteria)
@@ -172,12 +168,10 @@ def _translate(
         no, yes = text(criteria.false), text(criteria.true)
         spelled = (batch.described("No", no), batch.described("Yes", yes))
         values, options = (False, True), spelled if no or yes else FIXED_OPTIONS["noul"]
-    return batch.BatchQuestion(
-        key, key, question.type, instructions, options, values, tuple(images)
-    )
+    return batch.BatchQuestion(key, key, question.type, asked, options, values, tuple(images))
 
 
-def _answer(question: Noul | Choice | Score | Box, probabilities: Distribution) -> dict[str, Any]:
+def _answer(question: AnyQuestion, probabilities: Distribution) -> dict[str, Any]:
     if isinstance(question, Choice):
         names = list(question.criteria)
         return {

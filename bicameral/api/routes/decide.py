@@ -60,6 +60,5 @@ async def _find(
         if task in tasks:
             return model, tasks[task]
         known += tasks
-    raise NotFound(
-        f"there is no {task[:100]!r}; the tasks are: {', '.join(known) or 'none'}", "task"
-    )
+    listed = ", ".join(known) or "none"
+    raise NotFound(f"there is no {task[:100]!r}; the tasks are: {listed}", "task")

@@ -78,10 +78,8 @@ async def _answer_all(
     async def answer(asked: BatchQuestion) -> Decision:
         images = [p for i, image in enumerate(asked.images, 1) for p in (f"\n[image {i}] ", image)]
         default = _DEFAULT_QUESTIONS[asked.kind if asked.kind == "score" else asked.asked_as]
-        text, state = asked.text or default, (*batch.state, *images)
-        question = controls.question_of(
-            asked.asked_as, text, asked.options, state, examples[asked.key]
-        )
+        text, state, solved = asked.text or default, (*batch.state, *images), examples[asked.key]
+        question = controls.question_of(asked.asked_as, text, asked.options, state, solved)
         question = replace(question, cache_key=batch.cache_key)
         thinking = controls.thinking_params()
         if asked.kind == "score" and thinking.mode is None:
@@ -111,8 +109,7 @@ def _examples(controls: DecisionControls, batch: Batch) -> dict[str | int, list[
             answer = example.answer[asked.name] if named else example.answer
             typed = [(type(value), value) for value in asked.values]
             if (type(answer), answer) not in typed:
-                raise BadRequest(
-                    f"{as_text(answer)[:100]} does not answer question {asked.key}", field
-                )
+                shown = as_text(answer)[:100]
+                raise BadRequest(f"{shown} does not answer question {asked.key}", field)
             found[asked.key].append(Example(state, typed.index((type(answer), answer))))
     return found

@@ -1,7 +1,7 @@
 """The routes that an Engine serves. The Router only picks the Engine and passes bytes."""
 
 import json
-from collections.abc import AsyncGenerator, AsyncIterator
+from collections.abc import AsyncIterator
 from contextlib import aclosing
 from typing import Any
 
@@ -18,7 +18,7 @@ from bicameral.chat.http import (
     COMPLETION_PATHS,
     GENERATING_PATHS,
     HttpRequest,
-    ReplyPart,
+    Reply,
     ResponseStart,
 )
 from bicameral.config.server import Config
@@ -40,7 +40,7 @@ ENGINE_PATHS = {
     **{path: path for path in (*_RELAYED_AS_IS, *_UPLOADS)},
     **{f"/v1{path}": path for path in _POOLING},
 }
-"""All of vLLM's app that can be reached: each public path, and the Engine's path for it."""
+"""Maps each public path to the Engine's path for it. vLLM's other routes cannot be reached."""
 
 _PROMPT_FIELDS = ("instructions", "system", "messages", "input", "prompt", "tools")
 _PASSED_HEADERS = (
@@ -92,7 +92,7 @@ def openai_routes(config: Config, admission: Admission) -> APIRouter:
 
 
 def _affinity(fields: dict[str, Any], headers: dict[str, str]) -> str | None:
-    """The caller's own name for the conversation, or else how its prompt begins."""
+    """The routing key: the client's session id or cache key, or a hash of the prompt's start."""
     if named := headers.get("x-session-id") or fields.get("prompt_cache_key"):
         return key_of([str(named)])
     return text_affinity([fields[key] for key in _PROMPT_FIELDS if fields.get(key)])
@@ -101,9 +101,7 @@ def _affinity(fields: dict[str, Any], headers: dict[str, str]) -> str | None:
 class _EventStream(StreamingResponse):
     """Closes the Engine's reply even if the client left before its first event was read."""
 
-    def __init__(
-        self, path: str, start: ResponseStart, reply: AsyncGenerator[ReplyPart, None]
-    ) -> None:
+    def __init__(self, path: str, start: ResponseStart, reply: Reply) -> None:
         super().__init__(_events(path, reply), start.status, start.headers)
         self._reply = reply
 
@@ -112,7 +110,7 @@ class _EventStream(StreamingResponse):
             await super().__call__(scope, receive, send)
 
 
-async def respond(path: str, reply: AsyncGenerator[ReplyPart, None]) -> Response:
+async def respond(path: str, reply: Reply) -> Response:
     start = await anext(reply)
     if not isinstance(start, ResponseStart):
         raise EngineFault("the engine's reply has no status")
@@ -122,7 +120,7 @@ async def respond(path: str, reply: AsyncGenerator[ReplyPart, None]) -> Response
     return Response(body, start.status, start.headers)
 
 
-async def _events(path: str, reply: AsyncGenerator[ReplyPart, None]) -> AsyncIterator[bytes]:
+async def _events(path: str, reply: Reply) -> AsyncIterator[bytes]:
     try:
         async for part in reply:
             if isinstance(part, bytes):

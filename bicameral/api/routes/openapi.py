@@ -37,16 +37,13 @@ def _merge(document: dict[str, Any], engines: list[dict[str, Any]]) -> dict[str,
         for public, own in ENGINE_PATHS.items():
             if operation := engine["paths"].get(own, {}).get("post"):
                 ours = document["paths"][public]["post"]
-                ours.update(
-                    {key: value for key, value in operation.items() if key != "operationId"}
-                )
+                ours.update(operation, operationId=ours["operationId"])
     for operations in document["paths"].values():
         content = operations.get("post", {}).get("requestBody", {}).get("content", {})
         schemas.update(content.get("application/json", {}).get("schema", {}).pop("$defs", {}))
     steering = schema_of(SteeringRequest)
     schemas.update(steering["$defs"])
+    added = schema_of(ReplyOptions)["properties"] | steering["properties"]
     for name in schemas.keys() & {"ChatCompletionRequest", "CompletionRequest"}:
-        schemas[name]["properties"] |= (
-            schema_of(ReplyOptions)["properties"] | steering["properties"]
-        )
+        schemas[name]["properties"] |= added
     return document

@@ -19,17 +19,16 @@ from bicameral.errors import Unavailable
 
 
 class EngineDocuments:
-    """What each Engine answers to a GET. That never changes, so it is asked once."""
+    """Caches each Engine's replies to GET requests, which never change."""
 
     def __init__(self, graph: Graph) -> None:
         self._graph = graph
         self._known: dict[tuple[str, str], dict[str, Any]] = {}
 
     async def get(self, model: str, path: str) -> dict[str, Any]:
-        """Empty while the model has no replica and has never answered, so that none is woken."""
-        if (model, path) not in self._known and (await self._graph.replica_status()).engines[
-            model
-        ].running:
+        """Empty if it is not cached and the model has no replica, so that none is started."""
+        known = (model, path) in self._known
+        if not known and (await self._graph.replica_status()).engines[model].running:
             reply = await respond(path, self._graph.relay(model, HttpRequest("GET", path)))
             if reply.status_code == 200:
                 self._known[model, path] = json.loads(bytes(reply.body))
@@ -47,11 +46,10 @@ def status_routes(config: Config, graph: Graph, documents: EngineDocuments) -> A
     @routes.get("/")
     async def root() -> dict[str, Any]:
         down = (await graph.replica_status()).down
-        ready = not down
         return {
-            "status": "ok" if ready else "unavailable",
+            "status": "unavailable" if down else "ok",
             "message": _outage(down) if down else "Bicameral is serving; /docs lists the routes",
-            "initialized": ready,
+            "initialized": not down,
             "model": config.models[0].name,
         }
 
@@ -73,11 +71,8 @@ def status_routes(config: Config, graph: Graph, documents: EngineDocuments) -> A
     @routes.get("/v1/status")
     async def replicas() -> dict[str, Any]:
         """Each deployment's replicas, as Ray Serve counted them a moment ago."""
-        replica_status = await graph.replica_status()
-        return {
-            "deployments": list(map(asdict, replica_status.deployments)),
-            "dashboard": replica_status.dashboard,
-        }
+        status = await graph.replica_status()
+        return {"deployments": list(map(asdict, status.deployments)), "dashboard": status.dashboard}
 
     async def entries(model: ModelConfig) -> list[dict[str, Any]]:
         listed = (await documents.get(model.name, "/v1/models")).get("data", [])
@@ -91,14 +86,9 @@ def status_routes(config: Config, graph: Graph, documents: EngineDocuments) -> A
         data = [entry for model in config.models for entry in await entries(model)]
         # TypeSafe's SDK reads `models` from the same body.
         day = datetime.fromtimestamp(started, UTC).date().isoformat()
-        described = [
-            {
-                "name": name,
-                "description": f"Served from {config.find_model(name).name}",
-                "release_date": day,
-            }
-            for name in dict.fromkeys([*(entry["id"] for entry in data), DEFAULT_MODEL_ALIAS])
-        ]
+        names = dict.fromkeys([*(entry["id"] for entry in data), DEFAULT_MODEL_ALIAS])
+        about = {name: f"Served from {config.find_model(name).name}" for name in names}
+        described = [{"name": n, "description": about[n], "release_date": day} for n in names]
         return {"object": "list", "data": data, "models": described}
 
     return routes

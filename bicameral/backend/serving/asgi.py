@@ -1,18 +1,17 @@
 """Calls an ASGI app in process, and yields its reply as it comes."""
 
 import asyncio
-from collections.abc import AsyncGenerator
 
 from starlette.types import ASGIApp, Message
 
-from bicameral.chat.http import HttpRequest, ReplyPart, ResponseStart
+from bicameral.chat.http import HttpRequest, Reply, ResponseStart
 from bicameral.errors import EngineFault
 
 _running_tasks: set[asyncio.Task[None]] = set()
 
 
-async def call_app(app: ASGIApp, request: HttpRequest) -> AsyncGenerator[ReplyPart, None]:
-    """Yields the head, then the body. Body chunks are joined only while the consumer is behind."""
+async def call_app(app: ASGIApp, request: HttpRequest) -> Reply:
+    """Yields the status, then the body. Chunks are joined only while the consumer is behind."""
     sent: list[Message] = []
     progress, consumer_left = asyncio.Event(), asyncio.Event()
     unread: list[Message] = [{"type": "http.request", "body": request.body}]

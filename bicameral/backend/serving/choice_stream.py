@@ -16,7 +16,7 @@ from bicameral.errors import EngineFault
 
 
 class _PartialCharacter(str):
-    """The text of a token whose bytes are not that text's.
+    """The text of a token that holds part of a character, with the token's real bytes.
 
     Each of vLLM's serving classes derives a logprob's bytes by encoding its text.
     """
@@ -47,7 +47,7 @@ class ChoiceStream:
         self._hidden = [] if shown else list(vocabulary.marker_specials.values())
 
     def take(self, output: CompletionOutput, ends_on_token: bool) -> Iterator[CompletionOutput]:
-        """The same tokens, cut at a stop, with those of the thought and the answer apart.
+        """Cuts the output at a stop, and splits it where the thought ends.
 
         `ends_on_token`: whether the last token is one that ends a reply, and so has no text.
         """
@@ -57,9 +57,8 @@ class ChoiceStream:
         if stopped or output.finish_reason:
             rest = self._machine.feed("" if stopped else self._text.flush(), final=True)
         stop = self._machine.stopped_by  # What was held back may hold one too.
-        runs = [[text for _, text in run] for _, run in groupby(steps, lambda step: step[0])] or [
-            []
-        ]
+        grouped = groupby(steps, lambda step: step[0])
+        runs = [[text for _, text in run] for _, run in grouped] or [[]]
         start = 0
         for number, texts in enumerate(runs, 1):
             span, start = slice(start, start + len(texts)), start + len(texts)
@@ -75,7 +74,7 @@ class ChoiceStream:
             yield part
 
     def _steps(self, output: CompletionOutput, ends_on_token: bool) -> Iterator[tuple[bool, str]]:
-        """For each token up to a stop: whether it came in a thought, and the text that it frees."""
+        """For each token up to a stop: whether it came in a thought, and the text to send."""
         for count, token in enumerate(output.token_ids, 1):
             silent = ends_on_token and count == len(output.token_ids) and not self._keep_stop
             thinking = self._machine.thinking

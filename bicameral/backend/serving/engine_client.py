@@ -59,7 +59,7 @@ class EngineClientWrapper:
         return _tracked(exchange, _merged(choices, params.output_kind == RequestOutputKind.DELTA))
 
     def wrap_beam_search(self, search: Callable[..., Outputs]) -> Callable[..., Outputs]:
-        """Beams are whole replies by the time that they pass through the state machine."""
+        """Passes each finished beam through the choice parser."""
 
         async def beam_search(prompt: Any, params: BeamSearchParams, **options: Any) -> Outputs:
             exchange = current_exchange.get()
@@ -106,24 +106,20 @@ class EngineClientWrapper:
         reply_args = ReplyArgs(record.rules.inside)
         if not self._worker_args.has_budgets or markers is None:
             return reply_args
-        # Our grammar gate opens only at the closing marker, so the thought must end with it.
+        # Our reasoning parser starts the grammar at the closing marker, so that must come.
         must_close = self._own_parser and params.structured_outputs is not None
         reply_args = replace(reply_args, tool_call=markers.tool_call, must_close=must_close)
         budgets = [b for b in (options.think_budget, params.thinking_token_budget) if b is not None]
         finish = options.finish_thinking
         finish = self._config.finish_thinking if finish is None else finish
-        reply_limit = closing_point(params.max_tokens) if finish else None
-        return replace(
-            reply_args, thought_limit=min(budgets, default=None), reply_limit=reply_limit
-        )
+        limit = closing_point(params.max_tokens) if finish else None
+        return replace(reply_args, thought_limit=min(budgets, default=None), reply_limit=limit)
 
     def _stream(
         self, exchange: Exchange, record: PromptRecord, index: int, params: SamplingParams
     ) -> ChoiceStream:
-        shows_markers = exchange.splits and self._own_parser
-        return ChoiceStream(
-            record, index, self._worker_args.vocabulary, params, shows_markers=shows_markers
-        )
+        vocabulary, shown = self._worker_args.vocabulary, exchange.splits and self._own_parser
+        return ChoiceStream(record, index, vocabulary, params, shows_markers=shown)
 
     async def _choice(
         self,
@@ -135,10 +131,8 @@ class EngineClientWrapper:
         options: dict[str, Any],
     ) -> Outputs:
         """Each choice is a request of its own, so that it can be ended alone."""
-        reply_args = self._reply_args(exchange, record, params)
-        prompt, params = self._worker_args.attach(
-            record.engine_input, params, exchange.controls, reply_args
-        )
+        prompt, reply_args = record.engine_input, self._reply_args(exchange, record, params)
+        prompt, params = self._worker_args.attach(prompt, params, exchange.controls, reply_args)
         if params.seed is not None:
             params.seed += index  # As vLLM seeds its own n.
         stream = self._stream(exchange, record, index, params)
@@ -150,10 +144,8 @@ class EngineClientWrapper:
                     record.cached_tokens = result.num_cached_tokens or 0
                 (output,) = result.outputs
                 if output.finish_reason == "error" and params.structured_outputs:
-                    raise BadRequest(
-                        "no token fits the grammar and the request's other constraints",
-                        "structured_outputs",
-                    )
+                    problem = "no token fits the grammar and the request's other constraints"
+                    raise BadRequest(problem, "structured_outputs")
                 for part in stream.take(output, output.finish_reason == "stop"):
                     if part.finish_reason and not result.finished:
                         await results.aclose()
@@ -161,7 +153,7 @@ class EngineClientWrapper:
 
 
 def _without_stops(params: SamplingParams) -> SamplingParams:
-    """One choice's parameters, with nothing left for vLLM to cut."""
+    """The parameters for one choice, without the stop strings, which ChoiceStream applies."""
     params = copy.copy(params)
     params.n, params.stop, params.output_text_buffer_length = 1, [], 0
     params.output_kind, params.skip_clone = RequestOutputKind.DELTA, False

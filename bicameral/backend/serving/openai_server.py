@@ -1,8 +1,7 @@
-"""vLLM's HTTP app, with our layers round it and under it."""
+"""vLLM's OpenAI app, with our request handling, engine client and parser installed."""
 
 import asyncio
 from argparse import Namespace
-from collections.abc import AsyncGenerator
 from contextlib import AsyncExitStack
 from types import SimpleNamespace
 from typing import Any
@@ -24,7 +23,7 @@ from bicameral.backend.serving.requests import RequestPreprocessor
 from bicameral.backend.serving.response_rewriter import ResponseRewriter, from_vllm_error
 from bicameral.backend.serving.worker_args import WorkerArgs
 from bicameral.chat.exchange import Exchange, current_exchange
-from bicameral.chat.http import COMPLETION_PATHS, HttpRequest, ReplyPart
+from bicameral.chat.http import COMPLETION_PATHS, HttpRequest, Reply
 from bicameral.chat.reply_fields import ReplyFields
 from bicameral.config.model import ModelConfig
 from bicameral.errors import BadRequest
@@ -68,10 +67,10 @@ class OpenAIServer:
         app.add_api_route("/v1/tokenize", self._tokenize, methods=["POST"])
         app.add_api_route("/v1/steering", self._describe_steering)
         if "generate" in tasks:
-            starts_inside = self._model.chat.starts_in_thought
-            PromptMarkers(self._spec, self._vocabulary, starts_inside).install(
-                state.online_renderer
+            prompts = PromptMarkers(
+                self._spec, self._vocabulary, self._model.chat.starts_in_thought
             )
+            prompts.install(state.online_renderer)
             for serving in (state.openai_serving_chat, state.openai_serving_completion):
                 search = require(serving, "beam_search", ["prompt", "request_id", "params"])
                 patch(serving, "beam_search", client.wrap_beam_search(search))
@@ -82,7 +81,7 @@ class OpenAIServer:
             patch(state.openai_serving_responses, "parser", parser)
         await cleanup.enter_async_context(app.router.lifespan_context(app))
 
-    def serve(self, request: HttpRequest) -> AsyncGenerator[ReplyPart, None]:
+    def serve(self, request: HttpRequest) -> Reply:
         unsupported = f"{self._model.name} does not support {request.path}"
         scope = {"type": "http", "method": request.method, "path": request.path}
         if not any(route.matches(scope)[0] == Match.FULL for route in self._app.routes):
@@ -97,10 +96,9 @@ class OpenAIServer:
 
         async def edited(scope: Scope, receive: Receive, send: Send) -> None:
             current_exchange.set(exchange)
+            rewriter = ResponseRewriter(send, exchange, reply_fields, unsupported)
             try:
-                await self._app(
-                    scope, receive, ResponseRewriter(send, exchange, reply_fields, unsupported)
-                )
+                await self._app(scope, receive, rewriter)
             except Exception as error:  # noqa: BLE001 (vLLM's app raises again what it answered)
                 dead = self._llm.dead_error if self._llm.errored else None
                 raise from_vllm_error(dead or _cause(exchange) or error) from None

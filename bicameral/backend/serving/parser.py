@@ -24,7 +24,7 @@ def _exchange() -> Exchange:
 
 
 def _splitter() -> ChoiceParser:
-    """Stops were applied beneath, so the text that arrives here only needs splitting."""
+    """ChoiceStream has already applied the stops, so this one only splits the text."""
     rules = _exchange().prompts[-1].rules
     return ChoiceParser(ParserRules(rules.markers, rules.inside))
 

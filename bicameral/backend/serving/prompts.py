@@ -52,13 +52,8 @@ class PromptMarkers:
             prompts = await render_text(request, *args, **kwargs)
             if exchange := current_exchange.get():
                 for prompt in prompts:
-                    self._finish(
-                        exchange,
-                        prompt,
-                        self._ending(prompt),
-                        may_think=True,
-                        binds=_is_constrained(request),
-                    )
+                    ending, binds = self._ending(prompt), _is_constrained(request)
+                    self._finish(exchange, prompt, ending, may_think=True, binds=binds)
                 _limit_by_default(exchange, request)
             return prompts
 
@@ -96,10 +91,9 @@ class PromptMarkers:
         binds: bool,
         calls: bool = False,
     ) -> None:
-        # In a request with no tools, a thought that spells a tool call is only thinking aloud.
-        markers = (
-            self._markers if calls else self._markers and replace(self._markers, tool_call=None)
-        )
+        # Without tools in the request, a tool-call marker in a thought is ordinary text.
+        markers = self._markers
+        markers = replace(markers, tool_call=None) if markers and not calls else markers
         if markers and exchange.options.no_think:
             if ending == "open":
                 self._append(prompt, markers.end + markers.after)
@@ -107,7 +101,7 @@ class PromptMarkers:
                 self._append(prompt, markers.empty_thought)
             ending = "closed"
         inside = ending == "open"
-        # Under a grammar from the first token on, a marker's spelling is the answer's own text.
+        # If a grammar applies from the first token, text that looks like a marker is content.
         rules = ParserRules(markers if inside or not binds else None, inside)
         exchange.prompts.append(PromptRecord(prompt, prompt.get("prompt_token_ids") or [], rules))
 
@@ -117,20 +111,17 @@ class PromptMarkers:
         text = self._vocabulary.decode(self._last_turn(prompt.get("prompt_token_ids") or []))
         if text.rstrip().endswith(self._markers.end):
             return "closed"
-        return (
-            "open" if text.rfind(self._markers.start) > text.rfind(self._markers.end) else "neither"
-        )
+        is_open = text.rfind(self._markers.start) > text.rfind(self._markers.end)
+        return "open" if is_open else "neither"
 
     def _last_turn(self, ids: Sequence[int]) -> Sequence[int]:
-        """Markers in earlier messages are those messages' business."""
+        """The tokens after the last turn token. Markers in earlier messages do not count."""
         turns = self._vocabulary.turn_tokens
         return ids[next((i + 1 for i in reversed(range(len(ids))) if ids[i] in turns), 0) :]
 
     def _append(self, prompt: dict[str, Any], text: str) -> None:
         if prompt["type"] not in ("token", "multimodal"):
-            raise VLLMValidationError(
-                "a prompt of embeddings takes no markers", parameter="no_think"
-            )
+            raise VLLMValidationError("prompt embeddings take no markers", parameter="no_think")
         prompt["prompt_token_ids"] = [*prompt["prompt_token_ids"], *self._vocabulary.encode(text)]
         if prompt.get("prompt"):
             prompt["prompt"] += text
@@ -165,9 +156,5 @@ def _is_constrained(request: Any) -> bool:
 def _limit_by_default(exchange: Exchange, request: Any) -> None:
     """Set after rendering, where a limit past the context is cut to fit and not refused."""
     if exchange.default_limit is not None:
-        field = (
-            "max_output_tokens"
-            if "max_output_tokens" in type(request).model_fields
-            else "max_tokens"
-        )
-        setattr(request, field, exchange.default_limit)
+        responses = "max_output_tokens" in type(request).model_fields
+        setattr(request, "max_output_tokens" if responses else "max_tokens", exchange.default_limit)

@@ -19,14 +19,7 @@ from vllm.v1.engine.async_llm import AsyncLLM
 from bicameral.backend.serving.worker_args import ReplyArgs, WorkerArgs
 from bicameral.decision.reader import Generated, Generation, Logprobs, Read
 from bicameral.decision.types import Usage
-from bicameral.errors import (
-    ENGINE_STOPPED,
-    BadRequest,
-    EngineFault,
-    EngineLost,
-    PromptTooLong,
-    Unavailable,
-)
+from bicameral.errors import BadRequest, EngineFault, EngineLost, PromptTooLong, Unavailable
 from bicameral.model.prompt import Tokens
 from bicameral.steering.settings import Controls
 
@@ -55,7 +48,7 @@ class EngineReader:
 
     async def read(self, read: Read) -> Logprobs:
         prompt = await self._prepare(read.prompt, room=1)
-        # An adaptive strength comes from the passes before, so the reply is walked through again.
+        # Adaptive steering depends on earlier steps, so the reply is generated again, by force.
         replays = read.generated if read.steering and read.steering.is_adaptive else 0
         script = read.prompt.ids[len(read.prompt.ids) - replays :]
         if replays:
@@ -68,35 +61,27 @@ class EngineReader:
             logprob_token_ids=read.labels,
             detokenize=False,
         )
-        reply_args = ReplyArgs(
-            script=script, pooling=asdict(read.pooling) if read.pooling else None
-        )
-        prompt, params = self._worker_args.attach(
-            prompt, params, Controls(read.steering), reply_args
-        )
+        args = ReplyArgs(script=script, pooling=asdict(read.pooling) if read.pooling else None)
+        prompt, params = self._worker_args.attach(prompt, params, Controls(read.steering), args)
         adapter = self._adapters[read.adapter] if read.adapter else None
         output = await self._run(prompt, params, adapter, self._read_priority)
         returned = (output.outputs[0].logprobs or [{}])[-1]
-        values = [
-            returned[label].logprob if label in returned else math.nan for label in read.labels
-        ]
+        values = [returned[i].logprob if i in returned else math.nan for i in read.labels]
         if any(map(math.isnan, values)):
             raise EngineFault("the engine returned no log-probability for one of the labels")
         return Logprobs(values, _usage(output))
 
     async def features(self, tokens: Tokens, start: int) -> list[float]:
-        """What a task's head would be given for this prompt."""
+        """The pooled hidden states that a task's linear classifier takes as input."""
         key = uuid.uuid4().hex
         reply_args = ReplyArgs(pooling={"start": start, "task": None, "key": key})
         params = SamplingParams(max_tokens=1, temperature=0.0, detokenize=False)
         prompt = await self._prepare(tokens, room=1)
         await self._run(*self._worker_args.attach(prompt, params, Controls(), reply_args))
-        found: list[list[float] | None] = await self._llm.collective_rpc(
-            "take_features", args=(key,)
-        )
-        if (features := next(filter(None, found), None)) is None:
+        by_rank = await self._llm.collective_rpc("take_features", args=(key,))
+        if (features := next(filter(None, by_rank), None)) is None:
             raise EngineFault("the engine returned no hidden states")
-        return features
+        return list(features)
 
     async def generate(self, generation: Generation) -> Generated:
         prompt = await self._prepare(generation.prompt, room=generation.reserve)
@@ -113,9 +98,8 @@ class EngineReader:
             skip_special_tokens=False,
             spaces_between_special_tokens=False,
         )
-        prompt, params = self._worker_args.attach(
-            prompt, params, generation.controls, ReplyArgs(generation.inside)
-        )
+        args = ReplyArgs(generation.inside)
+        prompt, params = self._worker_args.attach(prompt, params, generation.controls, args)
         async with self._thought_slots:
             output = await self._run(prompt, params)
         choice = output.outputs[0]
@@ -175,7 +159,7 @@ def _engine_errors(llm: AsyncLLM) -> Iterator[None]:
         raise BadRequest(str(error)) from None
     except Exception:
         if llm.errored:
-            raise EngineLost(ENGINE_STOPPED) from None
+            raise EngineLost() from None
         raise
 
 

@@ -1,4 +1,4 @@
-"""Takes our fields out of a request, and refuses what vLLM would pass over in silence."""
+"""Takes our fields out of a request, and refuses those that vLLM would silently ignore."""
 
 import json
 from dataclasses import replace
@@ -83,9 +83,8 @@ class RequestPreprocessor:
         for field in ("aux_info", "debug_info"):
             if getattr(options, field) and path not in COMPLETION_PATHS:
                 raise BadRequest("only chat and completions have it", field)
-        if not self._worker_args.has_budgets and (
-            options.think_budget is not None or options.finish_thinking
-        ):
+        has_budget = options.think_budget is not None or options.finish_thinking
+        if has_budget and not self._worker_args.has_budgets:
             raise BadRequest(
                 "needs a model with a thinking channel, and no speculative decoding",
                 "finish_thinking" if options.think_budget is None else "think_budget",

@@ -11,7 +11,7 @@ from vllm.v1.engine.exceptions import EngineDeadError
 from bicameral.backend.startup.failures import with_config_keys
 from bicameral.chat.exchange import Exchange
 from bicameral.chat.reply_fields import ReplyFields
-from bicameral.errors import ENGINE_STOPPED, BadRequest, BicameralError, EngineFault, Unavailable
+from bicameral.errors import BadRequest, BicameralError, EngineFault, EngineLost, Unavailable
 
 logger = logging.getLogger("ray.serve")
 _DATA = b"data: {"
@@ -21,7 +21,7 @@ def from_vllm_error(error: Exception) -> BicameralError:
     if isinstance(error, BicameralError):
         return error
     if isinstance(error, EngineDeadError):
-        return Unavailable(ENGINE_STOPPED)
+        return Unavailable(EngineLost().message)
     known = create_error_response(error).error
     if known.code >= 500 and known.code != 503:
         logger.error("The engine failed", exc_info=error)
@@ -57,7 +57,7 @@ class ResponseRewriter:
         more = message.get("more_body", False)
         exchange = self._exchange
         if exchange and exchange.failure:
-            return  # The surface reports it, as a status if that is still possible.
+            return  # OpenAIServer reports it, as a status if that is still possible.
         if not self._is_stream():
             if not more:
                 await self._release(self._whole(self._held), more)
@@ -67,11 +67,8 @@ class ResponseRewriter:
             await self._release(self._events(self._held), more)
 
     def _is_stream(self) -> bool:
-        return (
-            Headers(raw=self._start["headers"])
-            .get("content-type", "")
-            .startswith("text/event-stream")
-        )
+        content_type = Headers(raw=self._start["headers"]).get("content-type", "")
+        return content_type.startswith("text/event-stream")
 
     async def _release(self, body: bytes, more: bool) -> None:
         if not self._streaming:

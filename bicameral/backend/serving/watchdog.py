@@ -1,4 +1,4 @@
-"""Tells a frozen engine from a working one. vLLM's own health check passes on both."""
+"""Detects a frozen engine, which passes vLLM's own health check."""
 
 import asyncio
 import time
@@ -11,12 +11,12 @@ from vllm.v1.engine.async_llm import AsyncLLM
 from bicameral.errors import EngineLost
 
 _MIN_MISSES = 3
-"""So that a pause of this process's own is not blamed on the engine."""
+"""More than one, so that a pause of this process is not blamed on the engine."""
 _MIN_CPU_SECONDS = 1.0
 
 
 class Watchdog:
-    """Keeps one question open with the engine's loop, which answers between steps."""
+    """Keeps one ping in flight to the engine's loop, which answers it between steps."""
 
     def __init__(self, llm: AsyncLLM, stall_seconds: float) -> None:
         self._llm = llm
@@ -31,7 +31,7 @@ class Watchdog:
             self._ask()
             return
         self._misses += 1
-        # On a CPU an honest step can take minutes. On a GPU a hung one spins.
+        # On a CPU a step can take minutes, so CPU use counts as progress. A hung GPU step spins.
         if current_platform.is_cpu() and (spent := _cpu_seconds()) > self._spent + _MIN_CPU_SECONDS:
             self._since, self._spent = time.monotonic(), spent
         if self._misses >= _MIN_MISSES and time.monotonic() > self._since + self._stall_seconds:

@@ -1,4 +1,4 @@
-"""Writes a request's orders for our worker into what is handed to vLLM."""
+"""Adds a request's settings for our worker to the prompt and SamplingParams given to vLLM."""
 
 import copy
 import uuid
@@ -22,7 +22,7 @@ _BAN_BIAS = -1e30
 
 @dataclass(frozen=True)
 class ReplyArgs:
-    """What the worker should know and enforce of one reply."""
+    """Where a reply starts, and the limits that the worker enforces on it."""
 
     inside: bool = False
     thought_limit: int | None = None
@@ -55,7 +55,7 @@ class WorkerArgs:
         controls: Controls,
         reply_args: ReplyArgs | None = None,
     ) -> tuple[dict[str, Any], SamplingParams]:
-        """Copies of both, with the orders in and the prefix cache keyed by the steering."""
+        """Copies of both, with our `extra_args`, and a cache salt that depends on the steering."""
         reply_args = reply_args or ReplyArgs()
         steering, thought = controls.steering, self._thought(controls, reply_args)
         params = copy.copy(params)
@@ -65,7 +65,7 @@ class WorkerArgs:
             params.skip_reading_prefix_cache = True  # The cache keeps no hidden states.
         params.extra_args = {**(params.extra_args or {}), WORKER_KEY: args}
         if self.has_budgets:
-            params.thinking_token_budget = None  # It has become `watch.thought_limit`.
+            params.thinking_token_budget = None  # It has become `thought_limit`.
         salt = prompt.get("cache_salt")
         if steering or salt:
             # Our part comes first, so that no caller's salt can pass for a steered one.
@@ -91,10 +91,9 @@ class WorkerArgs:
             return None
         config = self._model.steering
         bias = _BAN_BIAS if config.nowait_bias is None else config.nowait_bias
+        markers = self.markers and replace(self.markers, tool_call=reply_args.tool_call)
         return ThoughtArgs(
-            markers=asdict(replace(self.markers, tool_call=reply_args.tool_call))
-            if self.markers
-            else None,
+            markers=markers and asdict(markers),
             inside=reply_args.inside,
             closing=self._closing,
             thought_limit=reply_args.thought_limit,

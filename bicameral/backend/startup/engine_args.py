@@ -72,9 +72,8 @@ def _gpu_defaults(model: ModelConfig) -> dict[str, Any]:
         defaults["distributed_executor_backend"] = "ray" if across_nodes else "mp"
     if model.shares_gpu:
         # Ray only counts a fraction. Left alone, vLLM would take the whole device.
-        defaults["gpu_memory_utilization"] = round(
-            _GPU_MEMORY_SHARE * float(model.gpus_per_replica), 3
-        )
+        share = _GPU_MEMORY_SHARE * float(model.gpus_per_replica)
+        defaults["gpu_memory_utilization"] = round(share, 3)
     return defaults
 
 
@@ -126,17 +125,12 @@ def _lora_flags(model: ModelConfig) -> dict[str, Any]:
     needed = len(modules) + current_platform.is_cpu()
     slots = model.engine.get("max_loras", needed)
     if current_platform.is_cpu() and slots < needed:
-        raise ConfigError(
-            f"must be at least {needed} on CPU, or adapters leak into base requests",
-            "engine.max_loras",
-        )
+        problem = f"must be at least {needed} on CPU, or adapters leak into base requests"
+        raise ConfigError(problem, "engine.max_loras")
     folders = [Path(module["path"]) for module in modules]
     rank = max(map(adapter_rank, folders))
-    flags = {
-        "max_lora_rank": min(
-            (size for size in get_args(MaxLoRARanks) if size >= rank), default=rank
-        )
-    }
+    sizes = (size for size in get_args(MaxLoRARanks) if size >= rank)
+    flags = {"max_lora_rank": min(sizes, default=rank)}
     if model.decide.head and model.decide.head.no_moe_lora:
         flags["lora_target_modules"] = sorted(set().union(*map(adapter_targets, folders)))
     given = {key: model.engine[key] for key in flags.keys() & model.engine.keys()}
@@ -159,7 +153,4 @@ def _spell(parser: ArgumentParser, key: str, value: Any) -> list[str]:
             raise ConfigError("takes a value, not false", f"engine.{key}")
         return [negation] if negation in known else []
     values = value if isinstance(value, list) and known[flag].nargs in ("+", "*") else [value]
-    return [
-        flag,
-        *(json.dumps(one) if isinstance(one, dict | list) else str(one) for one in values),
-    ]
+    return [flag, *(json.dumps(v) if isinstance(v, dict | list) else str(v) for v in values)]

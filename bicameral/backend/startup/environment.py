@@ -15,18 +15,12 @@ from bicameral.config.model import ModelConfig
 from bicameral.config.server import MediaConfig
 from bicameral.errors import ConfigError
 
-_NETWORK_FLAGS = {
-    "kv_transfer_config",
-    "ec_transfer_config",
-    "nnodes",
-    "data_parallel_address",
-    "data_parallel_backend",
-}
+_NETWORK_FLAGS = {"kv_transfer_config", "ec_transfer_config", "nnodes"}
+_NETWORK_FLAGS |= {"data_parallel_address", "data_parallel_backend"}
 """With one of these, the engine talks to other machines."""
 
 
 def set_environment(model: ModelConfig, media: MediaConfig) -> None:
-    """Settings that vLLM takes only from the environment, for the processes that it spawns."""
     forced = {
         "VLLM_USE_V2_MODEL_RUNNER": "0",  # Our worker attaches to runner V1.
         "VLLM_USE_RAY_V2_EXECUTOR_BACKEND": "1",  # The older one goes round our worker.

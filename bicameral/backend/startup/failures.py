@@ -37,7 +37,7 @@ def with_config_keys(message: str) -> str:
 
 @contextmanager
 def startup_errors() -> Iterator[None]:
-    """For an engine's start. Its processes log why they failed, and vLLM does not pass that on."""
+    """Finds why a start failed in the log of vLLM's processes, because vLLM does not raise it."""
     lines: deque[str] = deque(maxlen=_KEPT_LINES)
     try:
         with captured_output(lines.append, show=True):
@@ -54,9 +54,8 @@ def logged_cause(lines: list[str]) -> str:
     for line in reversed(lines):
         found = _EXCEPTION.search(_COLOUR.sub("", line))
         if found and " WARNING " not in line and not _PARENT_REPORT.search(line):
-            return (
-                found[2] if found[1] in ("ConfigError", "ValueError") else f"{found[1]}: {found[2]}"
-            )
+            kind, message = found.groups()
+            return message if kind in ("ConfigError", "ValueError") else f"{kind}: {message}"
     return "the engine's process ended without a message, which usually means that memory ran out"
 
 

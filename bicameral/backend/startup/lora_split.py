@@ -46,11 +46,9 @@ def split_if_wide(
     parts = {key.split(".")[-2]: value.float() for key, value in output.items() if ".lora_" in key}
     if not parts:
         return None
-    module = (
-        next(iter(output)).removeprefix("base_model.model.").partition("lm_head")[0] + "lm_head"
-    )
-    _, scaling = PEFTHelper.from_local_dir(str(head.adapter), None).get_rank_and_scaling(module)
+    parent = next(iter(output)).removeprefix("base_model.model.").partition("lm_head")[0]
+    peft = PEFTHelper.from_local_dir(str(head.adapter), None)
+    _, scaling = peft.get_rank_and_scaling(f"{parent}lm_head")
     tokens = parts["lora_B"].any(dim=1).nonzero().flatten()
-    return bytes(
-        save({"down": parts["lora_A"], "up": parts["lora_B"][tokens] * scaling, "tokens": tokens})
-    )
+    up = parts["lora_B"][tokens] * scaling
+    return bytes(save({"down": parts["lora_A"], "up": up, "tokens": tokens}))

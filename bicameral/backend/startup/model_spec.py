@@ -1,4 +1,4 @@
-"""Fills in the model's card from vLLM's view of it, before any weights load."""
+"""Builds the ModelSpec from vLLM's model config, before any weights load."""
 
 import hashlib
 import json
@@ -79,7 +79,7 @@ def build_spec(
 def fingerprint(
     model: ModelConfig, spec: ModelSpec, tasks: Mapping[str, Task], classifiers: Mapping[str, bytes]
 ) -> str:
-    """Covers what System1 holds of a model and must agree with the weights that answer it."""
+    """A hash of the files on which System1 and the Engine must agree."""
     head = model.decide.head
     adapter = sorted(head.adapter.glob("adapter_*")) if head and head.adapter else []
     task_files = {name: task.to_json() for name, task in tasks.items()}
@@ -101,7 +101,7 @@ def _image_placeholder(loaded: VllmModelConfig) -> str | None:
 
 
 def read_classifiers(model: ModelConfig, tasks: Mapping[str, Task], width: int) -> dict[str, bytes]:
-    """The file of each task that has a head, checked against the model's width."""
+    """Each task's linear classifier file, checked against the model's hidden size."""
     files = {}
     for name, task in tasks.items():
         if not isinstance(task.answerer, LinearClassifier):
@@ -115,7 +115,6 @@ def read_classifiers(model: ModelConfig, tasks: Mapping[str, Task], width: int) 
         shapes = {key: tuple(tensor.shape) for key, tensor in tensors.items()}
         needed = {"weight": (len(task.options), 2 * width), "bias": (len(task.options),)}
         if shapes != needed or not all(tensor.isfinite().all() for tensor in tensors.values()):
-            raise ConfigError(
-                f"{path} has {shapes}; this model needs finite {needed}", "decide.tasks"
-            )
+            problem = f"{path} has {shapes}; this model needs finite {needed}"
+            raise ConfigError(problem, "decide.tasks")
     return files

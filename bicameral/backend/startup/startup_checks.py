@@ -1,4 +1,4 @@
-"""Start-up probes, for faults that vLLM would show only at the first request, or never."""
+"""Test requests at start-up, for faults that vLLM would show at the first request, or never."""
 
 from dataclasses import replace
 
@@ -16,35 +16,33 @@ _TEXT = "[kind] noul\n[state] A test.\n[decision]:"
 
 
 async def check_forward(reader: Reader) -> None:
-    """An eager engine on a CPU starts without running the model."""
+    """Runs the model once, which an eager engine on a CPU does not do by itself at start-up."""
     await reader.read(Read(Tokens([0]), [0]))
 
 
 async def check_adapter(reader: Reader, model: ModelConfig, spec: ModelSpec) -> None:
-    """An adapter that matches no module is served as the base model."""
+    """vLLM silently serves the base model for an adapter that matches none of its modules."""
     config = model.decide.head
     if spec.adapter is None or config is None or config.adapter is None:
         return
     base = Read(PromptTokenizer(spec).encode([_TEXT]), spec.adapter.verbalizer_ids[:MAX_OPTIONS])
     if not await _differ(reader, base, replace(base, adapter=config.name)):
-        raise ConfigError(
-            "the adapter changes nothing: its weights are zero or match no module of the model",
-            "decide.head.adapter",
+        problem = (
+            "the adapter changes nothing: its weights are zero or match no module of the model"
         )
+        raise ConfigError(problem, "decide.head.adapter")
 
 
 async def check_steering(reader: Reader, spec: ModelSpec) -> None:
-    """A hook that the compiled graph does not contain is skipped."""
+    """torch silently skips a steering hook that is not part of the compiled graph."""
     for name, info in spec.steering.directions.items():
         prompt = PromptTokenizer(spec).encode([_TEXT])
         base = Read(prompt, sorted(set(prompt.ids)))
         for component in {component for _, component in info.sites}:
             steering = Steering(name, 10.0, component=component, normalize=True)
             if not await _differ(reader, base, replace(base, steering=steering)):
-                raise ConfigError(
-                    f"steering the {component} sites does not change this model's output",
-                    f"steering.directions.{name}",
-                )
+                problem = f"steering the {component} sites does not change this model's output"
+                raise ConfigError(problem, f"steering.directions.{name}")
 
 
 async def _differ(reader: Reader, first: Read, second: Read) -> bool:

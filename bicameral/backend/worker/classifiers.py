@@ -1,4 +1,4 @@
-"""Heads that the worker applies to final hidden states, inside the shared batch."""
+"""Applies tasks' linear classifiers to final hidden states, inside the shared batch."""
 
 from collections.abc import Container, Sequence
 from typing import Any
@@ -21,9 +21,7 @@ class TaskClassifiers:
         self._features: dict[str, list[float]] = {}
 
     def add(self, name: str, file: bytes) -> None:
-        self._classifiers[name] = {
-            key: t.to(self._device, torch.float32) for key, t in load(file).items()
-        }
+        self._classifiers[name] = {k: t.float().to(self._device) for k, t in load(file).items()}
 
     def take_features(self, key: str) -> list[float] | None:
         return self._features.pop(key, None)
@@ -46,21 +44,17 @@ class TaskClassifiers:
                 continue
             # These requests skip the prefix cache, so a first chunk always starts at 0.
             earlier = self._sums[part.request] if part.start else 0
-            total = (
-                hidden[begin + max(0, pooling["start"] - part.start) : end].float().sum(0) + earlier
-            )
-            self._sums[part.request] = total
+            first = begin + max(0, pooling["start"] - part.start)
+            total = self._sums[part.request] = hidden[first:end].float().sum(0) + earlier
             if not part.samples:
                 continue
-            features = torch.cat(
-                [hidden[end - 1].float(), total / (part.prompt_length - pooling["start"])]
-            )
+            mean = total / (part.prompt_length - pooling["start"])
+            features = torch.cat([hidden[end - 1].float(), mean])
             if pooling["task"] is None:
                 self._features[pooling["key"]] = features.tolist()
                 continue
             classifier = self._classifiers[pooling["task"]]
+            scores = torch.addmv(classifier["bias"], classifier["weight"], features)
             logits[row] = -torch.inf
-            logits[row, : len(classifier["bias"])] = torch.addmv(
-                classifier["bias"], classifier["weight"], features
-            )
+            logits[row, : len(scores)] = scores
         return logits

@@ -39,7 +39,7 @@ def half_weights(stored: torch.dtype) -> Iterator[None]:
         original_create(method, layer, *args, **kwargs)
         weight = layer.weight
         if weight.shape[1] >= _MIN_WIDTH and weight.dtype == torch.float32:
-            # Or the whole model would be in float32 at once, before its first layer is packed.
+            # Otherwise the whole model would be loaded in float32 before any layer is packed.
             weight.data = torch.empty_like(weight.data, dtype=stored)
             patch(weight, "weight_loader", _without_rounding(weight.weight_loader))
 
@@ -54,7 +54,7 @@ def half_weights(stored: torch.dtype) -> Iterator[None]:
 
     def finish_embedding(method: Any, layer: Any) -> None:
         if not fits_half(layer.weight):
-            original_embedding(method, layer)
+            original_embed(method, layer)
             return
         # Only some models multiply by their input embedding, so it is packed at its first use.
         pack = functools.cache(lambda: _linear(layer.weight.data))
@@ -64,9 +64,7 @@ def half_weights(stored: torch.dtype) -> Iterator[None]:
     with (
         patched(UnquantizedLinearMethod, "create_weights", create, ["layer"]) as original_create,
         patched(UnquantizedLinearMethod, finish, finish_linear, ["layer"]) as original_linear,
-        patched(
-            UnquantizedEmbeddingMethod, finish, finish_embedding, ["layer"]
-        ) as original_embedding,
+        patched(UnquantizedEmbeddingMethod, finish, finish_embedding, ["layer"]) as original_embed,
     ):
         yield
 

@@ -68,10 +68,8 @@ class Hooks:
             if (block := self._block(layer, "attention")) is None:
                 continue
             if (projection := getattr(block, "o_proj", None)) is None:
-                raise ConfigError(
-                    f"layer {layer} of this {self._family.name} model has no attention heads",
-                    "steering.heads",
-                )
+                problem = f"layer {layer} of this {self._family.name} model has no attention heads"
+                raise ConfigError(problem, "steering.heads")
             width = getattr(projection, "base_layer", projection).input_size
             chosen = torch.tensor([head in heads for head in range(self._assets.shape.heads)])
             own = chosen.repeat_interleave(width // len(chosen)).chunk(ranks)[rank]
@@ -92,10 +90,10 @@ class Hooks:
         normed = any(hasattr(layer, "post_feedforward_layernorm") for layer in self._layers)
         for name, direction in self._assets.directions.items():
             if direction.in_residual and normed:
-                raise ConfigError(
-                    "this model normalises its MLP's output, so a GGUF vector has no site in it",
-                    f"steering.directions.{name}",
+                problem = (
+                    "this model normalises its MLP's output, so a GGUF vector has no site in it"
                 )
+                raise ConfigError(problem, f"steering.directions.{name}")
         for (layer, component), edit in bank.edits.items():
             if (block := self._block(layer, component)) is not None:
                 block.bicameral_edit = edit
@@ -108,10 +106,8 @@ class Hooks:
             return None
         block = self._family.block(layer, component)
         if not isinstance(block, nn.Module):
-            raise ConfigError(
-                f"layer {index} of this {self._family.name} model has no {component} block",
-                "steering",
-            )
+            problem = f"layer {index} of this {self._family.name} model has no {component} block"
+            raise ConfigError(problem, "steering")
         sharded = get_tensor_model_parallel_world_size() > 1
         outputs = (getattr(block, name, None) for name in ("o_proj", "out_proj", "down_proj"))
         if sharded and not all(getattr(last, "reduce_results", True) for last in outputs):

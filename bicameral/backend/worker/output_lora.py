@@ -7,8 +7,6 @@ import torch
 
 @dataclass(frozen=True)
 class OutputLora:
-    """The lm_head part of an adapter, for a vocabulary that vLLM's own LoRA refuses."""
-
     down: torch.Tensor
     up: torch.Tensor
     """Scaled, and only its rows that are not zero: those of `tokens`."""

@@ -20,7 +20,7 @@ class ThoughtEndParser(ReasoningParser):  # type: ignore[misc]
         self._end = end
 
     def is_reasoning_end(self, input_ids: Sequence[int]) -> bool:
-        """Asked only of a request that did not say where it starts, which is outside a thought."""
+        """vLLM asks this only without `reasoning_ended`. Such a reply starts outside a thought."""
         return True
 
     def is_reasoning_end_streaming(
@@ -34,7 +34,7 @@ class ThoughtEndParser(ReasoningParser):  # type: ignore[misc]
         return int(self.model_tokenizer.decode(ids, skip_special_tokens=False).count(self._end))
 
     def _not_for_replies(self, *args: Any, **kwargs: Any) -> NoReturn:
-        raise NotImplementedError("replies are split by bicameral.chat.choice")
+        raise NotImplementedError("replies are split by bicameral.chat.choice_parser")
 
     extract_content_ids = extract_reasoning = extract_reasoning_streaming = _not_for_replies
 

@@ -1,6 +1,6 @@
 """Works around faults in how vLLM builds and runs some models."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
@@ -15,10 +15,6 @@ from vllm.model_executor.layers.vocab_parallel_embedding import (
 )
 
 from bicameral.backend.patching import patch, patched
-
-
-def skips_experts(targets: Sequence[str] | None) -> bool:
-    return bool(targets) and not any("experts" in target for target in targets or ())
 
 
 @contextmanager

@@ -14,6 +14,7 @@ from vllm.tokenizers import cached_tokenizer_from_config
 
 from bicameral.backend.patching import overrides, patch, require
 from bicameral.backend.startup.steering import assets_in_worker
+from bicameral.backend.worker import vllm_fixes
 from bicameral.backend.worker.classifiers import TaskClassifiers
 from bicameral.backend.worker.gpu_memory import cache_bytes
 from bicameral.backend.worker.half_weights import half_weights
@@ -22,12 +23,6 @@ from bicameral.backend.worker.output_lora import OutputLora
 from bicameral.backend.worker.sampler import SharedBatchSampler
 from bicameral.backend.worker.settings import WorkerSettings
 from bicameral.backend.worker.thought_control import PROCESSOR
-from bicameral.backend.worker.vllm_fixes import (
-    allow_one_token_convolutions,
-    experts_without_lora,
-    keep_quantised_lm_head,
-    skips_experts,
-)
 from bicameral.chat.options import WORKER_KEY
 from bicameral.model.families import find_family
 from bicameral.steering.batch import BatchSteerer, Slice
@@ -69,7 +64,7 @@ class Worker(DeviceWorker):  # type: ignore[misc]
             require(self.model_runner, name)
         require(self.model_runner.input_batch, _NEEDS_TOKEN_IDS)
         if current_platform.is_cpu():
-            allow_one_token_convolutions()
+            vllm_fixes.allow_one_token_convolutions()
         self._settings = WorkerSettings.read(self.vllm_config)
         self._only_our_processor = self.model_config.logits_processors == [PROCESSOR]
         self._classifiers = TaskClassifiers(self.device)
@@ -77,14 +72,14 @@ class Worker(DeviceWorker):  # type: ignore[misc]
     def load_model(self, *args: Any, **kwargs: Any) -> None:
         targets = self.lora_config and self.lora_config.target_modules
         with ExitStack() as changes:
-            if skips_experts(targets):
-                changes.enter_context(experts_without_lora())
+            if targets and not any("experts" in target for target in targets):
+                changes.enter_context(vllm_fixes.experts_without_lora())
             if stored := self._settings.half_weights:
                 changes.enter_context(half_weights(getattr(torch, stored)))
             super().load_model(*args, **kwargs)
         runner, model = self.model_runner, self.model_config
         if self._settings.default_head_dtype:
-            keep_quantised_lm_head(runner.get_model())
+            vllm_fixes.keep_quantised_lm_head(runner.get_model())
         if current_platform.is_cpu() and not get_pp_group().is_first_rank:
             # vLLM makes a later stage's input buffer in its warm-up, which an eager CPU skips.
             buffer = runner.get_model().make_empty_intermediate_tensors(
@@ -105,9 +100,8 @@ class Worker(DeviceWorker):  # type: ignore[misc]
         bank = EditBuffers(assets.directions, runner.max_num_tokens, model.dtype, self.device)
         hooks.attach_sites(bank)
         texts = base_texts(cached_tokenizer_from_config(model))
-        delimiters = Delimiters.of(
-            texts, model.get_vocab_size(), config.split_delimiters, self.device
-        )
+        size, split = model.get_vocab_size(), config.split_delimiters
+        delimiters = Delimiters.of(texts, size, split, self.device)
         self._steerer = steerer = BatchSteerer(bank, delimiters, tap)
 
         def prepare_and_steer(scheduled: Any, counts: Any) -> Any:
@@ -176,7 +170,7 @@ class Worker(DeviceWorker):  # type: ignore[misc]
         if not current_platform.is_cpu():
             return super().sample_tokens(*args, **kwargs)
         # vLLM rewinds a seeded generator after an unfinished prefill with a call that only CUDA's
-        # have, which kills the engine. A generator that sits the step out needs no rewinding.
+        # have, which kills the engine. So those generators are taken out for this step.
         generators = self.model_runner.input_batch.generators
         unfinished = self.model_runner.discard_request_mask.np
         resting = {row: generators.pop(row) for row in list(generators) if unfinished[row]}

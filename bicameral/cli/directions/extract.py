@@ -48,11 +48,8 @@ def extract(
         for name in context.params.keys() - {"file", "model", "out", "pairs", "limit"}:
             if getattr(context.get_parameter_source(name), "name", "") == "COMMANDLINE":
                 raise BadRequest("has no effect with --pairs", f"--{name.replace('_', '-')}")
-        _extract_from_pairs(
-            opt.read_first_rows(file, ["positive", "negative"], limit),
-            model,
-            out / f"{pairs}.safetensors",
-        )
+        rows = opt.read_first_rows(file, ["positive", "negative"], limit)
+        _extract_from_pairs(rows, model, out / f"{pairs}.safetensors")
         return
     questions = [row.text("question") for row in opt.read_first_rows(file, ["question"], limit)]
     keywords = {
@@ -75,9 +72,8 @@ def _extract_from_pairs(rows: list[Row], source: str, path: Path) -> None:
     from bicameral.steering.extraction import Pair, from_pairs
     from bicameral.steering.local_model import LocalModel
 
-    direction = from_pairs(
-        LocalModel(source), tracked((Pair(*t) for t in texts), len(texts), "Reading")
-    )
+    pairs = tracked((Pair(*text) for text in texts), len(texts), "Reading")
+    direction = from_pairs(LocalModel(source), pairs)
     direction.save(path)
     print(f"{path}: {len(direction.sites)} sites from {len(texts)} pairs")
 
@@ -95,23 +91,16 @@ def _extract_from_steps(
 
     model = LocalModel(source)
     means = StepMeans(model, keywords, split)
-    for trace in tracked(
-        model.sample(questions, sampling, thought_only=True), len(questions), "Thinking"
-    ):
+    traces = model.sample(questions, sampling, thought_only=True)
+    for trace in tracked(traces, len(questions), "Thinking"):
         means.add(trace)
     print(f"{len(questions)} traces; {means.skipped} skipped, whose breaks are not delimiters")
-    found = {
-        name: difference(mean, means.negatives, model.name)
-        for name, mean in means.positives.items()
-    }
-    for name, direction in found.items():
-        counts = (
-            f"{means.positives[name].count} steps with a keyword, {means.negatives.count} with none"
-        )
-        if direction:
+    found = False
+    for name, mean in means.positives.items():
+        counts = f"{mean.count} steps with a keyword, {means.negatives.count} with none"
+        if direction := difference(mean, means.negatives, model.name):
             direction.save(out / f"{name}.safetensors")
+            found = True
         print(f"{out / name}.safetensors: {counts}" if direction else f"No {name}: {counts}")
-    if not any(found.values()):
-        raise BadFile(
-            "no direction was found; try other keywords or questions, or --split-delimiters"
-        )
+    if not found:
+        raise BadFile("no direction was found; try other keywords, questions or --split-delimiters")

@@ -21,6 +21,9 @@ if TYPE_CHECKING:
     from bicameral.jobs.sweep import Point
 
 
+_HEADER = ("strength", "thinking tokens", "all tokens", "accuracy", "has a keyword", "cut short")
+
+
 def sweep(
     file: File,
     strengths: Annotated[str, typer.Option(help="Separated by commas.")] = "-1,-0.5,0,0.5,1",
@@ -41,33 +44,22 @@ def sweep(
     as_json: AsJson = False,
 ) -> None:
     """Ask a running server each `question` at each strength. With `answer`, grade the replies."""
-    shared = {"direction": direction, "type": kind, "layers": layers, "component": component}
-    switches = {"step_begin_only": step_begin_only, "normalize": normalize}
-    steerings = [
-        validate(SteeringFields, {**shared, **switches, "strength": w}) for w in _numbers(strengths)
-    ]
+    shared: dict[str, Any] = {"direction": direction, "type": kind}
+    shared |= {"layers": layers, "component": component}
+    shared |= {"step_begin_only": step_begin_only, "normalize": normalize}
+    steerings = [validate(SteeringFields, {**shared, "strength": w}) for w in _numbers(strengths)]
     request = {"model": model, "max_tokens": max_tokens, "temperature": temperature}
     rows = opt.read_first_rows(file, ["question"], limit)
     if plot.suffix.lower() not in (".png", ".svg", ".pdf"):
         raise BadRequest("must end in .png, .svg or .pdf", "--plot")
     check_writable(plot)
-    requests = [
-        {**request, "steering": fields.model_dump(exclude_none=True)} for fields in steerings
-    ]
+    requests = [{**request, "steering": one.model_dump(exclude_none=True)} for one in steerings]
     points = asyncio.run(_sweep(rows, requests, url, concurrency, opt.split_words(keywords)))
     if as_json:
         print(json.dumps([asdict(point) for point in points]))
     else:
-        header = [
-            "strength",
-            "thinking tokens",
-            "all tokens",
-            "accuracy",
-            "has a keyword",
-            "cut short",
-        ]
         cells = ([f"{v:.4g}" if v is not None else "-" for v in asdict(p).values()] for p in points)
-        print_table(header, cells)
+        print_table(_HEADER, cells)
     from bicameral.jobs.sweep import plot as draw
 
     draw(points, plot)

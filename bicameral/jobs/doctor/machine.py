@@ -15,7 +15,7 @@ from bicameral.config.environment import check_port
 from bicameral.config.model import ModelConfig
 from bicameral.config.types import MEBIBYTE
 from bicameral.errors import ConfigError
-from bicameral.jobs.doctor.result import CheckResult, verdict
+from bicameral.jobs.doctor.result import CheckResult, failed, verdict
 
 _MIN_DRIVER = 580
 """The first that runs CUDA 13, which vLLM's wheel is built for."""
@@ -64,9 +64,8 @@ def find_gpus() -> list[Gpu]:
 
 
 def is_cpu_build() -> bool:
-    return any(
-        "cpu" in name or "cpu" in version(name) for name in packages_distributions().get("vllm", ())
-    )
+    names = packages_distributions().get("vllm", ())
+    return any("cpu" in name or "cpu" in version(name) for name in names)
 
 
 def check_driver(gpus: Sequence[Gpu]) -> CheckResult:
@@ -84,19 +83,11 @@ def check_cuda(gpus: Sequence[Gpu], cpu_build: bool) -> CheckResult:
     if cpu_build and not gpus:
         return CheckResult("cuda", "skip", "vLLM is the CPU build")
     if cpu_build:
-        return CheckResult(
-            "cuda",
-            "fail",
-            "vLLM is the CPU build, and the machine has a GPU",
-            "Install the gpu extra: make install DEVICE=gpu",
-        )
+        remedy = "Install the gpu extra: make install DEVICE=gpu"
+        return failed("cuda", "vLLM is the CPU build, and the machine has a GPU", remedy)
     if not gpus:
-        return CheckResult(
-            "cuda",
-            "fail",
-            "vLLM is the GPU build, and the machine has no GPU",
-            "Install the driver, or the cpu extra: make install DEVICE=cpu",
-        )
+        remedy = "Install the driver, or the cpu extra: make install DEVICE=cpu"
+        return failed("cuda", "vLLM is the GPU build, and the machine has no GPU", remedy)
     import torch
 
     return verdict(
@@ -114,17 +105,11 @@ def check_compiler(on_gpu: bool, compiles: bool) -> CheckResult:
     variable, default = ("CC", ["gcc", "clang"]) if on_gpu else ("CXX", ["g++"])
     names = [os.environ[variable]] if variable in os.environ else default
     if (found := next(filter(None, map(shutil.which, names)), None)) is None:
-        return CheckResult(
-            "compiler",
-            "fail",
-            f"there is no {' or '.join(names)}",
-            f"Install {default[0]}, or set {variable}",
-        )
+        remedy = f"Install {default[0]}, or set {variable}"
+        return failed("compiler", f"there is no {' or '.join(names)}", remedy)
     header = Path(sysconfig.get_paths()["include"], "Python.h")
     if not header.is_file():
-        return CheckResult(
-            "compiler", "fail", f"{header} is missing", "Install Python's development headers"
-        )
+        return failed("compiler", f"{header} is missing", "Install Python's development headers")
     return CheckResult("compiler", "ok", found)
 
 
@@ -133,19 +118,13 @@ def check_ports(host: str, port: int) -> Iterator[CheckResult]:
         check_port(host, port, "http_options")
         yield CheckResult("api port", "ok", f"{host}:{port} is free")
     except ConfigError as error:
-        yield CheckResult(
-            "api port", "fail", error.message, "End what listens there, or change http_options"
-        )
+        yield failed("api port", error.message, "End what listens there, or change http_options")
     try:
         check_port("127.0.0.1", 8265, "")
         yield CheckResult("dashboard port", "ok", "8265 is free")
     except ConfigError:
-        yield CheckResult(
-            "dashboard port",
-            "warn",
-            "8265 is taken",
-            "Ray will take the next free port; /v1/status names it",
-        )
+        remedy = "Ray will take the next free port; /v1/status names it"
+        yield CheckResult("dashboard port", "warn", "8265 is taken", remedy)
 
 
 def check_host_memory(all_needs: Sequence[MemoryNeeds], available: int) -> CheckResult:
@@ -165,12 +144,8 @@ def check_host_memory(all_needs: Sequence[MemoryNeeds], available: int) -> Check
 def check_gpu_memory(needs: MemoryNeeds, gpus: Sequence[Gpu]) -> CheckResult:
     model = needs.model
     if model.ranks > len(gpus) and not model.spans_nodes:
-        return CheckResult(
-            "memory",
-            "fail",
-            f"it has {model.ranks} ranks, and the machine has {len(gpus)} GPUs",
-            "Lower engine.tensor_parallel_size",
-        )
+        detail = f"it has {model.ranks} ranks, and the machine has {len(gpus)} GPUs"
+        return failed("memory", detail, "Lower engine.tensor_parallel_size")
     shards = model.ranks // model.engine.get("data_parallel_size", 1)
     needed = needs.weights / shards + needs.cache + _GPU_HEADROOM
     allowed = min(gpu.memory for gpu in gpus) * needs.gpu_share

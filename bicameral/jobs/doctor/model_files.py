@@ -8,7 +8,7 @@ from huggingface_hub import HfApi, snapshot_download
 from huggingface_hub.errors import GatedRepoError, OfflineModeIsEnabled
 
 from bicameral.config.model import ModelConfig
-from bicameral.jobs.doctor.result import CheckResult
+from bicameral.jobs.doctor.result import CheckResult, failed
 
 _CHECK = "model access"
 _WEIGHTS = ("model*.safetensors", "*.safetensors", "*.bin", "*.pt", "*.gguf")
@@ -16,19 +16,19 @@ _WEIGHTS = ("model*.safetensors", "*.safetensors", "*.bin", "*.pt", "*.gguf")
 
 
 def check_access(model: ModelConfig) -> tuple[CheckResult, int | None]:
-    """The finding, and the bytes of the checkpoint if it can be reached."""
+    """The check's result, and the bytes of the checkpoint if it can be reached."""
     try:
         sizes, place = _file_sizes(model)
     except GatedRepoError:
         remedy = "Accept its licence on huggingface.co, and set HF_TOKEN"
-        return CheckResult(_CHECK, "fail", f"{model.source} is gated", remedy), None
+        return failed(_CHECK, f"{model.source} is gated", remedy), None
     except (OSError, ValueError, httpx.HTTPError) as error:
         cause = f"{model.source} is no folder, and the hub says: {str(error).splitlines()[0]}"
         remedy = "Check source, HF_TOKEN and the network, or download the model to a folder"
-        return CheckResult(_CHECK, "fail", cause, remedy), None
+        return failed(_CHECK, cause, remedy), None
     totals = (sum(size for name, size in sizes.items() if fnmatch(name, kind)) for kind in _WEIGHTS)
     if (total := next(filter(None, totals), None)) is None:
-        return CheckResult(_CHECK, "fail", f"there are no weights {place}", "Check source"), None
+        return failed(_CHECK, f"there are no weights {place}", "Check source"), None
     return CheckResult(_CHECK, "ok", f"{total / 1e9:.2f} GB of weights {place}"), total
 
 
@@ -40,12 +40,8 @@ def _file_sizes(model: ModelConfig) -> tuple[dict[str, int], str]:
         files = api.model_info(model.source, revision=revision, files_metadata=True).siblings or []
     except (OfflineModeIsEnabled, httpx.TransportError):
         # vLLM would start from the cache too.
-        cached = snapshot_download(
-            model.source,
-            revision=revision,
-            cache_dir=model.engine.get("download_dir"),
-            local_files_only=True,
-        )
+        place = {"revision": revision, "cache_dir": model.engine.get("download_dir")}
+        cached = snapshot_download(model.source, local_files_only=True, **place)
         return _in_folder(cached), "in the cache"
     sizes = {file.rfilename: file.size or 0 for file in files if "/" not in file.rfilename}
     # A gated repository lists its files to anyone, and refuses only to send them.

@@ -4,6 +4,7 @@ from typing import Any
 
 import torch
 import transformers
+from transformers import AutoModelForCausalLM, AutoModelForImageTextToText
 
 from bicameral.errors import BadFile
 
@@ -16,11 +17,7 @@ class TransformersReference:
         try:
             config = transformers.AutoConfig.from_pretrained(source)
             text_only = type(config) in transformers.MODEL_FOR_CAUSAL_LM_MAPPING
-            loader = (
-                transformers.AutoModelForCausalLM
-                if text_only
-                else transformers.AutoModelForImageTextToText
-            )
+            loader = AutoModelForCausalLM if text_only else AutoModelForImageTextToText
             self._model: Any = loader.from_pretrained(source, dtype="auto")
         except (OSError, ValueError, ImportError) as error:
             raise BadFile(f"transformers cannot load {source}: {error}") from None
@@ -47,7 +44,6 @@ class TransformersReference:
             parameter.data = parameter.data.float()
 
     def _narrow(self, module: torch.nn.Module, *_: object) -> None:
-        for parameter, data in zip(
-            module.parameters(recurse=False), self._stored.pop(module), strict=True
-        ):
+        stored = self._stored.pop(module)
+        for parameter, data in zip(module.parameters(recurse=False), stored, strict=True):
             parameter.data = data

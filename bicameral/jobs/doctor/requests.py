@@ -50,7 +50,7 @@ class TokenLogprobs:
 
 
 def new_salt() -> str:
-    """No block of the prefix cache has it, so a request with it starts cold."""
+    """A cache salt that has never been used, so that a request with it finds nothing cached."""
     return uuid.uuid4().hex
 
 
@@ -74,7 +74,7 @@ class CheckClient:
         self, salt: str, prompt: str | list[int] = TEXT, **fields: Any
     ) -> TokenLogprobs:
         asked = {"max_tokens": 12, "ignore_eos": True, "logprobs": _TOP, **fields}
-        reply = await self._generate("/v1/completions", prompt=prompt, cache_salt=salt, **asked)
+        reply = await self._generate("/v1/completions", salt, prompt=prompt, **asked)
         logprobs = reply["choices"][0]["logprobs"]
         rows = [{_id(key): value for key, value in top.items()} for top in logprobs["top_logprobs"]]
         cached = reply["usage"]["prompt_tokens_details"]["cached_tokens"]
@@ -82,24 +82,20 @@ class CheckClient:
 
     async def chat(self, text: str, **fields: Any) -> Json:
         messages = [{"role": "user", "content": text}]
-        return await self._generate(
-            "/v1/chat/completions", messages=messages, cache_salt=new_salt(), **fields
-        )
+        return await self._generate("/v1/chat/completions", new_salt(), messages=messages, **fields)
 
     async def first_chat_token(self) -> tuple[list[int], TokenLogprobs]:
         """The prompt's ids, and the top log-probabilities after it."""
-        reply = await self.chat(
-            TEXT, max_tokens=1, logprobs=True, top_logprobs=_TOP, debug_info=True
-        )
+        asked = {"max_tokens": 1, "logprobs": True, "top_logprobs": _TOP, "debug_info": True}
+        reply = await self.chat(TEXT, **asked)
         (first,) = reply["choices"][0]["logprobs"]["content"]
         row = {_id(top["token"]): top["logprob"] for top in first["top_logprobs"]}
         return reply["debug_info"]["input_ids"], TokenLogprobs([row], [_id(first["token"])])
 
-    async def _generate(self, path: str, **fields: Any) -> Json:
+    async def _generate(self, path: str, salt: str, **fields: Any) -> Json:
         greedy = {"temperature": 0, "repetition_penalty": 1, "return_tokens_as_token_ids": True}
-        return await self.client.post(
-            path, {"model": self.model, **greedy, **_UNSTEERED, "finish_thinking": False, **fields}
-        )
+        plain = {"model": self.model, "cache_salt": salt, "finish_thinking": False, **_UNSTEERED}
+        return await self.client.post(path, {**plain, **greedy, **fields})
 
 
 async def run_alongside(

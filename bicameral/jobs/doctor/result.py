@@ -20,5 +20,9 @@ class CheckResult:
         return f"{self.status.upper():<5} {' '.join(text.split())}"
 
 
+def failed(check: str, detail: str, remedy: str) -> CheckResult:
+    return CheckResult(check, "fail", detail, remedy)
+
+
 def verdict(check: str, holds: bool, detail: str, remedy: str) -> CheckResult:
-    return CheckResult(check, "ok", detail) if holds else CheckResult(check, "fail", detail, remedy)
+    return CheckResult(check, "ok", detail) if holds else failed(check, detail, remedy)

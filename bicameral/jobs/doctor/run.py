@@ -18,7 +18,7 @@ from bicameral.jobs.check_config import checked_config
 from bicameral.jobs.client import Client
 from bicameral.jobs.doctor import machine
 from bicameral.jobs.doctor.requests import CheckClient
-from bicameral.jobs.doctor.result import CheckResult
+from bicameral.jobs.doctor.result import CheckResult, Status, failed
 from bicameral.jobs.doctor.server import Reference, ServerChecks
 
 
@@ -28,16 +28,14 @@ def check_machine(path: Path | None, source: str | None) -> Iterator[CheckResult
         yield machine.check_driver(gpus)
     except OSError as error:
         gpus = []
-        yield CheckResult(
-            "driver", "fail", str(error), "Reinstall the driver, or reboot after its upgrade"
-        )
+        yield failed("driver", str(error), "Reinstall the driver, or reboot after its upgrade")
     cpu_build = machine.is_cpu_build()
     yield machine.check_cuda(gpus, cpu_build)
     try:
         document = choose_config(path, source)
         configs = [checked_config(args) for args in application_args(document)]
     except BicameralError as error:
-        yield CheckResult("config", "fail", str(error), "docs/configuration.md has every key")
+        yield failed("config", str(error), "docs/configuration.md has every key")
         return
     yield CheckResult("config", "ok", "every key and file is in order")
     models = [(config, model) for config in configs for model in config.models]
@@ -71,7 +69,7 @@ def _check_model(
 
             engine = VllmEngine(model, config.media)
     except (BicameralError, ImportError) as error:
-        yield CheckResult("engine", "fail", str(error), "Correct that setting, or the installation")
+        yield failed("engine", str(error), "Correct that setting, or the installation")
         return
     family = f", as a {engine.spec.profile.family.name} model" if engine.spec else ""
     yield CheckResult("engine", "ok", f"vLLM takes its settings{family}")
@@ -90,32 +88,23 @@ async def check_server(
         try:
             status = await client.get("/v1/status", {})
         except BicameralError as error:
-            report(CheckResult("server", "fail", str(error), "Check --url and BICAMERAL_API_KEYS"))
+            report(failed("server", str(error), "Check --url and BICAMERAL_API_KEYS"))
             return
         if down := [one["model"] or one["name"] for one in status["deployments"] if one["down"]]:
-            report(
-                CheckResult(
-                    "server",
-                    "fail",
-                    f"not serving: {', '.join(down)}",
-                    "The server's log has the cause",
-                )
-            )
+            detail = f"not serving: {', '.join(down)}"
+            report(failed("server", detail, "The server's log has the cause"))
             return
         report(CheckResult("server", "ok", "every deployment is up"))
-        for model in (
-            [name] if name else [one["model"] for one in status["deployments"] if one["model"]]
-        ):
+        served = [one["model"] for one in status["deployments"] if one["model"]]
+        for model in [name] if name else served:
             try:
                 info = await client.get("/v1/decide/info", {"model": model})
             except BicameralError as error:
                 # Among all models, one that embeds or transcribes is no fault.
-                harmless = name is None and isinstance(error, BadRequest)
-                report(
-                    CheckResult(
-                        "decisions", "skip" if harmless else "fail", error.message, model=model
-                    )
+                outcome: Status = (
+                    "skip" if name is None and isinstance(error, BadRequest) else "fail"
                 )
+                report(CheckResult("decisions", outcome, error.message, model=model))
                 continue
             listed = {one["id"]: one for one in (await client.get("/v1/models", {}))["data"]}
             load = partial(_load_reference, listed[info["model"]].get("root", model))

@@ -9,7 +9,7 @@ from bicameral.decision.fan_out import fan_out
 from bicameral.decision.probability import softmax
 from bicameral.errors import BicameralError
 from bicameral.jobs.doctor.requests import CheckClient, Json, TokenLogprobs, new_salt, run_alongside
-from bicameral.jobs.doctor.result import CheckResult, verdict
+from bicameral.jobs.doctor.result import CheckResult, failed, verdict
 from bicameral.model.families import FAMILIES
 
 Reference = Callable[[list[int], list[int]], list[float]]
@@ -47,9 +47,7 @@ class ServerChecks:
             try:
                 result = await check()
             except BicameralError as error:
-                result = CheckResult(
-                    name, "fail", str(error), "The server's log may have the cause"
-                )
+                result = failed(name, str(error), "The server's log may have the cause")
             yield replace(result, model=self._client.model)
 
     async def batching(self) -> CheckResult:
@@ -59,9 +57,7 @@ class ServerChecks:
         for _ in ("cold", "warm"):
             mixed, reads = await run_alongside(client.complete(salt), lambda: client.read(salt))
             gaps += [reply.distance(mixed), *map(read.distance, reads)]
-        remedy = (
-            f"Requests change each other's results. Set engine.max_num_seqs to 1, and {_REPORT}"
-        )
+        remedy = f"Requests affect each other. Set engine.max_num_seqs to 1, and {_REPORT}"
         return self._agree("batching", "alone and in a mixed batch", gaps, remedy)
 
     async def prefix_cache(self) -> CheckResult:
@@ -101,9 +97,7 @@ class ServerChecks:
         choice = await self._think(self._think_tokens if markers else 8)
         content, length = choice["message"].get("content") or "", _length(choice)
         if leaked := [start for start in _KNOWN_STARTS if start in content]:
-            return CheckResult(
-                "thought", "fail", f"the answer holds {leaked[0]}", f"Set {_MARKER_KEYS}"
-            )
+            return failed("thought", f"the answer holds {leaked[0]}", f"Set {_MARKER_KEYS}")
         if not markers:
             return CheckResult("thought", "skip", "the model has no thinking channel")
         if choice["stop_reason"] == markers[1]:
@@ -113,14 +107,8 @@ class ServerChecks:
             return CheckResult("thought", "warn", f"the model did not write {markers[0]}", remedy)
         detail = f"{markers[1]} did not come in {length} tokens"
         cut = choice["finish_reason"] == "length"
-        return CheckResult(
-            "thought",
-            "fail",
-            detail,
-            "Raise --think-tokens, or check profile.think_end"
-            if cut
-            else "Check profile.think_end",
-        )
+        action = "Raise --think-tokens, or check" if cut else "Check"
+        return failed("thought", detail, f"{action} profile.think_end")
 
     async def budget(self) -> CheckResult:
         holds, details = True, []
@@ -138,23 +126,20 @@ class ServerChecks:
         if not details:
             return CheckResult("budget", "skip", "the model has no System 2")
         detail = f"with a budget of {_BUDGET} tokens, {'; '.join(details)}"
-        return verdict(
-            "budget", holds, detail, f"Check {_MARKER_KEYS}. If they are right, {_REPORT}"
-        )
+        remedy = f"Check {_MARKER_KEYS}. If they are right, {_REPORT}"
+        return verdict("budget", holds, detail, remedy)
 
     async def steering(self) -> CheckResult:
         client = self._client
-        directions = (await client.client.get("/v1/steering", {"model": client.model}))[
-            "directions"
-        ]
-        if not directions:
+        offered = await client.client.get("/v1/steering", {"model": client.model})
+        if not (directions := offered["directions"]):
             return CheckResult("steering", "skip", "the model has no directions")
         salt, gaps = new_salt(), []
         plain, read = await client.complete(salt), await client.read(new_salt())
         for name, sites in directions.items():
             if (found := await self._visible_steering(name, sites, plain)) is None:
                 remedy = f"Set engine.enforce_eager to true, and {_REPORT}"
-                return CheckResult("steering", "fail", f"{name} changes nothing", remedy)
+                return failed("steering", f"{name} changes nothing", remedy)
             steering, alone = found
             # With the plain request's salt, it would take that request's blocks if it could.
             both = fan_out([client.complete(salt, steering=steering), client.complete(new_salt())])
@@ -166,11 +151,9 @@ class ServerChecks:
     async def reference(self, load: Callable[[], Reference]) -> CheckResult:
         expected, salt = await asyncio.to_thread(load), new_salt()
         (read,) = (await self._client.decide(salt))["debug_info"]["reads"]
-        (top,) = (await self._client.complete(salt, read["input_ids"], max_tokens=1)).rows
-        # The reference has no adapter, so with one only the base model's tokens are compared.
-        found = top | (
-            {} if read["adapter"] else dict(zip(read["labels"], read["logprobs"], strict=True))
-        )
+        (found,) = (await self._client.complete(salt, read["input_ids"], max_tokens=1)).rows
+        if not read["adapter"]:  # The reference has none, so it could not match the labels.
+            found.update(zip(read["labels"], read["logprobs"], strict=True))
         values = await asyncio.to_thread(expected, read["input_ids"], list(found))
         gaps = [abs(a - b) for a, b in zip(values, found.values(), strict=True)]
         remedy = "Quantisation and steering.heads move them. Or else set engine.dtype to float32"
@@ -181,11 +164,8 @@ class ServerChecks:
     ) -> tuple[Json, TokenLogprobs] | None:
         """The weakest steering whose effect is well above rounding, and its reply."""
         layers = [*sites["attention"], *sites["mlp"]]
-        everywhere = {
-            "layers": f"{min(layers)}-{max(layers) + 1}",
-            "component": "both",
-            "step_begin_only": False,
-        }
+        span = f"{min(layers)}-{max(layers) + 1}"
+        everywhere = {"layers": span, "component": "both", "step_begin_only": False}
         for strength in _STRENGTHS:
             steering = {"direction": name, "strength": strength, "type": "additive", **everywhere}
             steered = await self._client.complete(new_salt(), steering=steering)

@@ -6,7 +6,7 @@ from bicameral.errors import ConfigError
 from bicameral.model.families import gemma, gpt_oss, llama, mistral, qwen3, qwen3_5, smollm3
 from bicameral.model.family import Family
 
-# The released name for "no family in particular", which is Qwen's markers and nothing else.
+# For every other model. It has only the `<think>` markers. Released configs call it "qwen".
 GENERIC = Family("qwen", model_types="")
 FAMILIES = (
     gemma.FAMILY,
