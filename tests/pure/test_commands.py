@@ -51,3 +51,12 @@ async def test_under_a_route_prefix_the_console_and_the_error_shapes_follow():
     page = await client.get("/judge/", headers={"accept": "text/html"}, follow_redirects=True)
     assert (page.url.path, "<h1>" in page.text) == ("/judge/console", True)
     assert (await client.post("/judge/v1/systemone", json={})).status_code == 422
+
+
+async def test_the_console_serves_its_own_files_and_no_others():
+    client = PureGraph().client
+    script = await client.get("/console/main.js")
+    assert (script.status_code, "javascript" in script.headers["content-type"]) == (200, True)
+    assert "default-src 'self'" in script.headers["content-security-policy"]
+    for name in ("absent.js", "%2e%2e/errors.py", "%2Fetc/hostname", "a%00.js"):
+        assert (await client.get(f"/console/{name}")).status_code == 404

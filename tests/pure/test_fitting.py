@@ -3,7 +3,6 @@ import json
 import numpy as np
 import pytest
 from scipy.special import softmax
-from sklearn import metrics
 from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 
 from bicameral.errors import ConfigError
@@ -30,15 +29,17 @@ def clusters(rows, width, signal, seed):
     return centres[answers] + np.random.default_rng(seed).normal(size=(rows, width)), answers
 
 
-def test_scores_agree_with_scikit_learn():
-    scores, answers = drawn(500, 4)
-    probabilities = softmax(scores, axis=1)
-    found = score(probabilities, answers)
-    assert found.accuracy == metrics.accuracy_score(answers, scores.argmax(1))
-    assert found.log_loss == pytest.approx(metrics.log_loss(answers, probabilities))
-    assert found.brier == pytest.approx(
-        metrics.brier_score_loss(answers, probabilities, scale_by_half=False)
-    )
+def test_accuracy_log_loss_and_brier_score_by_hand():
+    found = score(np.array([[0.5, 0.25, 0.25], [0.1, 0.8, 0.1]]), np.array([0, 0]))
+    expected = 0.5, -np.log(0.5 * 0.1) / 2, (0.375 + 1.46) / 2
+    assert (found.accuracy, found.log_loss, found.brier) == pytest.approx(expected)
+    assert score(np.array([[0.75, 0.25]]), np.array([0])).brier == 0.125
+
+
+@pytest.mark.parametrize(("answers", "share"), [([0, 0, 0], 1), ([0, 0, 1], 1 / 3), ([1] * 3, 0)])
+def test_rows_of_equal_confidence_are_decidable_together_or_not_at_all(answers, share):
+    probabilities = np.array([[0.9, 0.1], [0.6, 0.4], [0.6, 0.4]])
+    assert score(probabilities, np.array(answers)).decidable == pytest.approx(share)
 
 
 def test_calibration_error_interval_and_decidable_share_by_hand():

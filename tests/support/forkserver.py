@@ -51,8 +51,8 @@ def warm_up():
 
 
 @contextmanager
-def forked(model):
-    if model.ranks > 1 or not model.eager_on_cpu:
+def forked(model=None):
+    if model and (model.ranks > 1 or not model.eager_on_cpu):
         yield
         return
     warm_up()

@@ -4,58 +4,81 @@ import asyncio
 import os
 import socket
 import threading
+import uuid
 from contextlib import AsyncExitStack, contextmanager
 from unittest.mock import Mock, patch
 
 import uvicorn
+from starlette.datastructures import MutableHeaders
 
 from bicameral.api.app import create_app
 from bicameral.api.graph import ReplicaCounts, ReplicaStatus
-from bicameral.decision.system1 import Scorer
 from bicameral.decision.system2 import Reasoner
 from bicameral.errors import BadRequest
 from bicameral.jobs.check_config import checked_config
+from bicameral.tasks.scorer import TaskScorer
 from tests.support.forkserver import forked
 from tests.support.server import Server, until
+
+DASHBOARD = "http://127.0.0.1:8265"
 
 
 class LocalGraph:
     def __init__(self, config):
         self.config, self.engines, self.metrics = config, {}, Mock()
-        self._logic = {}
+        self._scorers, self._reasoners = {}, {}
 
     async def start(self, cleanup):
         from bicameral.backend.engine import VllmEngine
 
         for model in self.config.models:
-            with patch.dict(os.environ), forked(model):
+            with forked(model):
                 self.engines[model.name] = engine = VllmEngine(model, self.config.media)
                 await engine.start()
             cleanup.push_async_callback(engine.stop)
 
-    def _entries(self, kind, model):
-        if (spec := self.engines[model].spec) is None:
+    def _scorer(self, model):
+        if (engine := self.engines[model]).spec is None:
             raise BadRequest("this model does not continue text, so it cannot decide", "model")
-        if (kind, model) not in self._logic:
-            self._logic[kind, model] = kind(self.config.find_model(model), spec)
-        return self._logic[kind, model]
+        if model not in self._scorers:
+            self._scorers[model] = TaskScorer(engine._model, engine.spec, engine.tasks)
+        return self._scorers[model]
 
     async def info(self, model):
-        return self._entries(Scorer, model).info
+        return self._scorer(model).info
 
     async def system1(self, model, question):
-        return await self._entries(Scorer, model).decide(self.engines[model].reader, question)
+        return await self._scorer(model).decide(self.engines[model].reader, question)
 
     async def system2(self, model, question, thinking):
-        reasoner = self._entries(Reasoner, model)
-        return await reasoner.think(self.engines[model].reader, question, thinking)
+        engine = self.engines[model]
+        if model not in self._reasoners:
+            self._reasoners[model] = Reasoner(engine._model, engine.spec)
+        return await self._reasoners[model].think(engine.reader, question, thinking)
 
     def relay(self, model, request):
         return self.engines[model].serve_http(request)
 
     async def replica_status(self, model=None):
         engines = {name: ReplicaCounts("Engine", name, 1, 0, 0, False) for name in self.engines}
-        return ReplicaStatus(ReplicaCounts("Router", None, 1, 0, 0, False), (), engines, None)
+        names = ("Router", "System1", "System2")
+        router, *systems = (ReplicaCounts(name, None, 1, 0, 0, False) for name in names)
+        return ReplicaStatus(router, tuple(systems), engines, DASHBOARD)
+
+
+def with_request_ids(app):
+    """Gives each request an id and echoes it, as Serve's proxy does."""
+
+    async def wrapped(scope, receive, send):
+        async def echo(message):
+            if message["type"] == "http.response.start":
+                MutableHeaders(scope=message)["x-request-id"] = request_id
+            await send(message)
+
+        request_id = MutableHeaders(scope=scope).setdefault("x-request-id", uuid.uuid4().hex)
+        await app(scope, receive, echo)
+
+    return wrapped
 
 
 class LocalServer(Server):
@@ -73,21 +96,22 @@ class LocalServer(Server):
 
 
 @contextmanager
-def local_server(args):
+def local_server(args, env=None):
     """Serves on a loopback port from a thread, so that SDKs and commands can call it."""
-    graph, loop, cleanup = (
-        LocalGraph(checked_config(args)),
-        asyncio.new_event_loop(),
-        AsyncExitStack(),
-    )
+    with patch.dict(os.environ, env or {}):
+        graph = LocalGraph(checked_config(args))
+        app = with_request_ids(create_app(graph.config, graph))
+    loop, cleanup = asyncio.new_event_loop(), AsyncExitStack()
     thread = threading.Thread(target=loop.run_forever, daemon=True)
     thread.start()
     listener = socket.create_server(("127.0.0.1", 0))
-    app = create_app(graph.config, graph)
-    http = uvicorn.Server(
-        uvicorn.Config(app, log_config=None, timeout_keep_alive=600, timeout_graceful_shutdown=1)
-    )
-    with LocalServer(f"http://127.0.0.1:{listener.getsockname()[1]}", graph, loop) as server:
+    # Or a reply's second write waits 40 ms for the first one's acknowledgement.
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    timeouts = {"timeout_keep_alive": 600, "timeout_graceful_shutdown": 1}
+    http = uvicorn.Server(uvicorn.Config(app, log_config=None, lifespan="off", **timeouts))
+    url = f"http://127.0.0.1:{listener.getsockname()[1]}"
+    # vLLM reads the engines' variables at each request, so they stay set until the end.
+    with patch.dict(os.environ), LocalServer(url, graph, loop) as server:
         try:
             server.run(graph.start(cleanup))
             serving = asyncio.run_coroutine_threadsafe(http.serve([listener]), loop)

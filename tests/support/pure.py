@@ -1,4 +1,4 @@
-"""Stand-ins for the pure tests: a card with no model behind it, and a Reader that records."""
+"""Stand-ins for the pure tests: a ModelSpec with no model behind it, and a Reader that records."""
 
 import zlib
 from functools import cache

@@ -121,6 +121,7 @@ class Server(httpx.Client):
         """Sends a request, and hangs up on the way out."""
         payload = json.dumps(body).encode()
         head = f"POST {path} HTTP/1.1\r\nhost: x\r\ncontent-type: application/json\r\n"
+        head += f"authorization: {self.headers.get('authorization', 'none')}\r\n"
         with socket.create_connection(("127.0.0.1", self.base_url.port)) as connection:
             connection.sendall(f"{head}content-length: {len(payload)}\r\n\r\n".encode() + payload)
             yield
@@ -134,11 +135,11 @@ class Server(httpx.Client):
 
 
 @contextmanager
-def running(command, url, log, is_ready, env=None):
+def running(command, url, log, is_ready, env=None, cwd=None):
     """On the way out, sends Ctrl-C and checks that it ended every process."""
     with log.open("w") as output:
         process = subprocess.Popen(
-            command, stdout=output, stderr=subprocess.STDOUT, env=clean_environment(env)
+            command, stdout=output, stderr=subprocess.STDOUT, env=clean_environment(env), cwd=cwd
         )
     try:
         deadline = time.monotonic() + START_SECONDS
@@ -174,8 +175,8 @@ def lives(process):
         return False
 
 
-def running_graph(folder, args, env=None):
+def running_graph(folder, args, env=None, cwd=None):
     port, log = free_port(), folder / "server.log"
     command = serve_command(write_config(folder, args, port))
     url = f"http://127.0.0.1:{port}"
-    return running(command, url, log, lambda: "Bicameral is ready" in log.read_text(), env)
+    return running(command, url, log, lambda: "Bicameral is ready" in log.read_text(), env, cwd)

@@ -1,11 +1,18 @@
 """One graph with five text-generating models, shared by the tests in this folder."""
 
 import json
+import os
+from contextlib import chdir
+from unittest.mock import patch
 
 import pytest
+from typer.testing import CliRunner
 
+from bicameral.cli.main import app
+from tests.support.forkserver import forked
+from tests.support.local_graph import local_server
 from tests.support.models import SMOLLM, SMOLVLM, TINY_ENGINE, TOOLS
-from tests.support.server import bicameral, running_graph, write_config
+from tests.support.server import write_config
 from tests.support.steering import random_components, write_reflctrl
 from tests.support.tasks import MOOD_TASK, TEAM_QUESTION, TICKETS
 
@@ -20,9 +27,9 @@ def tasks(tmp_path_factory):
     write_config(
         folder, {"models": [{"source": SMOLLM, "engine": engine, "decide": SMOL_DECIDE}]}, 0
     )
-    printed = bicameral(
-        "fit", TICKETS, "--question", TEAM_QUESTION, "--out", "tasks/team", "--json", cwd=folder
-    )
+    command = ["fit", str(TICKETS), "--question", TEAM_QUESTION, "--out", "tasks/team", "--json"]
+    with chdir(folder), patch.dict(os.environ), patch("signal.signal"), forked():
+        printed = CliRunner().invoke(app, command, catch_exceptions=False)
     (folder / "printed.json").write_text(printed.stdout)
     (folder / "tasks/mood").mkdir()
     (folder / "tasks/mood/task.json").write_text(json.dumps(MOOD_TASK))
@@ -39,17 +46,13 @@ def server(tiny_models, tasks, tmp_path_factory):
             "name": "smol",
             "source": SMOLLM,
             "aliases": ["little"],
-            "engine": {
-                "max_model_len": 4096,
-                "kv_cache_memory_bytes": 1 << 30,
-                "enable_log_requests": True,
-            },
+            "engine": {"max_model_len": 4096, "kv_cache_memory_bytes": 1 << 30},
             "decide": {**SMOL_DECIDE, "tasks": str(tasks)},
         },
         {
             "name": "qwen",
             "source": str(qwen),
-            "engine": {**TINY_ENGINE, **TOOLS, "max_model_len": 4096, "enable_log_requests": True},
+            "engine": {**TINY_ENGINE, **TOOLS, "max_model_len": 4096},
             "decide": {"head": {"adapter": str(tiny_models.adapter(qwen))}, "mix": 0.25},
             "steering": {"directions": {"reflect": str(reflect)}},
         },
@@ -77,5 +80,5 @@ def server(tiny_models, tasks, tmp_path_factory):
             "decide": {"readout": "names"},
         },
     ]
-    with running_graph(folder, {"models": models}) as graph:
+    with local_server({"models": models}) as graph:
         yield graph

@@ -30,6 +30,7 @@ def test_a_thought_that_the_model_closes_is_mixed_with_system1(server, qwen, pro
     thinking = reply["thinking"]
     assert (thinking["reasoning"], thinking["finished_within_budget"]) == (THOUGHT.strip(), True)
     assert thinking["think_tokens"] == len(qwen.ids(f"<think>{THOUGHT}</think>"))
+    assert 0 < thinking["think_seconds"] < reply["elapsed_seconds"]
     expected = qwen.after_thought(prompt, f"<think>{THOUGHT}</think>\n\n", 2)
     assert_same_odds(thinking["system2"], expected)
     assert thinking["system1"] == pytest.approx(

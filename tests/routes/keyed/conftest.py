@@ -2,12 +2,12 @@
 
 import pytest
 
+from tests.support.local_graph import local_server
 from tests.support.models import EMBEDDER, KEYS, RANKER, WHISPER
-from tests.support.server import running_graph
 
 
 @pytest.fixture(scope="package")
-def server(tiny_models, tmp_path_factory):
+def server(tiny_models):
     tiny = tiny_models.untrained("llama")
     sources = {"tiny": str(tiny), "embedder": EMBEDDER, "ranker": RANKER, "whisper": WHISPER}
     small = {"kv_cache_memory_bytes": 1 << 28}
@@ -15,6 +15,6 @@ def server(tiny_models, tmp_path_factory):
     args = {"models": models, "require_api_key": True, "max_body_bytes": 1 << 20}
     args["cors_origins"] = ["https://app.example"]
     keys = {"BICAMERAL_API_KEYS": ", ".join(KEYS)}
-    with running_graph(tmp_path_factory.mktemp("keyed"), args, keys) as graph:
+    with local_server(args, keys) as graph:
         graph.headers["authorization"] = f"Bearer {KEYS[0]}"
         yield graph

@@ -8,13 +8,13 @@ from pathlib import Path
 from tests.support.replies import says
 from tests.support.server import until
 
-ROOT = Path(__file__).parents[3]
+ROOT = Path(__file__).parents[2]
 NOUL = {"kind": "noul", "question": "Is it?", "state": "a long enough state " * 20}
 
 
 def test_the_dashboard_shows_each_deployment_with_its_health_and_logs(server):
     deployments = server.details()
-    assert {"Router", "System1", "System2", "Engine0-smol"} < deployments.keys()
+    assert {"Router", "System1", "System2", "Engine1-qwen"} < deployments.keys()
     for deployment in deployments.values():
         (replica,) = deployment["replicas"]
         assert (deployment["status"], replica["state"]) == ("HEALTHY", "RUNNING")
@@ -31,7 +31,7 @@ def total(samples, name, **labels):
 
 
 def test_a_scrape_counts_decisions_and_has_every_name_that_grafana_and_the_docs_use(server):
-    own = {"model": "random", "kind": "score"}
+    own = {"model": "qwen", "kind": "score"}
     counted = "ray_bicameral_decisions_total"
     before = server.samples()
     asked = {**NOUL, **own, "think_budget": 3}
@@ -73,13 +73,13 @@ def test_logs_have_the_request_id_and_none_of_the_prompt(server):
         ("/v1/completions", {"prompt": secret, "max_tokens": secret}),
         ("/v1/responses", {"input": [{"type": secret}]}),
     ]:
-        server.post(path, json={"model": "random", **body}, headers={"x-request-id": request_id})
+        server.post(path, json={"model": "qwen", **body}, headers={"x-request-id": request_id})
     logs = Path("/tmp/ray/session_latest/logs")
 
     def holding(text):
         files = [server.log, *(path for path in logs.rglob("*") if path.is_file())]
         return " ".join(path.name for path in files if text.encode() in path.read_bytes())
 
-    deployments = ("Router", "System1", "System2", "Engine3-random")
+    deployments = ("Router", "System1", "System2", "Engine1-qwen")
     until(lambda: all(name in holding(request_id) for name in deployments), "the id in each log")
     assert holding(secret) == ""

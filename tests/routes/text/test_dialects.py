@@ -105,6 +105,16 @@ def test_an_answer_is_the_same_alone_as_among_fifty_others_that_share_the_prefil
     assert (alone["7"], usage.input_tokens_details.cached_tokens) == (same(together["7"]), 0)
 
 
+@pytest.mark.parametrize("path", ["/v1/systemone", "/api/v1/systemone", "/api/alpha/decisions"])
+def test_each_typesafe_path_answers_and_refuses_in_that_dialect(server, path):
+    expected = server.decide(model="random", kind="noul", state=STATE, question="Late?")
+    questions = {"q": {"type": "noul", "instructions": "Late?"}}
+    reply = server.ok(path, model="random", state=STATE, questions=questions)
+    assert reply["answers"] == {"q": {"type": "noul", "noul": same(expected["probabilities"][1])}}
+    refusal = server.post(path, json={"questions": questions})
+    assert (refusal.status_code, refusal.json()["detail"][0]["loc"]) == (422, ["body", "state"])
+
+
 def test_the_sdk_compresses_and_reads_ids_and_models(server):
     sent = []
     http = httpx2.Client(event_hooks={"request": [sent.append]}, timeout=120)

@@ -5,6 +5,7 @@ import pytest
 from playwright.async_api import expect
 
 from tests.support.browser import opened, photograph, shown_bars
+from tests.support.local_graph import DASHBOARD
 from tests.support.pictures import data_url, png
 from tests.support.replies import says
 from tests.support.scripts import ANSWER, THOUGHT
@@ -158,10 +159,10 @@ async def test_what_the_model_writes_is_text_and_a_reply_can_be_stopped(page):
     await expect(page.locator(".reply").last).to_contain_text("Stopped")
 
 
-async def test_status_lists_what_is_served(server, page):
+async def test_status_lists_what_is_served(page):
     await page.get_by_role("link", name="Status").click()
     link = page.get_by_role("link", name="Open the Ray dashboard")
-    await expect(link).to_have_attribute("href", server.watched_at("dashboard"))
+    await expect(link).to_have_attribute("href", DASHBOARD)
     rows = [
         " ".join(row.split()) for row in await page.locator("#status-view tr").all_inner_texts()
     ]

@@ -1,4 +1,4 @@
-"""The heads that our worker applies to hidden states, in a shared batch."""
+"""The classifiers and adapters that our worker applies to hidden states, in a shared batch."""
 
 import asyncio
 import json
@@ -16,7 +16,7 @@ from bicameral.decision.types import Question
 from bicameral.errors import ConfigError
 from bicameral.model.prompt import Tokens
 from bicameral.model.tokenizer import PromptTokenizer
-from bicameral.tasks.scorer import classifier_prompt
+from bicameral.tasks.scorer import TaskScorer, classifier_prompt
 from tests.support.engine import post, prepare_engine, running_engine
 from tests.support.reference import Reference
 from tests.support.tasks import classifier_features
@@ -47,7 +47,7 @@ async def test_task_heads_hold_in_chunks_and_beside_other_requests(tiny_models, 
     head, reference = write_task(tmp_path, source, 64), Reference(source)
     flags = {"max_num_batched_tokens": 32, "max_num_seqs": 16}
     async with running_engine(source, engine=flags, decide={"tasks": tmp_path}) as engine:
-        scorer = Scorer(engine._model, engine.spec)
+        scorer = TaskScorer(engine._model, engine.spec, engine.tasks)
         questions = [
             Question("choice", "Which?", OPTIONS, (state,), task="colour") for state in STATES
         ]

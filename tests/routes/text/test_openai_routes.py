@@ -1,6 +1,5 @@
 import json
 import re
-from concurrent.futures import ThreadPoolExecutor
 
 import openai
 import pytest
@@ -156,28 +155,6 @@ def test_the_openapi_document_is_whole_and_lists_only_what_is_served(server):
 )
 def test_the_rest_of_vllms_app_is_unreachable(server, path):
     assert (server.get(path).status_code, server.post(path, json={}).status_code) == (404, 404)
-
-
-def test_equal_request_ids_are_echoed_and_both_succeed(server):
-    def ask(word):
-        body = {"model": "qwen", "messages": says(word), "temperature": 0}
-        body |= {"min_tokens": 60, "max_tokens": 60}
-        return server.post(CHAT, json=body, headers={"X-Request-Id": "the-same"})
-
-    with ThreadPoolExecutor() as pool:
-        replies = list(pool.map(ask, ["hello", "end"] * 2))
-    assert [reply.headers["x-request-id"] for reply in replies] == ["the-same"] * 4
-    thoughts = [reply.json()["choices"][0]["message"]["reasoning"] for reply in replies]
-    assert thoughts == [THOUGHT, "\nhmm\n"] * 2
-    server.await_log(f"the-same -- POST {CHAT} 200", 4)
-
-
-def test_the_load_metrics_header_passes_both_ways(server):
-    headers = {"endpoint-load-metrics-format": "TEXT"}
-    reply = server.post(
-        TEXT, json={"model": "qwen", "prompt": "a", "max_tokens": 1}, headers=headers
-    )
-    assert "kv_cache_usage" in reply.headers["endpoint-load-metrics"]
 
 
 @pytest.mark.parametrize("stream", [False, True])

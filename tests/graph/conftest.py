@@ -1,0 +1,21 @@
+"""The one graph that `make test` runs on Ray: the last release's config, and a tiny model."""
+
+import pytest
+
+from bicameral.config.serve_config import application_args, read_config
+from tests.support.models import KEYS, LAST_RELEASE, TINY_ENGINE
+from tests.support.server import running_graph
+
+LOGGED = {"enable_log_requests": True}
+
+
+@pytest.fixture(scope="package")
+def server(tiny_models, tmp_path_factory):
+    (args,) = application_args(read_config(LAST_RELEASE / "serve_config.yaml"))
+    args["models"][0]["engine"] |= LOGGED
+    qwen = {"name": "qwen", "source": str(tiny_models.qwen), "engine": TINY_ENGINE | LOGGED}
+    args["models"].append(qwen)
+    folder, keys = tmp_path_factory.mktemp("graph"), {"BICAMERAL_API_KEYS": ", ".join(KEYS)}
+    with running_graph(folder, args, keys, cwd=LAST_RELEASE) as graph:
+        graph.headers["authorization"] = f"Bearer {KEYS[0]}"
+        yield graph

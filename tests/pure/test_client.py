@@ -1,0 +1,61 @@
+"""The commands' HTTP client, and concurrent calls."""
+
+import asyncio
+from email.utils import formatdate
+from time import time
+from unittest.mock import AsyncMock, patch
+
+import httpx
+import pytest
+
+from bicameral.decision.fan_out import fan_out
+from bicameral.errors import BadRequest, Unavailable
+from bicameral.jobs.client import Client
+
+OK = httpx.Response(200, json={"ok": True})
+
+
+def busy(status=503, retry_after=None):
+    return httpx.Response(status, headers={"retry-after": retry_after} if retry_after else {})
+
+
+async def posted(*replies):
+    """The result or the error, and the seconds that the client slept between attempts."""
+    client, left = Client("http://127.0.0.1:1", 1), list(replies)
+    client._http._transport = httpx.MockTransport(lambda _: left.pop(0))
+    with patch("asyncio.sleep", AsyncMock()) as sleep:
+        async with client:
+            (result,) = await asyncio.gather(client.post("/", {}), return_exceptions=True)
+    return result, [call.args[0] for call in sleep.call_args_list]
+
+
+async def test_waits_double_and_the_sixth_failure_is_raised():
+    result, waits = await posted(*[busy()] * 6, OK)
+    assert (type(result), waits) == (Unavailable, [0.5, 1, 2, 4, 8])
+
+
+async def test_retry_after_is_honoured_in_seconds_or_as_a_date():
+    date = formatdate(time() + 600, usegmt=True)
+    result, waits = await posted(busy(429, "7"), busy(503, "soon"), busy(503, date), OK)
+    assert (result, waits) == ({"ok": True}, [7, 1, pytest.approx(600, abs=60)])
+
+
+async def test_a_bad_request_is_not_retried():
+    refusal = httpx.Response(400, json={"error": {"message": "state: long", "param": "state"}})
+    result, waits = await posted(refusal, OK)
+    assert (type(result), result.param, result.message, waits) == (BadRequest, "state", "long", [])
+
+
+async def test_the_first_failure_of_a_fan_out_is_raised_bare_and_cancels_the_rest():
+    ended = []
+
+    async def work(fails):
+        try:
+            await asyncio.sleep(0 if fails else 600)
+            raise BadRequest("no", "state")
+        finally:
+            ended.append(fails)
+
+    with pytest.raises(BadRequest, match="state: no"):
+        await fan_out(map(work, [False, True, False]))
+    assert ended == [True, False, False]
