@@ -17,7 +17,7 @@ RUN UV_PROJECT_ENVIRONMENT=/usr/local uv sync --frozen --no-dev --no-editable --
 RUN echo 'provider: {type: local}' > /root/ray_bootstrap_config.yaml
 ENV RAY_USAGE_STATS_ENABLED=0 RAY_USAGE_STATS_REPORT_URL="" \
     VLLM_NO_USAGE_STATS=1 HF_HUB_DISABLE_TELEMETRY=1
-# What every node needs, as in bicameral/environment.py.
+# What every node needs, as in bicameral/config/environment.py.
 ENV RAY_SERVE_CONTROL_LOOP_INTERVAL_S=0.5 \
     RAY_SERVE_METRICS_EXPORT_INTERVAL_MS=2000 \
     RAY_worker_niceness=0 \

@@ -1,16 +1,21 @@
 import json
 import os
-from unittest.mock import patch
+from unittest.mock import Mock, patch
 
 import pytest
 
 from bicameral.config.environment import free_port
 from bicameral.decision.reader import Read
+from bicameral.decision.system1 import Scorer
+from bicameral.decision.types import Question
 from bicameral.errors import ConfigError
 from bicameral.model.prompt import Tokens
 from tests.support.engine import prepare_engine, running_engine
+from tests.support.pure import RecordingReader
 from tests.support.reference import Reference
 from tests.support.server import bicameral, write_config
+from tests.support.tiny_models import write_adapter_file
+from tests.support.tokenizer import build_hf_tokenizer
 
 NGRAM = {"method": "ngram", "num_speculative_tokens": 2}
 
@@ -35,6 +40,33 @@ def test_a_head_for_another_tokenizer_is_refused_before_the_weights_load(tiny_mo
     head = {"adapter": tiny_models.adapter(tiny_models.untrained("llama"))}
     with patch.dict(os.environ), pytest.raises(ConfigError, match="not this tokenizer's labels"):
         prepare_engine("HuggingFaceTB/SmolLM2-135M-Instruct", decide={"head": head})
+
+
+@pytest.mark.parametrize(("profile", "prefix"), [({}, "<|im_start|>"), ({"prefix": "a"}, "a")])
+async def test_an_adapters_prefix_token_starts_its_prompt(tiny_models, tmp_path, profile, prefix):
+    base, reader = tiny_models.untrained("llama"), RecordingReader()
+    file = write_adapter_file(
+        tmp_path / "m", build_hf_tokenizer("qwen"), 16, prefix_token="<|im_start|>"
+    )
+    with patch.dict(os.environ):
+        engine = prepare_engine(base, decide={"head": {"merged_head": file}}, profile=profile)
+    question = Question("noul", "So?", ("false", "true"))
+    await Scorer(engine._model, engine.spec).decide(reader, question)
+    assert reader.text(reader.reads[0]).startswith(f"{prefix}[kind] noul")
+
+
+@pytest.mark.parametrize("quantised", [False, True])
+def test_float32_logits_are_given_up_only_for_a_quantised_lm_head(quantised):
+    from vllm.model_executor.layers import vocab_parallel_embedding as layers
+    from vllm.model_executor.layers.logits_processor import LogitsProcessor
+
+    from bicameral.backend.worker.vllm_fixes import keep_quantised_lm_head
+
+    method = object() if quantised else layers.UnquantizedEmbeddingMethod()
+    processor = Mock(spec=LogitsProcessor, head_dtype="float32")
+    modules = [Mock(spec=layers.ParallelLMHead, quant_method=method), processor]
+    keep_quantised_lm_head(Mock(modules=lambda: modules))
+    assert processor.head_dtype == (None if quantised else "float32")
 
 
 async def test_an_adapter_that_changes_nothing_is_refused(tiny_models):

@@ -223,13 +223,10 @@ async def test_a_thought_is_read_under_its_own_steering(rig, steering):
     )
 
 
+@pytest.mark.parametrize("rig", ["qwen3-disable-compiled"], indirect=True)
 async def test_a_change_of_steering_compiles_nothing(rig):
-    async def compiled_frames():
-        (count, *_) = await rig.engine.llm.collective_rpc("compiled_frames")
-        return count
-
     await rig.complete(STATIC[0])
-    before = await compiled_frames()
+    (before,) = await rig.engine.llm.collective_rpc("compiled_frames")
     await asyncio.gather(*(rig.complete({**steering, "strength": 0.123}) for steering in STATIC))
-    assert await compiled_frames() == before
-    assert (before > 0) == (not rig.engine.llm.model_config.enforce_eager)
+    assert await rig.engine.llm.collective_rpc("compiled_frames") == [before]
+    assert before > 0

@@ -8,13 +8,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from bicameral.chat.choice_parser import ChoiceParser, ParserRules
-from bicameral.decision.system1 import Scorer
 from bicameral.decision.system2 import Reasoner
 from bicameral.decision.types import Question, Thinking
 from bicameral.errors import ConfigError
 from bicameral.jobs.check_config import checked_config
 from bicameral.model.families import find_family
 from bicameral.model.profile import refuse_unsupported
+from bicameral.tasks.scorer import TaskScorer
 from bicameral.tasks.task import Task
 from tests.support.pure import RecordingReader, model_config, spec_of
 from tests.support.pure_graph import PureGraph
@@ -24,9 +24,10 @@ FINAL = "<|start|>assistant<|channel|>final<|message|>"
 ANALYSIS = "<|channel|>analysis<|message|>"
 
 
-async def prompt_of(family, spec=None, question=QUESTION, **decide):
+async def prompt_of(family, tasks=None, question=QUESTION, **decide):
     reader = RecordingReader(family)
-    await Scorer(model_config(decide=decide), spec or spec_of(family)).decide(reader, question)
+    scorer = TaskScorer(model_config(decide=decide), spec_of(family), tasks or {})
+    await scorer.decide(reader, question)
     return reader.text(reader.reads[0])
 
 
@@ -81,10 +82,8 @@ async def test_a_plain_prompt_starts_with_the_token_that_the_template_would_writ
 async def test_a_task_keeps_the_prompt_that_it_was_fitted_to(version, prefix):
     fields = {"model": "m", "kind": "choice", "question": "Which?", "options": QUESTION.options}
     task = Task(version=version, answerer={"method": "head"}, **fields)
-    spec = spec_of("gemma4", tasks={"sky": task})
-    assert (await prompt_of("gemma4", spec, replace(QUESTION, task="sky"))).startswith(
-        f"{prefix}Question:"
-    )
+    prompt = await prompt_of("gemma4", {"sky": task}, replace(QUESTION, task="sky"))
+    assert prompt.startswith(f"{prefix}Question:")
 
 
 @pytest.mark.parametrize(

@@ -182,6 +182,12 @@ def test_a_bad_request_gets_its_status_even_as_a_stream(server, change, cause, s
     assert cause in server.refusal(CHAT, 400, **asked)["message"].lower()
 
 
+def test_a_refusal_of_vllms_names_our_config_keys(server):
+    tools = [{"type": "function", "function": {"name": "weather"}}]
+    message = server.refusal(CHAT, 400, model="random", messages=HELLO, tools=tools)["message"]
+    assert ("engine.enable_auto_tool_choice" in message, "--" in message) == (True, False)
+
+
 def test_a_bad_stream_on_responses_gets_its_status(server):
     asked = {"model": "qwen", "input": "a", "stream": True}
     assert (

@@ -5,6 +5,7 @@ import math
 
 import pytest
 
+from tests.support.local_graph import scripted
 from tests.support.replies import added_up, says
 from tests.support.scripts import ANSWER, EMOJI, THOUGHT
 from tests.support.tokenizer import build_tokenizer
@@ -205,6 +206,15 @@ def test_structured_output_holds_with_or_without_a_thought(server, fields):
 def test_a_forced_tool_call_follows_the_thought(server, tool_choice):
     choice = chat(server, "weather", tools=TOOLS, tool_choice=tool_choice)
     assert (choice["reasoning"], choice["calls"]) == ("\nlet me check the weather\n", [PARIS])
+
+
+def test_under_a_grammar_a_tool_call_that_would_end_the_thought_closes_it_first(server):
+    (call,) = QWEN.encode("<tool_call>").ids
+    asked = asking("weather", tools=TOOLS, tool_choice="required", return_token_ids=True)
+    with scripted(server, "qwen", "<think>\nhmm"):
+        (choice,) = server.ok(CHAT, **asked, logit_bias={call: 100})["choices"]
+    assert QWEN.decode(choice["token_ids"], False).startswith("<think>\nhmm</think>")
+    assert choice["message"]["tool_calls"][0]["function"]["name"] == "weather"
 
 
 def test_a_grammar_holds_on_a_completion_outside_a_thought(server):
