@@ -61,8 +61,8 @@ def curve(
     for size in SIZES:
         rows = sorted(set(rows_of(train, slice(size))))
         answers = np.array([index[intent] for _, intent in rows])
-        head = fit_classifier(np.stack([features[text] for text, _ in rows]), answers, len(index))
-        found = score(head.probabilities(test_features), np.array([index[i] for _, i in test]))
+        fitted = fit_classifier(np.stack([features[text] for text, _ in rows]), answers, len(index))
+        found = score(fitted.probabilities(test_features), np.array([index[i] for _, i in test]))
         print(
             f"{size or 'all'} for each, {len(rows)} rows: accuracy {found.accuracy:.3f}, "
             f"calibration error {found.calibration_error:.3f}, decidable {found.decidable:.2f}",

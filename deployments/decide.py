@@ -36,7 +36,7 @@ class RemoteReader:
 
 
 class PerModelCache(Generic[Logic]):
-    """Builds each model's Scorer or Reasoner on first use, from its Engine's ModelSpec."""
+    """Builds each model's TaskScorer or Reasoner on first use, from its Engine's ModelSpec."""
 
     def __init__(
         self,

@@ -98,10 +98,8 @@ async def graph(bench: Bench, rounds: int) -> Measured:
     }
     for flags, variables in FLAG_SETS.items():
         builder = f"{__package__}.overhead_graphs:instant"
-        overhead_graphs = bench.graph(
-            {"models": [model]}, empty, import_path=builder, variables=variables
-        )
-        async with overhead_graphs as server:
+        instant = bench.graph({"models": [model]}, empty, import_path=builder, variables=variables)
+        async with instant as server:
             for turn in range(rounds + 1):
                 for side, path in (("ours", "/v1/decide"), ("empty", "/empty")):
                     figures = await work.overhead(server, path, turn)

@@ -49,12 +49,12 @@ class ImageLoader:
         """Applies the same limits to the images in a request that vLLM will decode itself."""
         found = [(field, url) for field, value in fields.items() for url in _inline_urls(value)]
 
-        def weigh() -> None:
+        def count_pixels() -> None:
             for field, url in found:
                 self._count(self._measure(_decode(url, field), field), field)
 
         if found:
-            await asyncio.to_thread(weigh)
+            await asyncio.to_thread(count_pixels)
 
     def _count(self, pixels: int, field: str) -> None:
         self._pixels += pixels

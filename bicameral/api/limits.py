@@ -57,7 +57,7 @@ def check_relayed(path: str, fields: dict[str, Any]) -> int:
         _check_length(fields.get("prompt"), _MAX_TOKENIZE_LENGTH, "prompt", "characters")
         return 1
 
-    choices = _whole(fields.get("n"))
+    choices = _parse_count(fields.get("n"))
     if choices > _MAX_CHOICES:
         raise BadRequest(f"is over the limit of {_MAX_CHOICES}", "n")
     # The list under `input` of a response is one conversation.
@@ -78,7 +78,7 @@ def _batch_size(value: object) -> int:
     return len(value) if isinstance(value, list) and value and not isinstance(value[0], int) else 1
 
 
-def _whole(value: Any) -> int:
+def _parse_count(value: Any) -> int:
     """Parses a count as leniently as vLLM does. vLLM itself refuses one that it cannot parse."""
     try:
         return max(1, int(value if isinstance(value, int) else float(value)))

@@ -61,7 +61,7 @@ class VllmEngine:
         if self.spec:
             self.spec = replace(self.spec, steering=set_up_steering(model, self._config))
         elif model.steering.model_fields_set or model.chat.model_fields_set:
-            raise ConfigError("this model generates no text for them to act on", "steering, chat")
+            raise ConfigError("this model writes no text replies to act on", "steering, chat")
         if self.spec and model.decide.enabled:
             TaskScorer(model, self.spec, self.tasks)  # Built only for its checks.
             if self._config.speculative_config:
@@ -104,7 +104,7 @@ class VllmEngine:
         self.llm = AsyncLLM.from_vllm_config(
             self._config,
             usage_context=UsageContext.OPENAI_API_SERVER,
-            # The load-metrics header reads the second.
+            # The endpoint-load-metrics header needs PrometheusStatLogger.
             stat_loggers=[RayPrometheusStatLogger, PrometheusStatLogger] if exports else None,
             enable_log_requests=arguments.enable_log_requests,
             disable_log_stats=arguments.disable_log_stats,
@@ -140,7 +140,7 @@ class VllmEngine:
         config, chat = self._config, self._model.chat
         thinks = self.spec is not None and self.spec.profile.markers is not None
         if thinks and not config.structured_outputs_config.reasoning_parser:
-            # A copy, because vLLM's serving classes read the original and have our own parser.
+            # Copied, so that only the scheduler sees this parser, and not vLLM's serving classes.
             structured = copy.copy(config.structured_outputs_config)
             config.structured_outputs_config = structured
             structured.reasoning_parser = reasoning_parser.NAME

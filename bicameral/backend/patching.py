@@ -18,12 +18,14 @@ def require(owner: object, name: str, parameters: Sequence[str] = ()) -> Any:
     """The attribute, checked to exist and to take these parameters first."""
     where = f"{getattr(owner, '__name__', type(owner).__name__)}.{name}"
     if not hasattr(owner, name):
-        raise _moved(f"{where} is gone")
+        raise _version_error(f"{where} is gone")
     target = getattr(owner, name)
     if parameters:
         found = [key for key in inspect.signature(target).parameters if key != "self"]
         if found[: len(parameters)] != list(parameters):
-            raise _moved(f"{where} takes ({', '.join(found)}), not ({', '.join(parameters)})")
+            raise _version_error(
+                f"{where} takes ({', '.join(found)}), not ({', '.join(parameters)})"
+            )
     return target
 
 
@@ -56,5 +58,5 @@ def overrides(**methods: Sequence[str]) -> Callable[[C], C]:
     return check
 
 
-def _moved(problem: str) -> ConfigError:
+def _version_error(problem: str) -> ConfigError:
     return ConfigError(f"{problem}; install the versions of vLLM and Ray that Bicameral asks for")

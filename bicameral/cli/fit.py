@@ -22,6 +22,7 @@ from bicameral.config.serve_config import application_args, choose_config
 from bicameral.config.server import Config, parse_config
 from bicameral.data.labelled_rows import LabelledRow, usable_rows
 from bicameral.data.questions import Columns
+from bicameral.decision.readouts import find_readout
 from bicameral.decision.types import Question
 from bicameral.errors import BadRequest
 from bicameral.tasks.folder import check_task_folder, write_task
@@ -58,6 +59,7 @@ def fit(
     check_task_folder(out, overwrite)
     settings = parse_config(application_args(choose_config(config))[0])
     chosen = settings.find_model(model)
+    find_readout(chosen.decide.readout)
     if not chosen.decide.enabled:
         raise BadRequest(f"decisions are turned off for {chosen.name}", "--model")
     # The tasks that exist are not needed, and their folder may not be there yet.

@@ -77,7 +77,7 @@ class ModelConfig(Section):
 
     @property
     def batch_size(self) -> int:
-        """Without the flag, vLLM's own choice is known only on the device, and is near this."""
+        """`max_num_seqs`, or an estimate of it, since vLLM's default depends on the device."""
         return int(self.engine.get("max_num_seqs", _DEFAULT_BATCH))
 
     @property

@@ -23,7 +23,7 @@ class Section(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
 
 
-Kind = Literal["noul", "score", "choice"]
+Kind = Literal["noul", "score", "choice"]  # "noul" is TypeSafe's name for a yes-or-no question.
 
 KINDS: tuple[Kind, ...] = ("noul", "score", "choice")
 MAX_OPTIONS = 256

@@ -1,4 +1,4 @@
-"""Checks a request's fields, and names the first that is wrong."""
+"""Validates request fields and JSON files with pydantic, and names the first bad field."""
 
 import json
 from pathlib import Path

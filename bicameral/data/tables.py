@@ -214,6 +214,8 @@ def _under_header(path: Path, columns: Sequence[str], rows: Cells) -> Iterator[R
         if not filled or (filled == folded and len(folded) > 1):
             continue  # A blank row, or the header again, as in files that were joined.
         if not all(map(_is_blank, cells[len(names) :])):
-            raise BadFile(f"{path}, row {number}: more cells than the header; quote its text")
+            raise BadFile(
+                f"{path}, row {number}: it has more cells than the header; quote its text"
+            )
         pairs = enumerate(zip_longest(names, cells[: len(names)]), 1)
         yield Row(path, number, {name or f"column {i}": cell for i, (name, cell) in pairs})

@@ -55,10 +55,10 @@ def text_affinity(fields: Sequence[Any]) -> str | None:
     return None
 
 
-def choose_replica(key: str | None, loads: Mapping[str, int], busy: float) -> str:
+def choose_replica(key: str | None, loads: Mapping[str, int], target_load: float) -> str:
     """Rendezvous hashing with bounded loads: a key's replica, unless it is busy and others not."""
     if not key:
         return min(loads, key=lambda replica: (loads[replica], random.random()))
-    bound = max(busy, _MAX_IMBALANCE * sum(loads.values()) / len(loads))
+    bound = max(target_load, _MAX_IMBALANCE * sum(loads.values()) / len(loads))
     free = (replica for replica, load in loads.items() if load < bound)
     return max(free, key=lambda replica: key_of([key, replica]))

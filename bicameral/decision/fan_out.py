@@ -20,5 +20,5 @@ async def task_group() -> AsyncIterator[asyncio.TaskGroup]:
 
 async def fan_out(calls: Iterable[Coroutine[Any, Any, T]]) -> list[T]:
     async with task_group() as group:
-        tasks = [group.create_task(call) for call in calls]
-    return [task.result() for task in tasks]
+        # Waiting here, and not at the group's exit, leaves no stale cancel request on Python 3.11.
+        return [await task for task in [group.create_task(call) for call in calls]]

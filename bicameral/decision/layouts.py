@@ -56,7 +56,7 @@ def build_prompt(
         return [*_solved_cases(solved, asked), *state, listed.listing, asked]
     named = not listed.lettered and question.kind != "score"
     if plain and named and len(listed.listing) <= _MAX_PATTERN_LENGTH:
-        # Without a template a model follows a pattern, and from a list would pick the first name.
+        # With no chat template, models pick the first listed name, so show examples instead.
         own = [((text,), listed.answers[index]) for index, text in listed.texts.items()]
         return [asked, "\n", *_solved_cases([*own, *solved]), *_case(question.state)]
     return [asked, listed.listing, "\n", *_solved_cases(solved), *_case(question.state)]

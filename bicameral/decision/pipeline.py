@@ -97,12 +97,12 @@ async def decide(
 
 
 def _task_for(info: ModelInfo, question: Question, thinking: Thinking) -> str | None:
-    """The task that answers this question. None if the request has settings that it ignores."""
-    unmet = [key for key in ("examples", "readout", "layout", "strategy") if getattr(question, key)]
-    unmet += ["system2_only"] * thinking.system2_only
+    """The fitted task that matches. None if the request has settings that a task cannot use."""
+    given = [key for key in ("examples", "readout", "layout", "strategy") if getattr(question, key)]
+    given += ["system2_only"] * thinking.system2_only
     has_image = any(isinstance(part, Image) for part in question.state)
-    if question.task is not None and unmet:
-        raise BadRequest("a task would not honour it", unmet[0])
+    if question.task is not None and given:
+        raise BadRequest("a task would not honour it", given[0])
     if question.task is not None and has_image:
         raise BadRequest("a task is fitted to text, not to images", "state")
     if question.task is not None and question.task not in info.tasks:
@@ -110,7 +110,7 @@ def _task_for(info: ModelInfo, question: Question, thinking: Thinking) -> str | 
     task = info.tasks_by_question.get(question_key(question.kind, question.text, question.options))
     if question.task is not None and (task is None or task.name != question.task):
         raise BadRequest("its kind, question or options differ from those given", "task")
-    return task.name if task and not (unmet or has_image) else None
+    return task.name if task and not (given or has_image) else None
 
 
 def _check_supported(

@@ -59,11 +59,11 @@ class StockPass:
         paths = make_distinct(spelled, self._spec.end_of_text)
         affinity = pass_affinity(question, shown, state_first=state_first)
         if affinity is None and len({path[0] for path in paths}) < len(paths):
-            affinity = prompt_affinity(prompt)  # Later levels continue it.
-        prompt = prompt.pinned(affinity)
+            affinity = prompt_affinity(prompt)  # Deeper reads of the trie extend this prompt.
+        prompt = prompt.with_affinity(affinity)
 
         async def read_after(path: Path, tokens: list[int]) -> list[float]:
-            return (await reader.read(Read(prompt.then(path), tokens))).values
+            return (await reader.read(Read(prompt.extended(path), tokens))).values
 
         probabilities = await read_trie(read_after, paths, self._config.prune_below)
         return temper(probabilities, self._spec.temperatures.get(question.kind, 1.0))
@@ -78,8 +78,8 @@ class StockPass:
         elif header := self._spec.profile.answer_header:
             turn.append(Markup(header))
         # Some templates end on "Assistant:", and leave the space to the model.
-        glued = isinstance(turn[-1], Markup) and turn[-1].text.endswith(":")
-        return [*turn, " " * glued + CUE]
+        needs_space = isinstance(turn[-1], Markup) and turn[-1].text.endswith(":")
+        return [*turn, " " * needs_space + CUE]
 
     def _path(self, answer: str) -> Path:
         spaced = f" {answer}"

@@ -55,7 +55,7 @@ class Reasoner:
         variables = {**thinking.variables, "enable_thinking": True}
         turn = self._template.user_turn([*question.state, asked], variables)
         prompt = self._tokenizer.encode(turn)
-        prompt = prompt.pinned(prompt_affinity(prompt))  # The read continues the thought.
+        prompt = prompt.with_affinity(prompt_affinity(prompt))  # The read continues the thought.
 
         inside = self._markers is not None and opens_thought(turn, self._markers)
         counted = UsageReader(reader, question.cache_key)
@@ -82,7 +82,9 @@ class Reasoner:
             closing = thought.leftover + self._markers.start[len(thought.text) :] + self._closing
             thought = replace(thought, text="")
         reply = [*thought.ids, *self._tokenizer.markup_ids(closing)]
-        read = Read(prompt.then(reply), labels.ids, None, thinking.controls.steering, len(reply))
+        read = Read(
+            prompt.extended(reply), labels.ids, None, thinking.controls.steering, len(reply)
+        )
         probabilities = softmax((await counted.read(read)).values)
         return System2Result(
             probabilities=probabilities[::-1] if question.kind == "noul" else probabilities,

@@ -1,4 +1,4 @@
-"""Fits one kind's temperature, and keeps it in calibration.json beside the other kinds'."""
+"""Reads calibration.json, and updates one kind's temperature in it."""
 
 import json
 from pathlib import Path

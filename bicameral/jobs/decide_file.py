@@ -17,7 +17,6 @@ from typing import Any
 from bicameral.data.files import replace_file
 from bicameral.data.questions import RowQuery
 from bicameral.data.tables import Row
-from bicameral.decision.fan_out import task_group
 from bicameral.errors import BadFile, BadRequest
 from bicameral.jobs.client import Client
 
@@ -88,28 +87,33 @@ class DecidedFile:
         """At most `ahead` rows are held at a time."""
         rows = islice(self._query.columns.rows(self._source), progress.rows, None)
         pending: deque[tuple[Row, asyncio.Task[dict[str, Any] | str]]] = deque()
-        self._note(progress)
+        self._save_progress(progress)
         with self._out.open("ab") as out:
             out.truncate(progress.size)
             if progress.size == 0 and self._delimiter:
                 # Without the mark, Excel reads UTF-8 as another encoding.
                 out.write("\ufeff".encode() + self._line([*self._columns, *self._added]))
-            async with task_group() as group:
+            # Not a TaskGroup, which would cancel the rows ahead of one that fails.
+            try:
                 while True:
                     for row in islice(rows, ahead - len(pending)):
-                        pending.append((row, group.create_task(self._decide(client, row))))
+                        pending.append((row, asyncio.create_task(self._decide(client, row))))
                     if not pending:
                         break
-                    row, task = pending.popleft()
-                    out.write(self._encode(row, outcome := await task))
+                    outcome = await pending[0][1]
+                    out.write(self._encode(pending.popleft()[0], outcome))
                     out.flush()
                     progress.rows, progress.size = progress.rows + 1, os.fstat(out.fileno()).st_size
                     progress.failed += isinstance(outcome, str)
-                    self._note(progress)
+                    self._save_progress(progress)
                     advance()
+            finally:
+                for _, task in pending:
+                    task.cancel()
+                await asyncio.gather(*(task for _, task in pending), return_exceptions=True)
         self._progress_file.unlink()
 
-    def _note(self, progress: Progress) -> None:
+    def _save_progress(self, progress: Progress) -> None:
         replace_file(self._progress_file, json.dumps(asdict(progress)).encode())
 
     async def _decide(self, client: Client, row: Row) -> dict[str, Any] | str:

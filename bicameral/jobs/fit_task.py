@@ -60,7 +60,7 @@ class TaskFitter:
     async def fit(self, compare: bool) -> tuple[Task, bytes | None]:
         """The task, and its linear classifier's file if it has one."""
         features, answers = await self._features(), self._answers
-        advance = self._bar("Fitting the head", 6)
+        advance = self._bar("Fitting the classifier", 6)
 
         def predict(mask: Mask) -> Floats:
             advance()

@@ -32,8 +32,8 @@ class Tokens:
     affinity: str | None = None
     """The routing key. Prompts with the same key share a prefix, and go to the same replica."""
 
-    def pinned(self, affinity: str | None) -> "Tokens":
+    def with_affinity(self, affinity: str | None) -> "Tokens":
         return replace(self, affinity=affinity)
 
-    def then(self, ids: Sequence[int]) -> "Tokens":
+    def extended(self, ids: Sequence[int]) -> "Tokens":
         return replace(self, ids=[*self.ids, *ids])

@@ -47,11 +47,11 @@ class _Sequence:
 
 
 class BatchSteerer:
-    def __init__(self, bank: EditBuffers, delimiters: Delimiters, tap: ProbeTap | None) -> None:
-        self._bank = bank
+    def __init__(self, buffers: EditBuffers, delimiters: Delimiters, tap: ProbeTap | None) -> None:
+        self._buffers = buffers
         self._delimiters = delimiters
         self._tap = tap
-        self._unsteered = bank.unit_terms(None)
+        self._unsteered = buffers.unit_terms(None)
         self._sequences: dict[str, _Sequence] = {}
         self._slices: Sequence[Slice] = ()
         self._at_delimiter = torch.zeros(0)
@@ -62,7 +62,7 @@ class BatchSteerer:
         sequences = [self._sequence(part) for part in slices]
         if not any(sequences):
             if self._slices:
-                self._bank.clear()
+                self._buffers.clear()
             self._slices = ()
             return
         self._slices = slices
@@ -76,7 +76,7 @@ class BatchSteerer:
         self._at_delimiter = self._delimiters.mask(ids, self._previous_ids(pairs, ids))
         edited = self._at_delimiter | _upload(ungated[owners], ids)
         terms = torch.stack([own.unit_terms if own else self._unsteered for own in sequences])
-        self._bank.load(terms, _upload(owners, ids), _upload(strengths, ids).float() * edited)
+        self._buffers.load(terms, _upload(owners, ids), _upload(strengths, ids).float() * edited)
 
     def after_pass(self, logits: torch.Tensor) -> None:
         """Waits for the device, but only when the batch has an adaptive request."""
@@ -99,7 +99,7 @@ class BatchSteerer:
     def _sequence(self, part: Slice) -> _Sequence | None:
         if part.settings and part.request not in self._sequences:
             steering = Steering(**part.settings)  # type: ignore[arg-type]
-            terms = self._bank.unit_terms(steering)
+            terms = self._buffers.unit_terms(steering)
             self._sequences[part.request] = _Sequence(steering, terms, adaptive_rule(steering.type))
         return self._sequences.get(part.request)
 

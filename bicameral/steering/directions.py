@@ -12,7 +12,7 @@ from gguf import GGUFReader
 from bicameral.config.types import Component
 from bicameral.errors import BadFile
 from bicameral.model.spec import DirectionInfo, Site
-from bicameral.steering.files import load_ours, reading, save_ours, unpickle
+from bicameral.steering.files import load_tensors, reading, save_tensors, unpickle
 
 _COMPONENTS: dict[str, Component] = {
     "self_attn": "attention",
@@ -48,7 +48,7 @@ class Direction:
             tensors[f"{layer}.{component}"] = part.vector
             if part.class_means:
                 tensors[f"{layer}.{component}.class_means"] = torch.tensor(part.class_means)
-        save_ours(path, "direction", self.model or "", tensors)
+        save_tensors(path, "direction", self.model or "", tensors)
 
 
 def load_direction(path: Path) -> Direction:
@@ -77,7 +77,7 @@ def _site(pattern: str, key: str) -> Site:
 
 
 def _ours(path: Path) -> Direction:
-    model, tensors = load_ours(path, "direction")
+    model, tensors = load_tensors(path, "direction")
     sites = {}
     for key in (key for key in tensors if not key.endswith(".class_means")):
         means = tensors.get(f"{key}.class_means")

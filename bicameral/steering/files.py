@@ -44,12 +44,12 @@ def unpickle(path: Path, *, numpy_arrays: bool = False) -> Any:
         return torch.load(path, map_location="cpu", weights_only=True)
 
 
-def save_ours(path: Path, kind: str, model: str, tensors: dict[str, torch.Tensor]) -> None:
+def save_tensors(path: Path, kind: str, model: str, tensors: dict[str, torch.Tensor]) -> None:
     metadata = {"format": f"bicameral-{kind}", "version": FORMAT_VERSION, "model": model}
     replace_file(path, save({key: t.contiguous() for key, t in tensors.items()}, metadata))
 
 
-def load_ours(path: Path, kind: str) -> tuple[str, dict[str, torch.Tensor]]:
+def load_tensors(path: Path, kind: str) -> tuple[str, dict[str, torch.Tensor]]:
     """The model that the file belongs to, and its tensors."""
     with safe_open(path, framework="pt") as file:
         metadata = file.metadata() or {}

@@ -6,7 +6,7 @@ from pathlib import Path
 import torch
 
 from bicameral.errors import BadFile
-from bicameral.steering.files import load_ours, reading, save_ours, unpickle
+from bicameral.steering.files import load_tensors, reading, save_tensors, unpickle
 
 
 @dataclass(frozen=True)
@@ -16,7 +16,7 @@ class Probe:
     model: str | None = None
 
     def save(self, path: Path) -> None:
-        save_ours(path, "probe", self.model or "", {"weights": self.weights, "bias": self.bias})
+        save_tensors(path, "probe", self.model or "", {"weights": self.weights, "bias": self.bias})
 
 
 def load_probe(path: Path) -> Probe:
@@ -26,7 +26,7 @@ def load_probe(path: Path) -> Probe:
             files = {key: path / f"clf_{key}.pt" for key in ("weights", "bias")}
             arrays = {key: unpickle(file, numpy_arrays=True) for key, file in files.items()}
         else:
-            model, arrays = load_ours(path, "probe")
+            model, arrays = load_tensors(path, "probe")
         weights, bias = (torch.as_tensor(arrays[key]).float() for key in ("weights", "bias"))
     one_row = weights.ndim in (1, 2) and weights.numel() == weights.shape[-1] and bias.numel() == 1
     if not (one_row and weights.isfinite().all() and bias.isfinite().all()):

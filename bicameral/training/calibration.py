@@ -26,8 +26,10 @@ def fit_temperature(scores: Floats, answers: Ints, offset: Floats | float = 0.0)
     are all right cannot drive T to zero.
     """
     possible = np.broadcast_to(np.asarray(offset) > ABSENT_SCORE, scores.shape[1:])
-    doubt = 1 / (len(answers) + 2)
-    target = (1 - doubt) * np.eye(scores.shape[1])[answers] + doubt * possible / possible.sum()
+    smoothing = 1 / (len(answers) + 2)
+    target = (1 - smoothing) * np.eye(scores.shape[1])[
+        answers
+    ] + smoothing * possible / possible.sum()
 
     def loss(log_temperature: float) -> float:
         logprobs = log_softmax(scores / np.exp(log_temperature) + offset, axis=1)

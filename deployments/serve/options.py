@@ -42,7 +42,7 @@ def graph_options(config: Config, cluster_gpus: float) -> GraphOptions:
             "name": _engine_name(config, index),
             **_placement(model, gpus),
             **_scaling(config, model.autoscaling, max_replicas, _target_load(model)),
-            # Twice what is admitted, because the passes of `names` are only estimated.
+            # Twice the admission limit, because the `names` read-out's reads are only estimated.
             "max_ongoing_requests": 2 * _admitted(model),
             "health_check_period_s": 1,
             "health_check_timeout_s": min(config.timeouts.stall_s, 30),
@@ -52,7 +52,7 @@ def graph_options(config: Config, cluster_gpus: float) -> GraphOptions:
     counts = [engine["autoscaling_config"]["max_replicas"] for engine in engines.values()]
     admitted = sum(n * _admitted(model) for model, n in zip(config.models, counts, strict=True))
 
-    def light(scaling: Autoscaling, **actor: Any) -> Options:
+    def cpu_options(scaling: Autoscaling, **actor: Any) -> Options:
         return {
             **_scaling(config, scaling, max(counts), sum(map(_target_load, config.models))),
             "ray_actor_options": {**_actor(), **actor},
@@ -60,10 +60,12 @@ def graph_options(config: Config, cluster_gpus: float) -> GraphOptions:
             "health_check_period_s": 2,
         }
 
-    router = light(config.autoscaling.router, resources=_HEAD_NODE if config.router_on_head else {})
+    router = cpu_options(
+        config.autoscaling.router, resources=_HEAD_NODE if config.router_on_head else {}
+    )
     del router["request_router_config"]  # Serve's proxy picks it.
     router |= {"max_queued_requests": _HEADROOM, "backpressure_config": {"retry_after_s": 1}}
-    systems = light(config.autoscaling.system1), light(config.autoscaling.system2)
+    systems = cpu_options(config.autoscaling.system1), cpu_options(config.autoscaling.system2)
     return GraphOptions(router, *systems, engines)
 
 
@@ -119,9 +121,11 @@ def _placement(model: ModelConfig, gpus: float) -> Options:
     }
 
 
-def _scaling(config: Config, given: Autoscaling, max_replicas: int, busy: float) -> Options:
+def _scaling(config: Config, given: Autoscaling, max_replicas: int, target_load: float) -> Options:
     autoscaling = given.model_dump()
-    autoscaling["target_ongoing_requests"] = busy = given.target_ongoing_requests or busy
+    autoscaling["target_ongoing_requests"] = target_load = (
+        given.target_ongoing_requests or target_load
+    )
     if given.max_replicas == "auto":
         autoscaling["max_replicas"] = max(max_replicas, given.min_replicas, 1)
     if (interval := given.look_back_period_s / 3) < _DEFAULT_METRICS_SECONDS:
@@ -131,7 +135,7 @@ def _scaling(config: Config, given: Autoscaling, max_replicas: int, busy: float)
         "graceful_shutdown_timeout_s": config.timeouts.drain_s,
         "request_router_config": {
             "request_router_class": "deployments.serve.prefix_router.PrefixRouter",
-            "request_router_kwargs": {"busy": busy},
+            "request_router_kwargs": {"target_load": target_load},
         },
     }
 

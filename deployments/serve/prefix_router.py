@@ -20,8 +20,8 @@ def routing_hint(affinity: str | None, lost: Sequence[str]) -> str:
 
 @overrides(_choose_replica_for_request=["pending_request", "is_retry"], _backoff=["attempt"])
 class PrefixRouter(RequestRouter):  # type: ignore[misc]
-    def initialize_state(self, busy: float) -> None:
-        self._target_load = busy
+    def initialize_state(self, target_load: float) -> None:
+        self._target_load = target_load
 
     async def choose_replicas(
         self,

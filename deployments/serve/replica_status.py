@@ -46,19 +46,19 @@ class ReplicaWatcher:
         self._batch_sizes: dict[str, int] = {}
         self._app_name = serve.get_replica_context().app_name
         self._latest: ReplicaStatus | None = None
-        self._taken = 0.0
+        self._fetched_at = 0.0
         self._wanted = asyncio.Event()
         self._next = asyncio.Event()
         self._follower: asyncio.Task[None] | None = None
         self._calls: dict[asyncio.Timeout, tuple[str, float]] = {}
 
     async def current(self, model: str | None = None) -> ReplicaStatus:
-        """Asks the controller again if `model` seems down, or with none, if the counts are old."""
+        """Cached counts. Refreshed if `model` is down or, without `model`, if they are stale."""
         if self._follower is None:
             # In a context of its own, or its log lines would carry this request's id.
             self._follower = asyncio.create_task(self._follow(), context=contextvars.Context())
         latest = self._latest
-        stale = time.monotonic() > self._taken + _MAX_AGE_SECONDS
+        stale = time.monotonic() > self._fetched_at + _MAX_AGE_SECONDS
         if latest is None or (latest.engines[model].down if model else stale or latest.down):
             self._wanted.set()
             with suppress(TimeoutError):
@@ -87,10 +87,10 @@ class ReplicaWatcher:
             self._wanted.clear()
             done, self._next = self._next, asyncio.Event()
             try:
-                latest = await asyncio.to_thread(self._take)
+                latest = await asyncio.to_thread(self._fetch)
                 await self._ask_batch_sizes(latest)
                 self._latest = latest
-                self._taken = time.monotonic()
+                self._fetched_at = time.monotonic()
                 self._fail_unservable_calls(self._latest)
             except Exception:  # Serve goes on serving without its controller, and so do we.
                 logger.exception("Cannot count the replicas")
@@ -116,7 +116,7 @@ class ReplicaWatcher:
                 del self._calls[timeout]
                 timeout.reschedule(0)
 
-    def _take(self) -> ReplicaStatus:
+    def _fetch(self) -> ReplicaStatus:
         found = serve.status().applications[self._app_name].deployments
         engines = {
             model.name: _count(found, self._engines[model.name].deployment_name, model)

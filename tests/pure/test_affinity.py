@@ -67,11 +67,11 @@ LOADS = st.dictionaries(st.sampled_from("abcdef"), st.integers(0, 50), min_size=
 
 @given(st.text(min_size=1), LOADS)
 def test_a_key_stays_on_its_replica_until_that_is_busy(key, loads):
-    home = choose_replica(key, dict.fromkeys(loads, 0), busy=10)
-    chosen = choose_replica(key, loads, busy=10)
+    home = choose_replica(key, dict.fromkeys(loads, 0), target_load=10)
+    chosen = choose_replica(key, loads, target_load=10)
     is_busy = loads[home] >= max(10, 1.25 * sum(loads.values()) / len(loads))
     assert (chosen != home) == is_busy
-    assert loads[choose_replica(None, loads, busy=10)] == min(loads.values())
+    assert loads[choose_replica(None, loads, target_load=10)] == min(loads.values())
 
 
 def test_keys_spread_evenly_and_a_new_replica_takes_only_its_share():

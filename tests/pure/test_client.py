@@ -3,14 +3,16 @@
 import asyncio
 from email.utils import formatdate
 from time import time
-from unittest.mock import AsyncMock, patch
+from unittest.mock import AsyncMock, Mock, patch
 
 import httpx
 import pytest
 
+from bicameral.data.questions import Columns, RowQuery
 from bicameral.decision.fan_out import fan_out
 from bicameral.errors import BadRequest, Unavailable
 from bicameral.jobs.client import Client
+from bicameral.jobs.decide_file import DecidedFile
 
 OK = httpx.Response(200, json={"ok": True})
 
@@ -58,4 +60,19 @@ async def test_the_first_failure_of_a_fan_out_is_raised_bare_and_cancels_the_res
 
     with pytest.raises(BadRequest, match="state: no"):
         await fan_out(map(work, [False, True, False]))
-    assert ended == [True, False, False]
+    assert (ended, asyncio.current_task().cancelling()) == ([True, False, False], 0)
+
+
+async def test_a_file_keeps_the_rows_ahead_of_one_that_the_server_fails_on(tmp_path):
+    async def post(path, body):
+        if body["state"] == "row 4":
+            raise Unavailable("down")
+        await asyncio.sleep(0.01)
+        return {"options": ["a", "b"], "probabilities": [0.75, 0.25], "choice": "a"}
+
+    (source := tmp_path / "in.csv").write_text("text\n" + "".join(f"row {i}\n" for i in range(6)))
+    query = RowQuery("choice", "Which?", ("a", "b"), Columns("text"))
+    decided = DecidedFile(source, tmp_path / "out.jsonl", query, {})
+    with pytest.raises(Unavailable):
+        await decided.write(Mock(post=post), decided.resume(False), 6, lambda: None)
+    assert decided.resume(False).rows == 4

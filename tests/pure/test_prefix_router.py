@@ -13,7 +13,7 @@ TARGET, FULL = 10, 40
 
 async def chosen(loads, key=None, lost=()):
     router = PrefixRouter(ENGINE, DeploymentHandleSource.REPLICA, use_replica_queue_len_cache=True)
-    router.initialize_state(busy=TARGET)
+    router.initialize_state(target_load=TARGET)
     replicas = []
     for name, load in loads.items():
         replicas.append(

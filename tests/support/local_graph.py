@@ -139,7 +139,7 @@ def scripted(server, model, text):
         reply_args = (
             reply_args
             if params.logprob_token_ids
-            else replace(reply_args or ReplyArgs(), script=script)
+            else replace(reply_args or ReplyArgs(), forced=script)
         )
         return attach(prompt, params, controls, reply_args)
 

@@ -134,7 +134,7 @@ class TinyModels:
         write_adapter_file(folder, tokenizer, 256, merged=True)
         return folder
 
-    @cache  # noqa: B019 (one tiny_models lives for the whole run)
+    @cache  # noqa: B019 (one instance lives for the whole run)
     def untrained(self, model_type, head_scale=1.0, stored=torch.bfloat16, **changes):
         """Stored in 16 bits, as real checkpoints are."""
         tokenizer = build_hf_tokenizer("gemma" if "gemma" in model_type else "qwen")

@@ -45,17 +45,17 @@ class Inspection:
         )
 
     def _steering_does_nothing(self):
-        return patch.object(self._steerer._bank, "load", lambda *_: None)
+        return patch.object(self._steerer._buffers, "load", lambda *_: None)
 
     def _steering_reaches_neighbours(self):
-        bank = self._steerer._bank
-        load = bank.load
+        buffers = self._steerer._buffers
+        load = buffers.load
 
         def for_everyone(terms, owners, strengths):
             loudest = int(strengths.abs().argmax())
             load(terms, owners * 0 + owners[loudest], strengths * 0 + strengths[loudest])
 
-        return patch.object(bank, "load", for_everyone)
+        return patch.object(buffers, "load", for_everyone)
 
     @contextmanager
     def _other_weights(self):

@@ -33,13 +33,13 @@ class BatchQuestion:
     text: str
     options: tuple[str, ...]
     values: tuple[str | bool | int, ...]
-    """How an example spells each option."""
+    """The JSON value that an example's `answer` uses for each option."""
     images: tuple[Image, ...] = ()
     """The images that its text and options mention."""
 
     @property
     def asked_as(self) -> Literal["noul", "score", "choice"]:
-        """The fixed kinds have fixed options, so a question with its own is asked as a choice."""
+        """A noul (yes or no) or a score with options of its own is asked as a choice."""
         return self.kind if self.options == FIXED_OPTIONS.get(self.kind) else "choice"
 
 

@@ -35,7 +35,7 @@ def decide_routes(config: Config, admission: Admission) -> APIRouter:
         decision = await context.decide(model, question, asked.thinking_params(), steering)
         reply = decide_reply(asked, question, decision)
         if sent_name != asked.model:
-            reply["model"] = sent_name  # With its strength.
+            reply["model"] = sent_name  # Keeps the _intv= suffix.
         return JSONResponse({**reply, "elapsed_seconds": time.perf_counter() - started})
 
     @routes.get("/v1/decide/info")

@@ -98,7 +98,7 @@ async def _answer_all(
 
 
 def _examples(controls: DecisionControls, batch: Batch) -> dict[str | int, list[Example]]:
-    """An answer holds for every question, unless it is an object with one for each named."""
+    """An example's answer applies to all questions, or is a dict keyed by question name."""
     questions, states = batch.questions, batch.example_states
     found: dict[str | int, list[Example]] = {asked.key: [] for asked in questions}
     for index, (example, state) in enumerate(zip(controls.examples, states, strict=True)):

@@ -40,7 +40,7 @@ class ChoiceStream:
         self._index = index
         self._record: ChoiceRecord = prompt.choices[index]
         self._vocabulary = vocabulary
-        self._machine = ChoiceParser(prompt.rules)
+        self._parser = ChoiceParser(prompt.rules)
         self._text = TextStream(vocabulary, prompt.token_ids, params)
         self._keep_stop = prompt.rules.keep_stop
         shown = (shows_markers and prompt.rules.markers) or not params.skip_special_tokens
@@ -52,11 +52,11 @@ class ChoiceStream:
         `ends_on_token`: whether the last token is one that ends a reply, and so has no text.
         """
         steps = list(self._steps(output, ends_on_token))
-        stopped = self._machine.stopped_by is not None
+        stopped = self._parser.stopped_by is not None
         rest = None
         if stopped or output.finish_reason:
-            rest = self._machine.feed("" if stopped else self._text.flush(), final=True)
-        stop = self._machine.stopped_by  # What was held back may hold one too.
+            rest = self._parser.feed("" if stopped else self._text.flush(), final=True)
+        stop = self._parser.stopped_by  # The flushed text may contain a stop too.
         grouped = groupby(steps, lambda step: step[0])
         runs = [[text for _, text in run] for _, run in grouped] or [[]]
         start = 0
@@ -69,7 +69,7 @@ class ChoiceStream:
                 part.stop_reason = output.stop_reason if stop is None else stop
             self._record.token_ids += part.token_ids
             self._record.texts.append(part.text)
-            self._record.thought_tokens = self._machine.thought_tokens
+            self._record.thought_tokens = self._parser.thought_tokens
             self._record.finish_reason = part.finish_reason
             yield part
 
@@ -77,9 +77,9 @@ class ChoiceStream:
         """For each token up to a stop: whether it came in a thought, and the text to send."""
         for count, token in enumerate(output.token_ids, 1):
             silent = ends_on_token and count == len(output.token_ids) and not self._keep_stop
-            thinking = self._machine.thinking
-            yield thinking, self._machine.push(token, "" if silent else self._text.step(token)).text
-            if self._machine.stopped_by is not None:
+            thinking = self._parser.thinking
+            yield thinking, self._parser.push(token, "" if silent else self._text.step(token)).text
+            if self._parser.stopped_by is not None:
                 return
 
     def _part(self, output: CompletionOutput, span: slice, text: str) -> CompletionOutput:
@@ -100,8 +100,8 @@ class ChoiceStream:
         return text
 
     def _with_bytes(self, position: dict[int, Logprob]) -> dict[int, Logprob]:
-        mended = {token: copy.copy(logprob) for token, logprob in position.items()}
-        for token, logprob in mended.items():
+        copies = {token: copy.copy(logprob) for token, logprob in position.items()}
+        for token, logprob in copies.items():
             if math.isnan(logprob.logprob):
                 raise EngineFault("the model produced a log-probability that is not a number")
             if logprob.decoded_token is None:
@@ -110,4 +110,4 @@ class ChoiceStream:
                 text = _PartialCharacter(logprob.decoded_token.replace(REPLACEMENT, ""))
                 text.real = real
                 logprob.decoded_token = text
-        return mended
+        return copies

@@ -19,7 +19,7 @@ from bicameral.model.spec import ModelSpec
 from bicameral.model.template import ChatTemplate, template_variables
 
 Ending = Literal["open", "closed", "neither"]
-_SWITCH = "enable_thinking"
+_ENABLE_THINKING = "enable_thinking"
 
 
 class PromptMarkers:
@@ -28,23 +28,27 @@ class PromptMarkers:
         self._vocabulary = vocabulary
         self._starts_inside = starts_inside
         self._has_switch = self._thinks_by_default = False
-        if spec and spec.chat_template and _SWITCH in template_variables(spec.chat_template):
+        if (
+            spec
+            and spec.chat_template
+            and _ENABLE_THINKING in template_variables(spec.chat_template)
+        ):
             render = ChatTemplate(spec.chat_template, spec).user_turn
             self._has_switch = True
-            self._thinks_by_default = render(["a"], {}) == render(["a"], {_SWITCH: True})
+            self._thinks_by_default = render(["a"], {}) == render(["a"], {_ENABLE_THINKING: True})
 
     def install(self, renderer: OnlineRenderer) -> None:
         async def preprocess_chat(request: Any, *args: Any, **kwargs: Any) -> Any:
             exchange = current_exchange.get()
             if exchange and exchange.options.no_think and self._has_switch:
                 _switch_off(request)
-            binds = exchange and _is_constrained(request)
+            grammar = exchange and _is_constrained(request)
             conversation, prompts = await render_chat(request, *args, **kwargs | SEND_MEDIA)
             if exchange:
-                # Rendering may turn tools into a grammar. That of `auto` still allows any text.
+                # Rendering may add a tool grammar. With tool_choice=auto, it allows any text.
                 forced = request.tool_choice not in (None, "none", "auto")
-                binds = binds or (forced and _is_constrained(request))
-                self._finish_chat(exchange, request, prompts[0], bool(binds))
+                grammar = grammar or (forced and _is_constrained(request))
+                self._finish_chat(exchange, request, prompts[0], bool(grammar))
                 _limit_by_default(exchange, request)
             return conversation, prompts
 
@@ -52,8 +56,8 @@ class PromptMarkers:
             prompts = await render_text(request, *args, **kwargs)
             if exchange := current_exchange.get():
                 for prompt in prompts:
-                    ending, binds = self._ending(prompt), _is_constrained(request)
-                    self._finish(exchange, prompt, ending, may_think=True, binds=binds)
+                    ending, grammar = self._ending(prompt), _is_constrained(request)
+                    self._finish(exchange, prompt, ending, may_think=True, grammar=grammar)
                 _limit_by_default(exchange, request)
             return prompts
 
@@ -64,12 +68,12 @@ class PromptMarkers:
                 patch(renderer, method, _for_harmony(getattr(renderer, method)), ["request"])
 
     def _finish_chat(
-        self, exchange: Exchange, request: Any, prompt: dict[str, Any], binds: bool
+        self, exchange: Exchange, request: Any, prompt: dict[str, Any], grammar: bool
     ) -> None:
         ending = self._ending(prompt)
         params = request.build_chat_params(None, "auto").chat_template_kwargs
         fresh = params.get("add_generation_prompt", True)
-        switched_on = self._has_switch and params.get(_SWITCH, self._thinks_by_default)
+        switched_on = self._has_switch and params.get(_ENABLE_THINKING, self._thinks_by_default)
         may_think = fresh and (switched_on or not self._has_switch)
         if self._markers and ending == "neither" and may_think:
             if self._starts_inside:
@@ -79,7 +83,7 @@ class PromptMarkers:
                 self._append(prompt, self._markers.start)
                 ending = "open"
         calls = bool(request.tools) and request.tool_choice != "none"
-        self._finish(exchange, prompt, ending, may_think=may_think, binds=binds, calls=calls)
+        self._finish(exchange, prompt, ending, may_think=may_think, grammar=grammar, calls=calls)
 
     def _finish(
         self,
@@ -88,7 +92,7 @@ class PromptMarkers:
         ending: Ending,
         *,
         may_think: bool,
-        binds: bool,
+        grammar: bool,
         calls: bool = False,
     ) -> None:
         # Without tools in the request, a tool-call marker in a thought is ordinary text.
@@ -102,7 +106,7 @@ class PromptMarkers:
             ending = "closed"
         inside = ending == "open"
         # If a grammar applies from the first token, text that looks like a marker is content.
-        rules = ParserRules(markers if inside or not binds else None, inside)
+        rules = ParserRules(markers if inside or not grammar else None, inside)
         exchange.prompts.append(PromptRecord(prompt, prompt.get("prompt_token_ids") or [], rules))
 
     def _ending(self, prompt: dict[str, Any]) -> Ending:
@@ -144,9 +148,9 @@ def _for_harmony(render: Callable[..., Any]) -> Callable[..., Any]:
 
 def _switch_off(request: Any) -> None:
     variables = request.chat_template_kwargs or {}
-    if variables.get(_SWITCH):
-        raise VLLMValidationError(f"no_think contradicts {_SWITCH}", parameter="no_think")
-    request.chat_template_kwargs = {**variables, _SWITCH: False}
+    if variables.get(_ENABLE_THINKING):
+        raise VLLMValidationError(f"no_think contradicts {_ENABLE_THINKING}", parameter="no_think")
+    request.chat_template_kwargs = {**variables, _ENABLE_THINKING: False}
 
 
 def _is_constrained(request: Any) -> bool:

@@ -36,7 +36,7 @@ class EngineReader:
         worker_args: WorkerArgs,
         thoughts: int,
     ) -> None:
-        # Priority orders only what waits, so some of the batch must stay free of thoughts.
+        # Priority only reorders waiting requests, so thoughts are capped to leave room for reads.
         self._thought_slots = asyncio.Semaphore(thoughts)
         self._llm = llm
         self._adapters = adapters
@@ -48,9 +48,9 @@ class EngineReader:
 
     async def read(self, read: Read) -> Logprobs:
         prompt = await self._prepare(read.prompt, room=1)
-        # Adaptive steering depends on earlier steps, so the reply is generated again, by force.
+        # Adaptive steering depends on earlier steps, so the reply is replayed as forced tokens.
         replays = read.generated if read.steering and read.steering.is_adaptive else 0
-        script = read.prompt.ids[len(read.prompt.ids) - replays :]
+        forced = read.prompt.ids[len(read.prompt.ids) - replays :]
         if replays:
             prompt["prompt_token_ids"] = prompt["prompt_token_ids"][:-replays]
         # Built from nothing, so that none of the model's sampling defaults can touch a read.
@@ -61,7 +61,7 @@ class EngineReader:
             logprob_token_ids=read.labels,
             detokenize=False,
         )
-        args = ReplyArgs(script=script, pooling=asdict(read.pooling) if read.pooling else None)
+        args = ReplyArgs(forced=forced, pooling=asdict(read.pooling) if read.pooling else None)
         prompt, params = self._worker_args.attach(prompt, params, Controls(read.steering), args)
         adapter = self._adapters[read.adapter] if read.adapter else None
         output = await self._run(prompt, params, adapter, self._read_priority)

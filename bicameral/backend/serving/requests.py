@@ -76,7 +76,7 @@ class RequestPreprocessor:
             raise BadRequest(f"this route's limit is {max(_LIMIT_FIELDS[path])}", min(foreign))
         default_limit = None if limited else self._model.sampling.max_tokens
         if default_limit and path == "/v1/completions":
-            body["max_tokens"] = 1  # Left out, vLLM would ask the context for 16.
+            body["max_tokens"] = 1  # A placeholder: vLLM's default of 16 may not fit.
         return Exchange(options, controls, sent_name, path != "/v1/completions", default_limit)
 
     def _check_options(self, path: str, options: ReplyOptions) -> None:

@@ -22,13 +22,13 @@ class Watchdog:
         self._llm = llm
         self._stall_seconds = stall_seconds
         self._misses, self._spent = 0, 0.0
-        self._ask()
+        self._send_ping()
 
     async def check(self) -> None:
         await self._llm.check_health()
-        if self._question.done():
-            self._question.result()
-            self._ask()
+        if self._ping.done():
+            self._ping.result()
+            self._send_ping()
             return
         self._misses += 1
         # On a CPU a step can take minutes, so CPU use counts as progress. A hung GPU step spins.
@@ -41,8 +41,8 @@ class Watchdog:
                     process.kill()
             raise EngineLost(f"the engine has been frozen for {self._stall_seconds:g} s")
 
-    def _ask(self) -> None:
-        self._question = asyncio.ensure_future(self._llm.is_sleeping())
+    def _send_ping(self) -> None:
+        self._ping = asyncio.ensure_future(self._llm.is_sleeping())
         self._since, self._misses, self._spent = time.monotonic(), 0, 0.0
 
 

@@ -27,7 +27,7 @@ class ReplyArgs:
     inside: bool = False
     thought_limit: int | None = None
     reply_limit: int | None = None
-    script: Sequence[int] = ()
+    forced: Sequence[int] = ()
     pooling: dict[str, Any] | None = None
     tool_call: str | None = None
     """The text that opens a tool call, if that may end this reply's thought."""
@@ -87,7 +87,7 @@ class WorkerArgs:
     def _thought(self, controls: Controls, reply_args: ReplyArgs) -> ThoughtArgs | None:
         limited = reply_args.thought_limit is not None or reply_args.reply_limit is not None
         redirect = self._redirect(reply_args)
-        if not (limited or reply_args.script or controls.nowait or redirect):
+        if not (limited or reply_args.forced or controls.nowait or redirect):
             return None
         config = self._model.steering
         bias = _BAN_BIAS if config.nowait_bias is None else config.nowait_bias
@@ -98,7 +98,7 @@ class WorkerArgs:
             closing=self._closing,
             thought_limit=reply_args.thought_limit,
             reply_limit=reply_args.reply_limit,
-            script=reply_args.script,
+            forced=reply_args.forced,
             redirect=redirect,
             nowait_bias=bias if controls.nowait else None,
             nowait_throughout=self.markers is None or config.nowait_scope == "reply",

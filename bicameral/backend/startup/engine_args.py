@@ -54,7 +54,7 @@ def engine_flags(model: ModelConfig, media: MediaConfig) -> dict[str, Any]:
 
 def command_line(flags: dict[str, Any], parser: ArgumentParser | None = None) -> list[str]:
     parser = parser or make_arg_parser(_Parser())
-    return [word for key, value in flags.items() for word in _spell(parser, key, value)]
+    return [word for key, value in flags.items() for word in _cli_args(parser, key, value)]
 
 
 def engine_arguments(model: ModelConfig, media: MediaConfig) -> Namespace:
@@ -137,7 +137,7 @@ def _lora_flags(model: ModelConfig) -> dict[str, Any]:
     return {**flags, **given, "enable_lora": True, "max_loras": slots, "lora_modules": modules}
 
 
-def _spell(parser: ArgumentParser, key: str, value: Any) -> list[str]:
+def _cli_args(parser: ArgumentParser, key: str, value: Any) -> list[str]:
     flag = "--" + key.replace("_", "-")
     known = parser._option_string_actions
     # Checked here because argparse would take any unambiguous prefix for the whole flag.

@@ -23,7 +23,7 @@ _NETWORK_FLAGS |= {"data_parallel_address", "data_parallel_backend"}
 def set_environment(model: ModelConfig, media: MediaConfig) -> None:
     forced = {
         "VLLM_USE_V2_MODEL_RUNNER": "0",  # Our worker attaches to runner V1.
-        "VLLM_USE_RAY_V2_EXECUTOR_BACKEND": "1",  # The older one goes round our worker.
+        "VLLM_USE_RAY_V2_EXECUTOR_BACKEND": "1",  # The V1 executor bypasses our worker.
         "VLLM_WORKER_MULTIPROC_METHOD": "spawn",
         "VLLM_MEDIA_URL_ALLOW_REDIRECTS": "0",  # vLLM would not check where they lead.
         "VLLM_MAX_IMAGE_PIXELS": str(media.max_image_pixels),

@@ -11,6 +11,7 @@ from safetensors.torch import load_file, save, save_file
 from vllm.config import VllmConfig
 from vllm.lora.peft_helper import PEFTHelper
 
+from bicameral.backend.patching import patch
 from bicameral.config.model import ModelConfig
 from bicameral.errors import ConfigError
 
@@ -41,7 +42,7 @@ def split_if_wide(
     save_file(tensors, scratch / _WEIGHTS)
     shutil.copy(head.adapter / "adapter_config.json", scratch)
     arguments.lora_modules[-1].path = str(scratch)
-    engine.lora_config.target_modules = sorted(targets)
+    patch(engine.lora_config, "target_modules", sorted(targets))
 
     parts = {key.split(".")[-2]: value.float() for key, value in output.items() if ".lora_" in key}
     if not parts:

@@ -86,7 +86,7 @@ class Hooks:
             block.bicameral_tap = tap
             block.register_forward_hook(_tap)
 
-    def attach_sites(self, bank: EditBuffers) -> None:
+    def attach_sites(self, buffers: EditBuffers) -> None:
         normed = any(hasattr(layer, "post_feedforward_layernorm") for layer in self._layers)
         for name, direction in self._assets.directions.items():
             if direction.in_residual and normed:
@@ -94,7 +94,7 @@ class Hooks:
                     "this model normalises its MLP's output, so a GGUF vector has no site in it"
                 )
                 raise ConfigError(problem, f"steering.directions.{name}")
-        for (layer, component), edit in bank.edits.items():
+        for (layer, component), edit in buffers.edits.items():
             if (block := self._block(layer, component)) is not None:
                 block.bicameral_edit = edit
                 block.register_forward_hook(_edit)

@@ -34,7 +34,7 @@ class ThoughtArgs:
     closing: list[int]
     thought_limit: int | None
     reply_limit: int | None
-    script: Sequence[int]
+    forced: Sequence[int]
     """Tokens that the reply must begin with."""
     redirect: Sequence[int] | None
     """Two token ids. In the thought, the first one's probability goes to the second."""
@@ -55,16 +55,16 @@ class _RequestProcessor:
         self._seen = 0
 
     def __call__(self, output_ids: list[int], logits: torch.Tensor) -> torch.Tensor:
-        for token in output_ids[self._seen :]:
+        for seen in output_ids[self._seen :]:
             self._budget.advance(self._scanner.thinking)
-            list(self._scanner.feed(self._text.step(token)))
+            list(self._scanner.feed(self._text.step(seen)))
         self._seen = len(output_ids)
         args, thinking = self._args, self._scanner.thinking
-        scripted = self._seen < len(args.script)
-        forced = args.script[self._seen] if scripted else self._budget.next_forced(thinking)
-        if forced is not None:
+        is_forced = self._seen < len(args.forced)
+        token = args.forced[self._seen] if is_forced else self._budget.next_forced(thinking)
+        if token is not None:
             logits.fill_(-torch.inf)
-            logits[forced] = 0.0
+            logits[token] = 0.0
             return logits
         if args.redirect and thinking:
             source, target = args.redirect

@@ -97,12 +97,12 @@ class Worker(DeviceWorker):  # type: ignore[misc]
         tap = ProbeTap(assets.probe, runner.max_num_tokens, self.device) if assets.probe else None
         if tap:
             hooks.attach_tap(tap)
-        bank = EditBuffers(assets.directions, runner.max_num_tokens, model.dtype, self.device)
-        hooks.attach_sites(bank)
+        buffers = EditBuffers(assets.directions, runner.max_num_tokens, model.dtype, self.device)
+        hooks.attach_sites(buffers)
         texts = base_texts(cached_tokenizer_from_config(model))
         size, split = model.get_vocab_size(), config.split_delimiters
         delimiters = Delimiters.of(texts, size, split, self.device)
-        self._steerer = steerer = BatchSteerer(bank, delimiters, tap)
+        self._steerer = steerer = BatchSteerer(buffers, delimiters, tap)
 
         def prepare_and_steer(scheduled: Any, counts: Any) -> Any:
             prepared = prepare_inputs(scheduled, counts)
@@ -151,7 +151,7 @@ class Worker(DeviceWorker):  # type: ignore[misc]
         output = super().execute_model(scheduled, *args, **kwargs)
         self._in_pass = False
         runner = self.model_runner
-        # Read here, the logits have not yet met a grammar's mask or a penalty.
+        # These are the raw logits, before grammar masks and penalties.
         if (state := runner.execute_model_state) is None:
             return output
         if self._steerer:
@@ -173,11 +173,11 @@ class Worker(DeviceWorker):  # type: ignore[misc]
         # have, which kills the engine. So those generators are taken out for this step.
         generators = self.model_runner.input_batch.generators
         unfinished = self.model_runner.discard_request_mask.np
-        resting = {row: generators.pop(row) for row in list(generators) if unfinished[row]}
+        removed = {row: generators.pop(row) for row in list(generators) if unfinished[row]}
         try:
             return super().sample_tokens(*args, **kwargs)
         finally:
-            generators.update(resting)
+            generators.update(removed)
 
     def _args_of(self, request: str) -> dict[str, Any]:
         return _worker_args_in(self.model_runner.requests[request].sampling_params)

@@ -10,6 +10,6 @@ from bicameral.model.tokenizer import PromptTokenizer
 @dataclass(frozen=True)
 class Readout:
     labels: Callable[[PromptTokenizer, str], Labels | None]
-    """The labels that the model may write after a cue. None if it writes the options' names."""
+    """The labels to show, whose texts are scored after a cue. None scores the options' names."""
     expected_reads: Callable[[int], int]
     """About how many engine requests a prompt with this many options takes."""
