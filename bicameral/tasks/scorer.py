@@ -75,6 +75,6 @@ def base_question(question: Question, answerer: BiasCorrection) -> Question:
         examples=tuple(Example((state,), answer) for state, answer in answerer.examples),
         strategy=answerer.strategy,
         readout=answerer.readout,
-        layout=answerer.readout and "question_first",
+        layout="question_first" if answerer.readout else None,
         task=None,
     )

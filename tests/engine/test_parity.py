@@ -1,14 +1,14 @@
 """At temperature 0, replies equal those of vLLM's plain server but for the documented additions."""
 
-import sys
+import os
+from unittest.mock import patch
 
 import httpx
 import pytest
 
-from bicameral.config.environment import free_port
 from tests.support.engine import post, running_engine
+from tests.support.forkserver import forked
 from tests.support.models import SMOLLM
-from tests.support.server import running
 
 CHAT, TEXT = "/v1/chat/completions", "/v1/completions"
 FLAGS = {"max_model_len": 1024, "kv_cache_memory_bytes": 1 << 28, "tool_call_parser": "hermes"}
@@ -51,30 +51,35 @@ def comparable(value, close=False):
     return pytest.approx(value, abs=1e-3) if close and isinstance(value, float) else value
 
 
-def plain_replies(bodies, log):
-    port = free_port()
-    url = f"http://127.0.0.1:{port}"
-    command = [sys.executable, "-m", "vllm.entrypoints.openai.api_server", "--model", SMOLLM]
-    command += f"--host 127.0.0.1 --port {port} --served-model-name tiny --dtype float32".split()
-    command += "--block-size 32 --enforce-eager --scheduling-policy priority".split()
-    command += ["--enable-auto-tool-choice", *(f"--{key}={value}" for key, value in FLAGS.items())]
+async def plain_replies(bodies):
+    """From vLLM's own app, worker and engine client, built as `vllm serve` builds them."""
+    from vllm.entrypoints.launchers.api_server import entry
+    from vllm.entrypoints.launchers.cli_args import make_arg_parser
+    from vllm.utils.argparse_utils import FlexibleArgumentParser
 
-    def is_ready():
-        try:
-            return httpx.get(f"{url}/health", trust_env=False).is_success
-        except httpx.TransportError:
-            return False
-
+    words = f"--model {SMOLLM} --served-model-name tiny --dtype float32 --block-size 32".split()
+    words += "--enforce-eager --scheduling-policy priority --enable-auto-tool-choice".split()
+    words += [f"--{key}={value}" for key, value in FLAGS.items()]
     quick = {"TORCH_COMPILE_DISABLE": "1", "VLLM_ENABLE_V1_MULTIPROCESSING": "0"}
-    with running(command, url, log, is_ready, quick) as server:
-        return [server.ok(path, **body) for path, body in bodies]
+    threads = {"VLLM_CPU_OMP_THREADS_BIND": "nobind", "OMP_NUM_THREADS": "2"}
+    with patch.dict(os.environ, quick | threads), forked():
+        arguments = make_arg_parser(FlexibleArgumentParser()).parse_args(words)
+        async with entry.build_async_engine_client(arguments) as llm:
+            tasks = await llm.get_supported_tasks()
+            app = entry.build_app(arguments, tasks, llm.model_config)
+            await entry.init_app_state(llm, app.state, arguments, tasks)
+            http = httpx.AsyncClient(transport=httpx.ASGITransport(app), base_url="http://plain")
+            replies = [await http.post(path, json=body) for path, body in bodies]
+    return [reply.raise_for_status().json() for reply in replies]
 
 
-async def test_replies_equal_the_plain_servers(tmp_path):
+async def test_replies_equal_the_plain_servers():
     default = {"model": "tiny", "temperature": 0, "max_tokens": 16}
     bodies = [(path, default | body) for path, body in REQUESTS]
-    expected = plain_replies(bodies, tmp_path / "plain.log")
-    async with running_engine(SMOLLM, engine={**FLAGS, "enable_auto_tool_choice": True}) as engine:
+    expected = await plain_replies(bodies)
+    async with running_engine(
+        SMOLLM, engine={**FLAGS, "enable_auto_tool_choice": True}, cpu_threads=2
+    ) as engine:
         for (path, body), theirs in zip(bodies, expected, strict=True):
             assert comparable(await post(engine, path, **body)) == comparable(theirs, close=True), (
                 body

@@ -198,7 +198,7 @@ async def test_a_second_turn_that_quotes_the_first(rig):
 
 
 async def test_a_preempted_request_is_steered_the_same_when_it_is_recomputed(rig):
-    alone = [await rig.complete(steering, max_tokens=80) for steering in MIXED]
+    unbroken = await asyncio.gather(*(rig.complete(steering, max_tokens=80) for steering in MIXED))
     running = asyncio.gather(*(rig.complete(steering, max_tokens=80) for steering in MIXED))
     states = rig.engine.llm.output_processor.request_states
     while not any(state.detokenizer.num_output_tokens() > 20 for state in states.values()):
@@ -206,7 +206,7 @@ async def test_a_preempted_request_is_steered_the_same_when_it_is_recomputed(rig
     assert await rig.engine.llm.reset_prefix_cache(reset_running_requests=True)
     assert not running.done()
     together = await running
-    assert [c["token_ids"] for c in together] == [c["token_ids"] for c in alone]
+    assert [c["token_ids"] for c in together] == [c["token_ids"] for c in unbroken]
     for steering, choice in zip(MIXED, together, strict=True):
         rig.check(steering, choice)
 

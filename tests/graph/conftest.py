@@ -14,7 +14,7 @@ def server(tiny_models, tmp_path_factory):
     (args,) = application_args(read_config(LAST_RELEASE / "serve_config.yaml"))
     args["models"][0]["engine"] |= LOGGED
     qwen = {"name": "qwen", "source": str(tiny_models.qwen), "engine": TINY_ENGINE | LOGGED}
-    args["models"].append(qwen)
+    args["models"].append(qwen | {"cpu_threads": 1})
     folder, keys = tmp_path_factory.mktemp("graph"), {"BICAMERAL_API_KEYS": ", ".join(KEYS)}
     with running_graph(folder, args, keys, cwd=LAST_RELEASE) as graph:
         graph.headers["authorization"] = f"Bearer {KEYS[0]}"

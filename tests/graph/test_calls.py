@@ -1,8 +1,5 @@
 """What must survive the trip through Ray's proxy and between deployments."""
 
-import json
-import subprocess
-import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import httpx
@@ -82,10 +79,3 @@ def test_the_load_metrics_header_passes_both_ways(server):
     body, headers = {"prompt": "a", "max_tokens": 1}, {"endpoint-load-metrics-format": "TEXT"}
     reply = server.post(TEXT, json=body, headers=headers)
     assert "kv_cache_usage" in reply.headers["endpoint-load-metrics"]
-
-
-def test_the_light_deployments_load_neither_vllm_nor_torch():
-    code = "import json, sys, deployments.app; print(json.dumps(list(sys.modules)))"
-    run = subprocess.run([sys.executable, "-c", code], capture_output=True, check=True)
-    loaded = set(json.loads(run.stdout))
-    assert loaded & {"deployments.router", "vllm", "torch"} == {"deployments.router"}

@@ -98,7 +98,7 @@ async def test_an_image_stands_in_its_place():
 
 def test_a_head_of_another_tokenizer_is_refused():
     with pytest.raises(ConfigError, match="not this tokenizer's labels"):
-        trained(head=head_of(shift=1))
+        trained(adapter=head_of(shift=1))
 
 
 def test_the_family_sets_the_default_strategy():

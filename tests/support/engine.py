@@ -7,7 +7,7 @@ from unittest.mock import patch
 
 from bicameral.chat.http import HttpRequest
 from bicameral.jobs.check_config import checked_config
-from tests.support.forkserver import forked
+from tests.support.forkserver import forked, inspect_models_in_process
 from tests.support.models import TINY_ENGINE
 
 
@@ -18,7 +18,8 @@ def prepare_engine(source, engine=None, **settings):
     flags = {**TINY_ENGINE, **(engine or {})}
     model = {"name": "tiny", "source": str(source), "engine": flags, "cpu_threads": 1, **settings}
     config = checked_config({"models": [model]})
-    return VllmEngine(config.models[0], config.media)
+    with inspect_models_in_process():
+        return VllmEngine(config.models[0], config.media)
 
 
 @asynccontextmanager

@@ -16,6 +16,8 @@ import vllm.platforms  # noqa: E402
 from vllm.platforms.cuda import NonNvmlCudaPlatform  # noqa: E402
 from vllm.platforms.interface import DeviceCapability  # noqa: E402
 
+from tests.support.forkserver import inspect_models_in_process  # noqa: E402
+
 CLUSTER = "127.0.0.1:6399"
 
 
@@ -66,6 +68,7 @@ def main(asked, out):
     actor = SimpleNamespace(gcs_address=CLUSTER, runtime_env=None, get_actor_id=lambda: "replica")
     results = {}
     with (
+        inspect_models_in_process(),
         patch("ray.is_initialized", return_value=True),
         patch("ray.get_runtime_context", return_value=actor),
         patch("ray.util.get_current_placement_group", return_value=SimpleNamespace()),

@@ -50,11 +50,16 @@ def warm_up():
         forkserver.ensure_running()
 
 
+def inspect_models_in_process():
+    """On a new machine, vLLM would start a process to import each architecture's class."""
+    return patch("vllm.model_executor.models.registry._run_in_subprocess", lambda call: call())
+
+
 @contextmanager
 def forked(model=None):
     if model and (model.ranks > 1 or not model.eager_on_cpu):
         yield
         return
     warm_up()
-    with patch("vllm.v1.engine.utils.get_mp_context", _Context):
+    with patch("vllm.v1.engine.utils.get_mp_context", _Context), inspect_models_in_process():
         yield

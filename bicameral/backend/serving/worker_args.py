@@ -93,7 +93,7 @@ class WorkerArgs:
         bias = _BAN_BIAS if config.nowait_bias is None else config.nowait_bias
         markers = self.markers and replace(self.markers, tool_call=reply_args.tool_call)
         return ThoughtArgs(
-            markers=markers and asdict(markers),
+            markers=asdict(markers) if markers else None,
             inside=reply_args.inside,
             closing=self._closing,
             thought_limit=reply_args.thought_limit,

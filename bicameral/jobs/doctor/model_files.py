@@ -2,6 +2,7 @@
 
 from fnmatch import fnmatch
 from pathlib import Path
+from typing import Any
 
 import httpx
 from huggingface_hub import HfApi, snapshot_download
@@ -40,7 +41,10 @@ def _file_sizes(model: ModelConfig) -> tuple[dict[str, int], str]:
         files = api.model_info(model.source, revision=revision, files_metadata=True).siblings or []
     except (OfflineModeIsEnabled, httpx.TransportError):
         # vLLM would start from the cache too.
-        place = {"revision": revision, "cache_dir": model.engine.get("download_dir")}
+        place: dict[str, Any] = {
+            "revision": revision,
+            "cache_dir": model.engine.get("download_dir"),
+        }
         cached = snapshot_download(model.source, local_files_only=True, **place)
         return _in_folder(cached), "in the cache"
     sizes = {file.rfilename: file.size or 0 for file in files if "/" not in file.rfilename}

@@ -11,7 +11,10 @@ def server(tiny_models):
     tiny = tiny_models.untrained("llama")
     sources = {"tiny": str(tiny), "embedder": EMBEDDER, "ranker": RANKER, "whisper": WHISPER}
     small = {"kv_cache_memory_bytes": 1 << 28}
-    models = [{"name": name, "source": source, "engine": small} for name, source in sources.items()]
+    models = [
+        {"name": name, "source": source, "engine": small, "cpu_threads": 1}
+        for name, source in sources.items()
+    ]
     args = {"models": models, "require_api_key": True, "max_body_bytes": 1 << 20}
     args["cors_origins"] = ["https://app.example"]
     keys = {"BICAMERAL_API_KEYS": ", ".join(KEYS)}

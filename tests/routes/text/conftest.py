@@ -80,5 +80,7 @@ def server(tiny_models, tasks, tmp_path_factory):
             "decide": {"readout": "names"},
         },
     ]
+    for tiny in models[1:4]:
+        tiny["cpu_threads"] = 1  # A second thread would only spin against the test's own process.
     with local_server({"models": models}) as graph:
         yield graph
