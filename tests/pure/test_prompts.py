@@ -32,7 +32,7 @@ def head_of(family="qwen", shift=0):
 
 def trained(family="qwen", **changes):
     model = model_config(decide={"head": {"merged_head": "head.json"}})
-    return Scorer(model, spec_of(family, **{"head": head_of(family), **changes}))
+    return Scorer(model, spec_of(family, **{"adapter": head_of(family), **changes}))
 
 
 async def first_prompt(scorer, question, family="qwen"):

@@ -210,11 +210,10 @@ def test_a_forced_tool_call_follows_the_thought(server, tool_choice):
 
 def test_under_a_grammar_a_tool_call_that_would_end_the_thought_closes_it_first(server):
     (call,) = QWEN.encode("<tool_call>").ids
-    asked = asking("weather", tools=TOOLS, tool_choice="required", return_token_ids=True)
+    asked = asking("weather", tools=TOOLS, structured_outputs={"choice": ["red"]})
     with scripted(server, "qwen", "<think>\nhmm"):
-        (choice,) = server.ok(CHAT, **asked, logit_bias={call: 100})["choices"]
-    assert QWEN.decode(choice["token_ids"], False).startswith("<think>\nhmm</think>")
-    assert choice["message"]["tool_calls"][0]["function"]["name"] == "weather"
+        reply = server.ok(CHAT, **asked, logit_bias={call: 100}, return_token_ids=True)
+    assert reply["choices"][0]["message"]["full_text"] == "<think>\nhmm</think>red"
 
 
 def test_a_grammar_holds_on_a_completion_outside_a_thought(server):
