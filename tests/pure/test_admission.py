@@ -1,8 +1,11 @@
 import asyncio
 from contextlib import asynccontextmanager
+from unittest.mock import AsyncMock
 
 import pytest
 
+from bicameral.decision.types import System1Result, Usage
+from tests.support.pure import spec_of
 from tests.support.pure_graph import PureGraph
 
 SMALL = {"engine": {"max_num_seqs": 4}}  # 16 reads, 8 thoughts and 16 replies.
@@ -99,3 +102,12 @@ async def test_the_limit_follows_the_batch_size_that_the_engine_reports():
     graph = PureGraph(batch_size=3)
     async with stuck(graph, "/v1/decide", NOUL, 20):
         assert graph.in_flight == 12
+
+
+async def test_each_mebibyte_of_state_counts_as_one_more_read():
+    graph = PureGraph(spec=spec_of(context=1 << 20), **SMALL)
+    graph._scorer.decide = AsyncMock(
+        return_value=System1Result([0.5] * 2, "single", False, Usage())
+    )
+    async with stuck(graph, "/v1/decide", {**NOUL, "state": "a" * (3 << 20)}, 6) as refused:
+        assert (graph.in_flight, len(refused)) == (4, 2)

@@ -1,17 +1,23 @@
 import json
+from unittest.mock import AsyncMock, Mock
 
 import numpy as np
 import pytest
 from scipy.special import softmax
 from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 
+from bicameral.data.labelled_rows import LabelledRow, usable_rows
+from bicameral.decision.types import Question
 from bicameral.errors import ConfigError
+from bicameral.jobs.fit_task import TaskFitter
 from bicameral.tasks.folder import load_tasks
-from bicameral.training.calibration import fit_correction, fit_temperature
+from bicameral.training.calibration import calibrate, fit_correction, fit_temperature
+from bicameral.training.folds import folds
 from bicameral.training.linear_classifier import _SHRINKAGES, _discriminants, fit_classifier
 from bicameral.training.metrics import score
 from bicameral.training.thresholds import Thoughts, recommend
 from tests.support.models import SMOLLM
+from tests.support.pure import model_config, spec_of
 from tests.support.server import bicameral
 from tests.support.tasks import MOOD_TASK
 
@@ -124,3 +130,24 @@ def test_a_task_that_cannot_be_served_stops_start_up(tmp_path, second, cause):
         (tmp_path / name / "task.json").write_text(json.dumps(task))
     with pytest.raises(ConfigError, match=cause):
         load_tasks(tmp_path, {SMOLLM})
+
+
+def test_calibrations_held_out_figures_come_from_fits_without_those_rows():
+    scores, answers = drawn(40, 3)
+    probabilities = softmax(3 * scores, axis=1)
+    found, mask = calibrate(probabilities, answers), next(folds(answers))
+    temperature = fit_temperature(np.log(probabilities[~mask]), answers[~mask])
+    assert found.held_out[mask] == pytest.approx(softmax(3 * scores[mask] / temperature, axis=1))
+    assert temperature != pytest.approx(found.factor, rel=1e-3)
+
+
+async def test_a_fit_reports_held_out_figures_and_drops_repeated_rows():
+    """The features are noise, so only a fit that saw the rows could score well on them."""
+    draw, options = np.random.default_rng(0), ("a", "b")
+    rows = [LabelledRow(None, f"row {i}", i % 2) for i in range(60)]
+    kept = usable_rows(rows + rows[:9], options, None)
+    reader = Mock(features=AsyncMock(side_effect=lambda *_: draw.normal(size=30).tolist()))
+    question = Question("choice", "Which?", options)
+    fitter = TaskFitter(reader, model_config(), spec_of(), question, kept, lambda *_: Mock())
+    task, _ = await fitter.fit(compare=False)
+    assert (task.report["rows"], task.report["held_out"]["accuracy"] < 0.65) == (60, True)

@@ -1,0 +1,82 @@
+"""Rules of a decision that need no model: defaults, temperatures, tasks and their files."""
+
+import math
+
+import numpy as np
+import pytest
+
+from bicameral.api.dialects.batch import choice_confidence, score_confidence
+from bicameral.decision.system1 import Scorer
+from bicameral.decision.types import Question
+from bicameral.errors import ConfigError, ModelChanged
+from bicameral.tasks.scorer import TaskScorer
+from bicameral.tasks.task import Task
+from deployments import decide
+from tests.support.pure import RecordingReader, model_config, spec_of
+from tests.support.pure_graph import PureGraph
+from tests.support.tasks import MOOD_TASK
+
+PLAIN = model_config(decide={"prompt": "plain"})
+MOOD = {"mood": Task.model_validate(MOOD_TASK)}
+
+
+async def log_odds(scorer, task=None):
+    question = Question("choice", MOOD_TASK["question"], ("happy", "sad"), ("a",), task=task)
+    first, second = (await scorer.decide(RecordingReader(), question)).probabilities
+    return math.log(first / second)
+
+
+async def test_a_temperature_divides_a_stock_models_log_odds_and_not_a_tasks():
+    plain, tempered = (
+        TaskScorer(PLAIN, spec_of(temperatures=t), MOOD) for t in ({}, {"choice": 4})
+    )
+    assert await log_odds(plain) == pytest.approx(4 * await log_odds(tempered))
+    assert await log_odds(plain) != 0
+    assert await log_odds(plain, "mood") == await log_odds(tempered, "mood")
+
+
+def test_a_task_that_was_fitted_to_another_prompt_is_refused():
+    with pytest.raises(ConfigError, match=r"mood was fitted to the plain prompt, .* the chat one"):
+        TaskScorer(model_config(), spec_of(), MOOD)
+
+
+@pytest.mark.parametrize("asked", [{}, {"thinking": "on"}])
+async def test_a_score_thinks_only_if_its_request_says_so(asked):
+    client = PureGraph(decide={"thinking": "on"}).client
+    for kind in ("noul", "score"):
+        reply = await client.post("/v1/decide", json={"kind": kind, "question": "So?", **asked})
+        assert ("thinking" in reply.json()) == (kind == "noul" or bool(asked))
+    questions = {"n": {"type": "noul"}, "s": {"type": "score", "criteria": ["low", "high"]}}
+    reply = await client.post("/v1/systemone", json={"state": "a", "questions": questions, **asked})
+    thought = reply.json()["x_thinking"]
+    assert (thought["n"]["used"], bool(thought["s"])) == (True, bool(asked))
+
+
+def test_confidences_by_hand():
+    assert choice_confidence([0.5, 0.25, 0.25]) == pytest.approx(0.25)
+    assert score_confidence([0.1, 0.7, 0.2]) == pytest.approx(1 - 0.3 / (2 / 3))
+    assert (score_confidence([0, 0, 1]), score_confidence(list(np.ones(3) / 3))) == (1, 0)
+
+
+async def test_system1_follows_an_engines_new_files_and_refuses_the_old_fingerprint(monkeypatch):
+    class Engine:
+        spec, read, generate = spec_of(fingerprint="old"), None, None
+
+        def describe(self):
+            return self.spec, {}
+
+        def fingerprint(self):
+            return self.spec.fingerprint
+
+    async def call(method, kind):
+        return method()
+
+    monkeypatch.setattr(decide, "call", call)
+    engine, config = Engine(), PureGraph().config
+    cache = decide.PerModelCache(config, {"m": engine}, lambda model, spec, _: Scorer(model, spec))
+    old, _ = await cache.get("m", None)
+    engine.spec = spec_of(fingerprint="new")
+    assert (await cache.get("m", "old"))[0] is old
+    assert (await cache.get("m", None))[0].info.fingerprint == "new"
+    with pytest.raises(ModelChanged):
+        await cache.get("m", "old")
