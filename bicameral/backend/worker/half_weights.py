@@ -1,7 +1,7 @@
 """On a CPU, keeps a 16-bit checkpoint's matrices in 16 bits, and computes in float32.
 
-Decoding reads every weight for each token, so half the bytes take about half the time. The kernel
-is fbgemm's, which widens float16 to float32 as it multiplies.
+Decoding reads every weight for each token, so fewer bytes take less time. The kernel is fbgemm's,
+which widens float16 to float32 as it multiplies. docs/performance.md has the figures.
 """
 
 import functools
