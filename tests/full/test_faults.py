@@ -60,8 +60,9 @@ def answers(server):
 
 def engine_process(replica):
     family = psutil.Process(replica["pid"]).children(recursive=True)
-    (core,) = (process for process in family if "EngineCor" in process.name())
-    return core
+    cores = [process for process in family if "EngineCor" in process.name()]
+    assert len(cores) == 1, (replica["pid"], [process.name() for process in family])
+    return cores[0]
 
 
 def light_processes(server):
