@@ -4,6 +4,8 @@ import re
 from collections.abc import Iterable
 from typing import Self
 
+ENGINE_STOPPED = "the engine has stopped and is being replaced"
+
 
 class BicameralError(Exception):
     """A failure whose message is safe to show. `param` names the field at fault."""
@@ -72,9 +74,6 @@ class EngineLost(Unavailable):
     """A replica's engine has stopped, and another replica may be asked."""
 
     replica = ""
-
-    def __init__(self, message: str = "the engine has stopped and is being replaced") -> None:
-        super().__init__(message)
 
 
 class ModelChanged(Unavailable):

@@ -33,7 +33,7 @@ from bicameral.chat.http import HttpRequest, Reply
 from bicameral.config.model import ModelConfig
 from bicameral.config.server import MediaConfig
 from bicameral.config.types import MAX_OPTIONS
-from bicameral.errors import ConfigError, EngineLost
+from bicameral.errors import ENGINE_STOPPED, ConfigError, EngineLost
 from bicameral.tasks.folder import load_tasks
 from bicameral.tasks.scorer import TaskScorer
 
@@ -132,7 +132,7 @@ class VllmEngine:
 
     def serve_http(self, request: HttpRequest) -> Reply:
         if self.llm.errored:
-            raise EngineLost()
+            raise EngineLost(ENGINE_STOPPED)
         return self._server.serve(request)
 
     def _attach_thought_handling(self) -> None:

@@ -8,7 +8,7 @@ import pytest
 from ray.exceptions import ActorDiedError
 from ray.serve.exceptions import BackPressureError
 
-from bicameral.errors import BadRequest, EngineLost, Unavailable
+from bicameral.errors import ENGINE_STOPPED, BadRequest, EngineLost, Unavailable
 from deployments.serve.retries import call, returns_errors, stream
 
 NEVER = object()
@@ -51,7 +51,7 @@ class Handle:
 
 
 def lost(replica):
-    error = EngineLost()
+    error = EngineLost(ENGINE_STOPPED)
     error.replica = replica
     return error
 
@@ -104,7 +104,7 @@ async def test_our_errors_are_returned_and_a_lost_engine_names_its_replica():
 
     context = SimpleNamespace(replica_id=SimpleNamespace(unique_id="here"))
     with patch("ray.serve.get_replica_context", return_value=context):
-        assert (await fail(EngineLost())).replica == "here"
+        assert (await fail(EngineLost(ENGINE_STOPPED))).replica == "here"
     assert (await fail(BadRequest("no", "state"))).param == "state"
     with pytest.raises(KeyError):
         await fail(KeyError())

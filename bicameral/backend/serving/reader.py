@@ -19,7 +19,14 @@ from vllm.v1.engine.async_llm import AsyncLLM
 from bicameral.backend.serving.worker_args import ReplyArgs, WorkerArgs
 from bicameral.decision.reader import Generated, Generation, Logprobs, Read
 from bicameral.decision.types import Usage
-from bicameral.errors import BadRequest, EngineFault, EngineLost, PromptTooLong, Unavailable
+from bicameral.errors import (
+    ENGINE_STOPPED,
+    BadRequest,
+    EngineFault,
+    EngineLost,
+    PromptTooLong,
+    Unavailable,
+)
 from bicameral.model.prompt import Tokens
 from bicameral.steering.settings import Controls
 
@@ -159,7 +166,7 @@ def _engine_errors(llm: AsyncLLM) -> Iterator[None]:
         raise BadRequest(str(error)) from None
     except Exception:
         if llm.errored:
-            raise EngineLost() from None
+            raise EngineLost(ENGINE_STOPPED) from None
         raise
 
 

@@ -11,7 +11,13 @@ from vllm.v1.engine.exceptions import EngineDeadError
 from bicameral.backend.startup.failures import with_config_keys
 from bicameral.chat.exchange import Exchange
 from bicameral.chat.reply_fields import ReplyFields
-from bicameral.errors import BadRequest, BicameralError, EngineFault, EngineLost, Unavailable
+from bicameral.errors import (
+    ENGINE_STOPPED,
+    BadRequest,
+    BicameralError,
+    EngineFault,
+    Unavailable,
+)
 
 logger = logging.getLogger("ray.serve")
 _DATA = b"data: {"
@@ -21,7 +27,7 @@ def from_vllm_error(error: Exception) -> BicameralError:
     if isinstance(error, BicameralError):
         return error
     if isinstance(error, EngineDeadError):
-        return Unavailable(EngineLost().message)
+        return Unavailable(ENGINE_STOPPED)
     known = create_error_response(error).error
     if known.code >= 500 and known.code != 503:
         logger.error("The engine failed", exc_info=error)
