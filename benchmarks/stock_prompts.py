@@ -10,14 +10,14 @@ import typer
 
 from benchmarks.banking77 import QUESTION, rows_of, texts_by_intent
 from bicameral.cli.options import DEFAULT_URL
-from bicameral.jobs.client import Client
+from bicameral.client import AsyncClient
 
 SETS, INTENTS, EXAMPLES, ROWS = 3, 10, 2, 5
 
 
 async def accuracy(url: str, train: Path, fields: dict[str, Any], examples: int) -> float:
     texts, right = texts_by_intent(train), []
-    async with Client(url, concurrency=16) as client:
+    async with AsyncClient(url, concurrency=16) as client:
         for seed in range(SETS):
             own = {
                 intent: texts[intent] for intent in random.Random(seed).sample(list(texts), INTENTS)

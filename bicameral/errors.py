@@ -46,8 +46,18 @@ class Unauthorized(BicameralError):
     status = 401
 
 
+class Forbidden(BicameralError):
+    status = 403
+
+
 class NotFound(BicameralError):
     status = 404
+
+
+class Conflict(BicameralError):
+    """The request is well formed, but the task is not in a state that allows it."""
+
+    status = 409
 
 
 class TooLarge(BicameralError):
@@ -78,6 +88,10 @@ class EngineLost(Unavailable):
 
 class ModelChanged(Unavailable):
     """A replica loaded other files than those that the request was prepared with."""
+
+
+class WeightsNotLoaded(Unavailable):
+    """The Engine replica does not have this classifier yet. The Router sends it, and asks again."""
 
 
 class BadFile(BicameralError):

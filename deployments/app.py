@@ -8,10 +8,12 @@ from ray import serve
 from bicameral.config.server import Config
 from bicameral.jobs.check_config import checked_config
 from deployments.decide import System1, System2
+from deployments.encoder import Encoder
 from deployments.engine import Engine
 from deployments.router import Router
 from deployments.serve.options import graph_options
 from deployments.serve.start_watcher import watch_serve_run
+from deployments.tasks import TaskRegistry
 
 
 def build(args: dict[str, Any]) -> serve.Application:
@@ -30,6 +32,12 @@ def bind(config: Config, cluster_gpus: float, engine: type = Engine) -> serve.Ap
     }
     system1 = serve.deployment(System1, **options.system1).bind(config, engines)
     system2 = serve.deployment(System2, **options.system2).bind(config, engines)
+    encoder = None
+    if options.encoder:
+        encoder = serve.deployment(Encoder, **options.encoder).bind(config.encoder)
+    registry = serve.deployment(TaskRegistry, **options.registry).bind(config, engines, encoder)
     router = serve.deployment(serve.ingress()(Router), **options.router)
-    application: serve.Application = router.bind(config, system1, system2, engines)
+    application: serve.Application = router.bind(
+        config, system1, system2, engines, registry, encoder
+    )
     return application

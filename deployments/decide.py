@@ -1,9 +1,9 @@
 """System1 and System2: the decision logic, with a tokenizer for each model and no weights."""
 
 import asyncio
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Generic, TypeVar
+from typing import Generic, Self, TypeVar
 
 from ray.serve.handle import DeploymentHandle
 
@@ -12,6 +12,7 @@ from bicameral.config.server import Config
 from bicameral.decision.reader import Generated, Generation, Logprobs, Read
 from bicameral.decision.system2 import Reasoner
 from bicameral.decision.types import ModelInfo, Question, System1Result, System2Result, Thinking
+from bicameral.model.prompt import Tokens
 from bicameral.model.spec import ModelSpec, check_fingerprint
 from bicameral.tasks.scorer import TaskScorer
 from bicameral.tasks.task import Task
@@ -24,6 +25,7 @@ Logic = TypeVar("Logic")
 class RemoteReader:
     read_method: DeploymentHandle
     generate_method: DeploymentHandle
+    features_method: DeploymentHandle
     fingerprint: str
 
     async def read(self, read: Read) -> Logprobs:
@@ -34,6 +36,13 @@ class RemoteReader:
         key = asked.prompt.affinity
         return await call(self.generate_method, Generated, asked, self.fingerprint, affinity=key)
 
+    async def features(self, prompt: Tokens, start: int) -> list[float]:
+        return await call(self.features_method, list, prompt, start, self.fingerprint)
+
+    @classmethod
+    def of(cls, engine: DeploymentHandle, spec: ModelSpec) -> Self:
+        return cls(engine.read, engine.generate, engine.features, spec.fingerprint)
+
 
 class PerModelCache(Generic[Logic]):
     """Builds each model's TaskScorer or Reasoner on first use, from its Engine's ModelSpec."""
@@ -42,7 +51,7 @@ class PerModelCache(Generic[Logic]):
         self,
         config: Config,
         engines: dict[str, DeploymentHandle],
-        build: Callable[[ModelConfig, ModelSpec, Mapping[str, Task]], Logic],
+        build: Callable[[ModelConfig, ModelSpec], Logic],
     ) -> None:
         self._config = config
         self._engines = engines
@@ -57,10 +66,10 @@ class PerModelCache(Generic[Logic]):
             cached = entry[1].fingerprint if (entry := self._entries.get(model)) else None
             if entry and cached == (fingerprint or await call(engine.fingerprint, str)):
                 return entry
-            spec, tasks = await call(engine.describe, tuple)
+            spec = await call(engine.describe, ModelSpec)
             config = self._config.find_model(model)
-            logic = await asyncio.to_thread(self._build, config, spec, tasks)
-            reader = RemoteReader(engine.read, engine.generate, spec.fingerprint)
+            logic = await asyncio.to_thread(self._build, config, spec)
+            reader = RemoteReader.of(engine, spec)
             self._entries[model] = logic, reader
         check_fingerprint(fingerprint or spec.fingerprint, spec.fingerprint)
         return logic, reader
@@ -76,14 +85,16 @@ class System1:
         return scorer.info
 
     @returns_errors
-    async def decide(self, model: str, question: Question) -> System1Result:
+    async def decide(
+        self, model: str, question: Question, task: Task | None, weights: bytes | None
+    ) -> System1Result:
         scorer, reader = await self._cache.get(model, question.fingerprint)
-        return await scorer.decide(reader, question)
+        return await scorer.decide(reader, question, task, weights)
 
 
 class System2:
     def __init__(self, config: Config, engines: dict[str, DeploymentHandle]) -> None:
-        self._cache = PerModelCache(config, engines, lambda model, spec, _: Reasoner(model, spec))
+        self._cache = PerModelCache(config, engines, Reasoner)
 
     @returns_errors
     async def think(self, model: str, question: Question, thinking: Thinking) -> System2Result:

@@ -1,7 +1,7 @@
 """Engine: one vLLM engine for each replica."""
 
 import logging
-from collections.abc import AsyncGenerator, Iterator, Mapping
+from collections.abc import AsyncGenerator, Iterator
 from contextlib import aclosing, contextmanager
 from logging.handlers import MemoryHandler
 
@@ -10,8 +10,8 @@ from bicameral.config.model import ModelConfig
 from bicameral.config.server import Config
 from bicameral.decision.reader import Generated, Generation, Logprobs, Read
 from bicameral.errors import BadRequest, BicameralError, ConfigError
+from bicameral.model.prompt import Tokens
 from bicameral.model.spec import ModelSpec, check_fingerprint
-from bicameral.tasks.task import Task
 from deployments.serve.progress import announce
 from deployments.serve.retries import as_value, returns_errors
 
@@ -71,9 +71,8 @@ class Engine:
             await self._watchdog.check()
 
     @returns_errors
-    async def describe(self) -> tuple[ModelSpec, Mapping[str, Task]]:
-        """One call, so that both come from the same replica."""
-        return self._spec(), self._engine.tasks
+    async def describe(self) -> ModelSpec:
+        return self._spec()
 
     async def batch_size(self) -> int:
         return self._engine.batch_size
@@ -87,6 +86,12 @@ class Engine:
         check_fingerprint(fingerprint, self._spec().fingerprint)
         with _plain_errors():
             return await self._engine.reader.read(read)
+
+    @returns_errors
+    async def features(self, prompt: Tokens, start: int, fingerprint: str) -> list[float]:
+        check_fingerprint(fingerprint, self._spec().fingerprint)
+        with _plain_errors():
+            return await self._engine.reader.features(prompt, start)
 
     @returns_errors
     async def generate(self, generation: Generation, fingerprint: str) -> Generated:

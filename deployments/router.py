@@ -1,5 +1,6 @@
 """Router: owns HTTP, and calls the rest of the graph."""
 
+from collections.abc import Sequence
 from contextlib import aclosing
 from typing import Any, TypeVar
 
@@ -7,11 +8,15 @@ from fastapi import FastAPI
 from ray.serve.handle import DeploymentHandle
 
 from bicameral.api.app import create_app
-from bicameral.api.graph import ReplicaStatus
+from bicameral.api.graph import ReplicaStatus, Service
 from bicameral.chat.http import HttpRequest, Reply
 from bicameral.config.server import Config
 from bicameral.decision.types import ModelInfo, Question, System1Result, System2Result, Thinking
 from bicameral.errors import ModelChanged
+from bicameral.tasks.cache import TaskCache
+from bicameral.tasks.embeddings import Embeddings
+from bicameral.tasks.task import Task
+from deployments.serve.handles import RemoteEncoder, remote_registry
 from deployments.serve.metrics import RayMetrics
 from deployments.serve.replica_status import ReplicaWatcher
 from deployments.serve.retries import call, stream
@@ -20,12 +25,14 @@ T = TypeVar("T")
 
 
 class Router:
-    def __init__(
+    async def __init__(  # type: ignore[misc]
         self,
         config: Config,
         system1: DeploymentHandle,
         system2: DeploymentHandle,
         engines: dict[str, DeploymentHandle],
+        registry: DeploymentHandle,
+        encoder: DeploymentHandle | None,
     ) -> None:
         self._config = config
         self._info, self._decide, self._think = system1.info, system1.decide, system2.think
@@ -33,6 +40,10 @@ class Router:
         self._replicas = ReplicaWatcher(config, engines)
         self._infos: dict[str, ModelInfo] = {}
         self.metrics = RayMetrics()
+        self._encoder = encoder and RemoteEncoder(encoder.encode)
+        self.registry = remote_registry(registry, self._replicas)
+        self.tasks = TaskCache(config, self.registry)
+        self.tasks.start()
 
     def __serve_build_asgi_app__(self) -> FastAPI:
         return create_app(self._config, self)
@@ -42,11 +53,18 @@ class Router:
             self._infos[model] = await self._call(self._info, ModelInfo, model)
         return self._infos[model]
 
-    async def system1(self, model: str, question: Question) -> System1Result:
-        return await self._call(self._decide, System1Result, model, question)
+    async def system1(
+        self, model: str, question: Question, task: Task | None = None, weights: bytes | None = None
+    ) -> System1Result:
+        return await self._call(self._decide, System1Result, model, question, task, weights)
 
     async def system2(self, model: str, question: Question, thinking: Thinking) -> System2Result:
         return await self._call(self._think, System2Result, model, question, thinking)
+
+    async def encode(self, texts: Sequence[str]) -> Embeddings:
+        assert self._encoder is not None
+        async with self._replicas.serving(Service.ENCODER):
+            return await self._encoder.encode(texts)
 
     async def relay(self, model: str, request: HttpRequest) -> Reply:
         reply = stream(self._http[model], request, affinity=request.affinity)
@@ -57,7 +75,7 @@ class Router:
             async for part in reply:
                 yield part
 
-    async def replica_status(self, model: str | None = None) -> ReplicaStatus:
+    async def replica_status(self, model: str | Service | None = None) -> ReplicaStatus:
         return await self._replicas.current(model)
 
     async def _call(self, method: DeploymentHandle, kind: type[T], model: str, *args: Any) -> T:

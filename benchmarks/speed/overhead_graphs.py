@@ -22,8 +22,8 @@ class InstantEngine:
     def __init__(self, model: ModelConfig, config: Config) -> None:
         self._spec: ModelSpec = pickle.loads(Path(model.source).read_bytes())
 
-    async def describe(self) -> tuple[ModelSpec, dict[str, Any]]:
-        return self._spec, {}
+    async def describe(self) -> ModelSpec:
+        return self._spec
 
     async def batch_size(self) -> int:
         return 256

@@ -5,15 +5,19 @@ Plain ASGI, because Starlette's HTTP middleware hides a client's disconnect.
 
 import hashlib
 import hmac
+import re
 from collections.abc import Sequence
 
 from starlette.datastructures import Headers, MutableHeaders
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from bicameral.api.error_handlers import error_response, route_path
-from bicameral.errors import Unauthorized
+from bicameral.config.environment import ADMIN_KEYS_VARIABLE
+from bicameral.errors import BicameralError, Forbidden, Unauthorized
 
 _OPEN_PATHS = ("/health", "/ping")
+_TASK_VIEWS = re.compile(r"/v1/tasks(/[^/]+(/versions/[^/]+)?)?/?")
+_LOOPBACK_HOST = re.compile(r"(localhost|127(\.\d{1,3}){3}|\[::1\])(:\d+)?", re.IGNORECASE)
 
 
 def _digest(key: str) -> bytes:
@@ -21,10 +25,23 @@ def _digest(key: str) -> bytes:
     return hashlib.sha256(key.encode(errors="replace")).digest()
 
 
+def _is_among(key: str, digests: Sequence[bytes]) -> bool:
+    return sum(hmac.compare_digest(_digest(key), digest) for digest in digests) > 0
+
+
+def _needs_admin(method: str, path: str) -> bool:
+    """All of the task routes but those that are known to change nothing and to show no row."""
+    return path.startswith("/v1/tasks") and not (method == "GET" and _TASK_VIEWS.fullmatch(path))
+
+
 class AuthMiddleware:
-    def __init__(self, app: ASGIApp, keys: Sequence[str]) -> None:
+    def __init__(
+        self, app: ASGIApp, keys: Sequence[str], admin_keys: Sequence[str], origins: Sequence[str]
+    ) -> None:
         self._app = app
         self._digests = list(map(_digest, keys))
+        self._admin_digests = list(map(_digest, admin_keys))
+        self._origins = origins
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":
@@ -39,17 +56,37 @@ class AuthMiddleware:
             await send(message)
 
         path = route_path(scope)
-        refusal = None if path in _OPEN_PATHS else self._error_for(headers)
+        refusal = (
+            None
+            if path in _OPEN_PATHS
+            else self._error_for(headers, _needs_admin(scope["method"], path))
+        )
         app = error_response(path, refusal) if refusal else self._app
         await app(scope, receive, send_with_id)
 
-    def _error_for(self, headers: Headers) -> Unauthorized | None:
-        if not self._digests:
-            return None
+    def _error_for(self, headers: Headers, needs_admin: bool) -> BicameralError | None:
+        if not self._digests and not (needs_admin and self._admin_digests):
+            return self._foreign(headers) if needs_admin else None
         scheme, _, token = headers.get("authorization", "").partition(" ")
         # Anthropic's clients send the key in a header of their own.
         key = token.strip() if scheme.lower() == "bearer" else headers.get("x-api-key")
         if not key:
             return Unauthorized("this server needs an API key, as Authorization: Bearer KEY")
-        matches = [hmac.compare_digest(_digest(key), digest) for digest in self._digests]
-        return None if any(matches) else Unauthorized("the API key is not one of this server's")
+        if _is_among(key, self._admin_digests):
+            return None
+        if not _is_among(key, self._digests):
+            return Unauthorized("the API key is not one of this server's")
+        if needs_admin:
+            state = "" if self._admin_digests else ", and the server has none"
+            return Forbidden(f"this route needs one of {ADMIN_KEYS_VARIABLE}{state}")
+        return None
+
+    def _foreign(self, headers: Headers) -> Forbidden | None:
+        """With no keys, a web page could reach this server through its visitor's browser."""
+        host, origin = headers.get("host", ""), headers.get("origin")
+        remedy = f"to allow it, set {ADMIN_KEYS_VARIABLE} and send one of them"
+        if not _LOOPBACK_HOST.fullmatch(host):
+            return Forbidden(f"without a key, this route is for localhost only; {remedy}", "Host")
+        if origin not in (None, f"http://{host}", f"https://{host}", *set(self._origins) - {"*"}):
+            return Forbidden(f"without a key, this route refuses other sites; {remedy}", "Origin")
+        return None

@@ -4,6 +4,7 @@ import logging
 from typing import Any
 
 from fastapi import FastAPI
+from fastapi.exceptions import RequestValidationError
 from starlette.exceptions import HTTPException
 from starlette.requests import Request
 from starlette.responses import JSONResponse
@@ -11,7 +12,7 @@ from starlette.types import Scope
 
 from bicameral.api.dialects import DIALECTS
 from bicameral.api.error_shapes import anthropic_error, openai_error
-from bicameral.errors import BicameralError
+from bicameral.errors import BadRequest, BicameralError
 
 _SHAPES = {path: dialect.error_shape for dialect in DIALECTS for path in dialect.paths}
 _SHAPES["/v1/messages"] = anthropic_error
@@ -33,6 +34,9 @@ def public_error(error: Exception) -> BicameralError:
     """An unexpected error is logged with its traceback, and shown to the client without detail."""
     if isinstance(error, BicameralError):
         return error
+    if isinstance(error, RequestValidationError):  # Of a path or a query.
+        fault = error.errors()[0]
+        return BadRequest.at(fault["loc"][1:], fault["msg"])
     if isinstance(error, HTTPException):
         known = BicameralError(error.detail)
         known.status = error.status_code
@@ -57,5 +61,5 @@ def handle_errors(app: FastAPI) -> None:
             response.headers.update(error.headers or {})
         return response
 
-    for family in (BicameralError, HTTPException, Exception):
+    for family in (BicameralError, HTTPException, RequestValidationError, Exception):
         app.add_exception_handler(family, respond)

@@ -10,6 +10,7 @@ ErrorShape = Callable[[BicameralError], tuple[int, dict[str, Any]]]
 """Gives the status and the body of an error's reply."""
 _ERROR_TYPES = {
     401: "authentication_error",
+    403: "permission_error",
     404: "not_found_error",
     413: "request_too_large",
     429: "rate_limit_error",

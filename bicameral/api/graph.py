@@ -1,11 +1,29 @@
 """What the HTTP layer asks of the deployments behind it."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Protocol
+from enum import Enum
+from typing import TYPE_CHECKING, Protocol
 
 from bicameral.chat.http import HttpRequest, Reply
-from bicameral.decision.pipeline import Decision, Systems
-from bicameral.decision.types import Question
+from bicameral.decision.pipeline import Decision
+from bicameral.decision.types import ModelInfo, Question, System1Result, System2Result, Thinking
+from bicameral.tasks.cache import TaskCache
+from bicameral.tasks.embeddings import Embeddings
+from bicameral.tasks.task import Task
+
+if TYPE_CHECKING:
+    from bicameral.registry.registry import Registry
+
+
+class Service(Enum):
+    """The deployments that only tasks use, by their names in Serve."""
+
+    ENCODER = "Encoder"
+    REGISTRY = "TaskRegistry"
+
+    def __str__(self) -> str:
+        return self.value
 
 
 @dataclass(frozen=True)
@@ -27,14 +45,21 @@ class ReplicaStatus:
     dashboard: str | None
     batch_sizes: dict[str, int] = field(default_factory=dict)
     """The `max_num_seqs` that vLLM chose, for each model whose Engine has reported it."""
+    services: dict[Service, ReplicaCounts] = field(default_factory=dict)
+
+    def of(self, target: str | Service) -> ReplicaCounts:
+        """A model's Engine, or a service."""
+        return self.services[target] if isinstance(target, Service) else self.engines[target]
 
     @property
     def deployments(self) -> list[ReplicaCounts]:
-        return [self.router, *self.systems, *self.engines.values()]
+        return [self.router, *self.systems, *self.engines.values(), *self.services.values()]
 
     @property
     def down(self) -> list[str]:
-        behind = (*self.systems, *self.engines.values())
+        """Without the registry, which decisions do not need."""
+        encoder = [counts for key, counts in self.services.items() if key is Service.ENCODER]
+        behind = (*self.systems, *self.engines.values(), *encoder)
         return [replicas.model or replicas.name for replicas in behind if replicas.down]
 
 
@@ -46,12 +71,30 @@ class Metrics(Protocol):
     def record_refusal(self, model: str, queue: str) -> None: ...
 
 
-class Graph(Systems, Protocol):
+class Graph(Protocol):
     @property
     def metrics(self) -> Metrics: ...
+
+    @property
+    def tasks(self) -> TaskCache: ...
+
+    @property
+    def registry(self) -> "Registry": ...
+
+    async def info(self, model: str) -> ModelInfo: ...
+
+    async def system1(
+        self, model: str, question: Question, task: Task | None = None, weights: bytes | None = None
+    ) -> System1Result: ...
+
+    async def system2(
+        self, model: str, question: Question, thinking: Thinking
+    ) -> System2Result: ...
+
+    async def encode(self, texts: Sequence[str]) -> Embeddings: ...
 
     def relay(self, model: str, request: HttpRequest) -> Reply:
         """The reply of the model's Engine to an OpenAI API request."""
 
-    async def replica_status(self, model: str | None = None) -> ReplicaStatus:
+    async def replica_status(self, model: str | Service | None = None) -> ReplicaStatus:
         """The replica counts. With `model`, cached counts are used unless that model is down."""

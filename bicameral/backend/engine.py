@@ -23,7 +23,7 @@ from bicameral.backend.startup.engine_args import engine_arguments
 from bicameral.backend.startup.environment import set_environment
 from bicameral.backend.startup.failures import startup_errors
 from bicameral.backend.startup.lora_split import split_if_wide
-from bicameral.backend.startup.model_spec import build_spec, fingerprint, read_classifiers
+from bicameral.backend.startup.model_spec import build_spec, fingerprint
 from bicameral.backend.startup.startup_checks import check_adapter, check_forward, check_steering
 from bicameral.backend.startup.steering import set_up_steering
 from bicameral.backend.worker import reasoning_parser
@@ -33,9 +33,8 @@ from bicameral.chat.http import HttpRequest, Reply
 from bicameral.config.model import ModelConfig
 from bicameral.config.server import MediaConfig
 from bicameral.config.types import MAX_OPTIONS
+from bicameral.decision.system1 import Scorer
 from bicameral.errors import ENGINE_STOPPED, ConfigError, EngineLost
-from bicameral.tasks.folder import load_tasks
-from bicameral.tasks.scorer import TaskScorer
 
 
 class VllmEngine:
@@ -56,14 +55,13 @@ class VllmEngine:
             UsageContext.OPENAI_API_SERVER
         )
         self.spec = build_spec(model, self._arguments, self._config.model_config)
-        self.tasks = load_tasks(model.decide.tasks, model.own_names)
         WorkerSettings.choose(model, self.spec, self._config.model_config).write(self._config)
         if self.spec:
             self.spec = replace(self.spec, steering=set_up_steering(model, self._config))
         elif model.steering.model_fields_set or model.chat.model_fields_set:
             raise ConfigError("this model writes no text replies to act on", "steering, chat")
         if self.spec and model.decide.enabled:
-            TaskScorer(model, self.spec, self.tasks)  # Built only for its checks.
+            Scorer(model, self.spec)  # Built only for its checks.
             if self._config.speculative_config:
                 raise ConfigError(
                     "vLLM cannot read labels under speculative decoding; remove it, "
@@ -71,12 +69,6 @@ class VllmEngine:
                     "engine.speculative_config",
                 )
         self._attach_thought_handling()
-        width = self._config.model_config.get_hidden_size()
-        self._classifiers = read_classifiers(model, self.tasks, width)
-        if self._classifiers and self._config.cache_config.kv_sharing_fast_prefill:
-            raise ConfigError(
-                "skips hidden states that tasks need", "engine.kv_sharing_fast_prefill"
-            )
         self.batch_size = batch_size = int(self._config.scheduler_config.max_num_seqs)
         if (model.decide.max_thoughts or 0) >= batch_size:
             raise ConfigError(
@@ -85,8 +77,7 @@ class VllmEngine:
             )
         self._thoughts = model.thoughts_within(batch_size)
         if self.spec:
-            digest = fingerprint(model, self.spec, self.tasks, self._classifiers)
-            self.spec = replace(self.spec, fingerprint=digest)
+            self.spec = replace(self.spec, fingerprint=fingerprint(model, self.spec))
         scratch = Path(self._cleanup.enter_context(TemporaryDirectory(prefix="bicameral-")))
         self._output_lora = split_if_wide(model, self._arguments, self._config, scratch)
 
@@ -154,8 +145,6 @@ class VllmEngine:
     async def _start_serving(self) -> None:
         await self.llm.reset_mm_cache()
         worker_args = WorkerArgs(self._model, self.spec, self.llm)
-        for name, file in self._classifiers.items():
-            await self.llm.collective_rpc("add_classifier", args=(name, file))
         if self._output_lora and (head := self._model.decide.head):
             await self.llm.collective_rpc("add_output_lora", args=(head.name, self._output_lora))
             worker_args.split_adapter = head.name

@@ -11,11 +11,12 @@ import typer
 from bicameral.cli import options as opt
 from bicameral.cli.output import progress_bar
 from bicameral.cli.question_flags import QuestionFlags
+from bicameral.client import AsyncClient
 from bicameral.config.types import Layout, Strategy, ThinkingMode
 from bicameral.data.files import check_writable
 from bicameral.data.questions import Columns
 from bicameral.decision.readouts import ReadoutName
-from bicameral.jobs.client import Client
+from bicameral.jobs.batches import Batches
 from bicameral.jobs.decide_file import DecidedFile
 
 
@@ -55,14 +56,16 @@ def decide(
     thoughts = {"thinking": thinking, "threshold": threshold, "think_budget": think_budget}
 
     async def run() -> tuple[int, int, int]:
-        async with Client(url, concurrency) as client:
-            query, _ = await flags.on_server(client, file, model, labelled=False)
+        async with AsyncClient(url, concurrency=concurrency) as client:
+            query, info = await flags.on_server(client, file, model, labelled=False)
             decided = DecidedFile(file, out, query, {**fields, **thoughts})
-            progress = decided.resume(overwrite)
+            thinks = (thinking or info["defaults"]["thinking"]) != "off"
+            batches = Batches.plan(concurrency, info["tasks"].get(task), thinks)
+            progress = decided.resume(overwrite, batches.task_version)
             resumed = progress.rows
             with progress_bar() as bar:
                 line = bar.add_task("Deciding", total=decided.total, completed=resumed)
-                await decided.write(client, progress, 2 * concurrency, partial(bar.advance, line))
+                await decided.write(client, progress, batches, partial(bar.advance, line))
         return progress.rows, progress.failed, resumed
 
     rows, failed, resumed = asyncio.run(run())

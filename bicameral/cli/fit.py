@@ -1,111 +1,169 @@
-"""`bicameral fit`. It runs an engine of its own, so its features are those that are served."""
+"""`bicameral fit`: on a running server, or into a folder with models of its own."""
 
 import asyncio
 import json
-import os
 import signal
-import sys
-from collections.abc import Callable
-from functools import partial
+from contextlib import AsyncExitStack
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
-from bicameral.backend.output_capture import captured_output
 from bicameral.cli import options as opt
-from bicameral.cli.output import print_scores, progress_bar
+from bicameral.cli.output import print_scores, print_version, stage_bar
 from bicameral.cli.question_flags import QuestionFlags
+from bicameral.client import Client
+from bicameral.client.asynchronous import Settings
 from bicameral.config.environment import set_local_environment
 from bicameral.config.model import ModelConfig
 from bicameral.config.serve_config import application_args, choose_config
 from bicameral.config.server import Config, parse_config
-from bicameral.data.labelled_rows import LabelledRow, usable_rows
+from bicameral.data.labelled_rows import LabelledRow, distinct_rows
 from bicameral.data.questions import Columns
 from bicameral.decision.readouts import find_readout
-from bicameral.decision.types import Question
-from bicameral.errors import BadRequest
+from bicameral.errors import BadFile, BadRequest
+from bicameral.tasks.files import rows_in
 from bicameral.tasks.folder import check_task_folder, write_task
-from bicameral.tasks.task import Task
+from bicameral.tasks.settings import Features
+from bicameral.tasks.version import TaskVersion
 
-# Hidden states come from one engine, which must compute all of them.
-_NOT_FOR_FITTING = ("data_parallel_size", "kv_sharing_fast_prefill")
+if TYPE_CHECKING:
+    from bicameral.jobs.fitting.training_set import TrainingSet
+
+Promote = Literal["true", "false", "if_better"]
 
 
 def fit(
-    file: opt.File,
-    question: Annotated[str, typer.Option(help="What the labels answer.")],
-    out: Annotated[Path, typer.Option(help="The task's folder. Its name is the task's.")],
+    file: Annotated[Path | None, typer.Argument(help="CSV, TSV, JSON Lines or xlsx.")] = None,
+    question: Annotated[str | None, typer.Option(help="What the labels answer.")] = None,
+    url: Annotated[str | None, typer.Option(help="The running server to fit on.")] = None,
+    task: Annotated[str | None, typer.Option(help="Its name there. Default: the file's.")] = None,
+    out: Annotated[
+        Path | None, typer.Option(help="With no server: the task's folder, and so its name.")
+    ] = None,
+    features: Features = "auto",
+    promote: Annotated[
+        Promote | None, typer.Option(help="With --url: make the version live. Default: true.")
+    ] = None,
     kind: opt.KindName = None,
+    options: opt.Options = None,
     state_column: opt.StateColumn = None,
     label_column: opt.LabelColumn = None,
     config: Annotated[
-        Path | None, typer.Option(help="The config that will serve the task. As for `serve`.")
+        Path | None, typer.Option(help="With --out: the config that will serve the task.")
     ] = None,
     model: opt.ModelName = None,
-    compare: Annotated[bool, typer.Option(help="Try a corrected prior and examples too.")] = True,
+    compare: Annotated[
+        bool, typer.Option(help="With --out: try a corrected prior and examples too.")
+    ] = True,
     overwrite: Annotated[bool, typer.Option(help="Replace the task in --out.")] = False,
     as_json: opt.AsJson = False,
 ) -> None:
-    """Fit a task to labelled rows. No server is needed."""
-    flags = QuestionFlags(question, kind, None, Columns(state_column, label_column))
-    query = flags.query(file, {}, labelled=True)
-    rows = [
-        LabelledRow(row, query.columns.state_of(row), query.answer(row))
-        for row in query.columns.rows(file)
-    ]
-    rows = usable_rows(rows, query.options, file)
-    out = out.resolve()
-    check_task_folder(out, overwrite)
-    settings = parse_config(application_args(choose_config(config))[0])
-    chosen = settings.find_model(model)
+    """Fit a task to labelled rows, on a running server (--url) or into a folder (--out)."""
+    if (url is None) == (out is None):
+        raise BadRequest("give exactly one of --url and --out")
+    columns = Columns(state_column, label_column)
+    if url is not None:
+        _refuse(
+            {"--config": config, "--no-compare": not compare, "--overwrite": overwrite}, "--out"
+        )
+        given = {"question": question, "kind": kind, "options": options, "model": model}
+        settings = Settings(**{key: value for key, value in given.items() if value})  # type: ignore[typeddict-item]
+        _fit_on_server(url, task, file, columns, settings, features, promote or "true", as_json)
+        return
+    _refuse({"--task": task, "--promote": promote}, "--url")
+    if file is None or question is None or out is None:
+        raise BadRequest("needs a file and --question", "--out")
+    data = _read(file, QuestionFlags(question, kind, options, columns))
+    check_task_folder(out := out.resolve(), overwrite)
+    served = parse_config(application_args(choose_config(config))[0])
+    chosen = served.find_model(model)
     find_readout(chosen.decide.readout)
     if not chosen.decide.enabled:
         raise BadRequest(f"decisions are turned off for {chosen.name}", "--model")
-    # The tasks that exist are not needed, and their folder may not be there yet.
-    decide = chosen.decide.model_copy(update={"tasks": None})
-    engine = {key: value for key, value in chosen.engine.items() if key not in _NOT_FOR_FITTING}
-    chosen = chosen.model_copy(update={"decide": decide, "engine": engine})
+    has_names = served.encoder and features != "model" and data.kind == "choice"
+    if data.shortfall and not has_names:
+        raise BadFile(data.shortfall)
 
     set_local_environment()
     # Without this, SIGTERM would leave the engine's process running.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
-    asked = Question(query.kind, question, query.options)
-    task, classifier = asyncio.run(_fit(settings, chosen, asked, rows, compare))
-    write_task(out, task, classifier)
-    report = task.report
+    version = asyncio.run(_fit_here(served, chosen, data, features, compare))
+    write_task(out, version)
+    _print_report(out, version, as_json)
+
+
+def _refuse(flags: dict[str, object], needed: str) -> None:
+    for flag in filter(flags.get, flags):
+        raise BadRequest(f"applies only with {needed}", flag)
+
+
+def _fit_on_server(
+    url: str,
+    name: str | None,
+    file: Path | None,
+    columns: Columns,
+    settings: Settings,
+    features: Features,
+    promote: Promote,
+    as_json: bool,
+) -> None:
+    if (name := name or (file.stem if file else None)) is None:
+        raise BadRequest("give a file of rows, or --task to fit the rows that the server has")
+    if file:
+        rows_in(file, columns)  # So that a fault in it shows before the task is changed.
+    elif columns != Columns():
+        raise BadRequest("a column needs a file")
+    with Client(url) as client, stage_bar() as report:
+        client.put_task(name, **settings)
+        if file:
+            client.add_rows(name, file, state_column=columns.state, label_column=columns.label)
+        version = client.fit(
+            name,
+            features=features,
+            promote="if_better" if promote == "if_better" else promote == "true",
+            on_progress=lambda one: report(one.stage or "Starting", one.progress),
+        )
+    print_version(version, as_json)
+
+
+def _read(file: Path, flags: QuestionFlags) -> "TrainingSet":
+    from bicameral.jobs.fitting.training_set import TrainingSet
+
+    flags.check(labelled=True)
+    query = flags.query(file, {}, labelled=True)
+    rows = distinct_rows(
+        LabelledRow(f"{file}, row {row.number}", query.columns.state_of(row), query.answer(row))
+        for row in query.columns.rows(file)
+    )
+    return TrainingSet(query.kind, flags.question or "", query.options, rows, source=str(file))
+
+
+async def _fit_here(
+    config: Config, model: ModelConfig, data: "TrainingSet", features: Features, compare: bool
+) -> TaskVersion:
+    from bicameral.jobs.fitting.fit import fit_task
+    from bicameral.jobs.fitting.resources import Resources
+    from bicameral.jobs.local_models import LocalModels
+
+    async with AsyncExitStack() as cleanup:
+        models, report = LocalModels(config, cleanup), cleanup.enter_context(stage_bar())
+        resources = Resources(config, model, models, progress=report)
+        return await fit_task(data, features, resources, compare)
+
+
+def _print_report(out: Path, version: TaskVersion, as_json: bool) -> None:
+    report = version.task.report
     if as_json:
         print(json.dumps({"out": str(out), **report}))
         return
-    scores = {**report["compared"], f"kept: {report['chosen']}": report["held_out"]}
-    print_scores("held out", scores)
+    if report["held_out"]:
+        kept = {f"kept: {report['chosen']}": report["held_out"]}
+        print_scores("held out", report["compared"] | kept)
+    if reason := report.get("reason"):
+        print(f"It uses the {'encoder' if report['chosen'] == 'encoder' else 'model'}: {reason}.")
     for method, cause in report["skipped"].items():
         print(f"Not tried: {method}, because {cause}")
     print(f"A server takes every subfolder of {out.parent} for a task.")
-    print(f"To serve it, set this under the model's decide, and restart:\n  tasks: {out.parent}")
-
-
-async def _fit(
-    settings: Config, model: ModelConfig, question: Question, rows: list[LabelledRow], compare: bool
-) -> tuple[Task, bytes | None]:
-    from bicameral.jobs.fit_task import TaskFitter
-
-    print(f"Loading {model.source}", file=sys.stderr)
-    os.environ.setdefault("VLLM_LOGGING_LEVEL", "ERROR")
-    with captured_output(lambda _: None, show=False):
-        from bicameral.backend.engine import VllmEngine
-
-        engine = VllmEngine(model, settings.media)
-        if engine.spec is None:
-            raise BadRequest("this model does not continue text, so it cannot decide", "--model")
-        await engine.start()
-    try:
-        with progress_bar() as bars:
-
-            def bar(title: str, total: int) -> Callable[[], None]:
-                return partial(bars.advance, bars.add_task(title, total=total))
-
-            fitter = TaskFitter(engine.reader, model, engine.spec, question, rows, bar)
-            return await fitter.fit(compare)
-    finally:
-        await engine.stop()
+    print(f"To serve it, set this under the model's decide:\n  tasks: {out.parent}")
+    print(f"Or send it to a running server: bicameral tasks push {out}")

@@ -10,9 +10,10 @@ import typer
 
 from bicameral.cli.output import progress_bar
 from bicameral.cli.question_flags import QuestionFlags
+from bicameral.client import AsyncClient
 from bicameral.data.questions import RowQuery
 from bicameral.errors import BadFile, BadRequest
-from bicameral.jobs.client import Client
+from bicameral.jobs.batches import Batches
 
 if TYPE_CHECKING:
     from bicameral.jobs.evaluate import Run
@@ -45,12 +46,12 @@ class LabelledRun:
 
         if self.think_budget is not None and not self.thinking:
             raise BadRequest("needs --thinking", "--think-budget")
-        async with Client(self.url, self.concurrency) as client:
+        async with AsyncClient(self.url, concurrency=self.concurrency) as client:
             query, info = await self.flags.on_server(client, self.file, self.model, labelled=True)
             rows = list(islice(query.columns.rows(self.file), self.limit))
             answers = np.array([query.answer(row) for row in rows])
             for row in rows:
-                query.body(row)
+                query.item(row)
             if variants is None:
                 _check_enough(self.file, answers)
                 variants = [{"strategy": "single"}]
@@ -63,10 +64,14 @@ class LabelledRun:
                 "thinking": "on" if self.thinking else "off",
                 "think_budget": self.think_budget,
             }
+            batches = Batches.plan(self.concurrency, info["tasks"].get(query.task), self.thinking)
             with progress_bar() as bar:
                 line = bar.add_task("Asking", total=len(rows) * len(variants))
                 advance = partial(bar.advance, line)
-                runs = [await run(client, query, rows, fields | one, advance) for one in variants]
+                runs = [
+                    await run(client, query, rows, fields | one, batches, advance)
+                    for one in variants
+                ]
         return query, info, answers, runs
 
 

@@ -5,9 +5,10 @@ from typing import Annotated
 
 import typer
 
+from bicameral.client import transport
 from bicameral.config.types import Kind
 
-DEFAULT_URL = "http://127.0.0.1:8000"
+DEFAULT_URL = transport.DEFAULT_URL
 
 File = Annotated[Path, typer.Argument(help="CSV, TSV, JSON Lines or xlsx.")]
 QuestionText = Annotated[str | None, typer.Option(help="What to ask about each row.")]
@@ -20,7 +21,9 @@ StateColumn = Annotated[str | None, typer.Option(help="Default: text or state.")
 LabelColumn = Annotated[str | None, typer.Option(help="Default: label, answer or category.")]
 QuestionColumn = Annotated[str | None, typer.Option(help="A column with each row's own question.")]
 ModelName = Annotated[str | None, typer.Option(help="A configured model. Default: the first.")]
-Concurrency = Annotated[int, typer.Option(min=1, max=1024, help="Requests in flight.")]
+Concurrency = Annotated[
+    int, typer.Option(min=1, max=1024, help="Rows in flight; 16 times this for an encoder.")
+]
 Limit = Annotated[int | None, typer.Option(min=1, help="Use only the first rows.")]
 ThinkBudget = Annotated[int | None, typer.Option(min=0, help="The most tokens to think for.")]
 AsJson = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]

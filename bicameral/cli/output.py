@@ -1,13 +1,16 @@
 """What the commands share: progress on standard error, results on standard output."""
 
 import sys
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from typing import Any, TypeVar
 
 from rich.console import Console
 from rich.progress import MofNCompleteColumn, Progress
 from rich.table import Table
 from rich.text import Text
+
+from bicameral.client import Version
 
 T = TypeVar("T")
 SCORE_HEADER = ("rows", "accuracy", "log-loss", "Brier", "calibration error", "decidable")
@@ -21,6 +24,42 @@ def progress_bar() -> Progress:
 def tracked(items: Iterable[T], total: int, description: str) -> Iterator[T]:
     with progress_bar() as bar:
         yield from bar.track(items, total, description=description)
+
+
+@contextmanager
+def stage_bar() -> Iterator[Callable[[str, float], None]]:
+    """Gives the call that takes a fit's stage, and the share of it that is done."""
+    with Progress(console=Console(stderr=True), transient=True) as bar:
+        line = bar.add_task("Starting", total=1)
+        yield lambda stage, done: bar.update(line, description=stage, completed=done)
+
+
+def print_version(version: Version, as_json: bool) -> None:
+    if as_json:
+        print(version.model_dump_json())
+        return
+    print(
+        f"Version {version.version} of {version.task}: {'live' if version.live else version.status}"
+    )
+    if version.held_out:
+        print_scores("held out", {version.method or "": version.held_out})
+        confused = [
+            [one["label"], one["choice"], str(one["rows"])]
+            for one in version.held_out["confusions"]
+        ]
+        if confused:
+            print_table(["label", "taken for", "rows"], confused)
+    promotion = version.promotion
+    notes = [
+        version.error,
+        version.reason and f"It uses the {version.features}: {version.reason}.",
+        version.unused_rows and f"{version.unused_rows} rows have a label that is not an option.",
+        version.warning and f"Warning: {version.warning}.",
+        version.calibrated is False and "Its probabilities are not calibrated.",
+        promotion and not promotion.promoted and f"Not promoted: {promotion.reason}.",
+    ]
+    for note in filter(None, notes):
+        print(note)
 
 
 def print_table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> None:

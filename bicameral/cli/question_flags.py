@@ -9,7 +9,7 @@ from bicameral.data.questions import Columns, RowQuery, options_for
 from bicameral.errors import BadRequest, NotFound
 
 if TYPE_CHECKING:
-    from bicameral.jobs.client import Client
+    from bicameral.client import AsyncClient
 
 
 @dataclass(frozen=True)
@@ -46,7 +46,7 @@ class QuestionFlags:
         return RowQuery(task["kind"], task["question"], tuple(task["options"]), columns, self.task)
 
     async def on_server(
-        self, client: "Client", file: Path, model: str | None, *, labelled: bool
+        self, client: "AsyncClient", file: Path, model: str | None, *, labelled: bool
     ) -> tuple[RowQuery, dict[str, Any]]:
         """What to ask, and the model's `/v1/decide/info`."""
         self.check(labelled=labelled)

@@ -8,6 +8,8 @@ from bicameral.errors import ConfigError
 
 # vLLM's own variable counts too: whoever set it expects the server to ask for that key.
 _KEY_VARIABLES = ("BICAMERAL_API_KEYS", "VLLM_API_KEY")
+ADMIN_KEYS_VARIABLE = "BICAMERAL_ADMIN_KEYS"
+DATABASE_VARIABLE = "BICAMERAL_DATABASE_URL"
 REPLICA_VARIABLES = {
     "VLLM_NO_USAGE_STATS": "1",
     "HF_HUB_DISABLE_TELEMETRY": "1",
@@ -79,6 +81,29 @@ def api_keys(required: bool = False) -> list[str]:
     keys = [key.strip() for key in [*(ours or "").split(","), vllms or ""] if key.strip()]
     if not keys and (required or ours is not None):
         raise ConfigError("holds no key, so the server would be open to all", _KEY_VARIABLES[0])
+    return _ascii_keys(keys, _KEY_VARIABLES[0])
+
+
+def admin_keys() -> list[str]:
+    """For the routes that change a task or show stored text."""
+    given = os.environ.get(ADMIN_KEYS_VARIABLE)
+    keys = [key.strip() for key in (given or "").split(",") if key.strip()]
+    if not keys and given is not None:
+        raise ConfigError("holds no key", ADMIN_KEYS_VARIABLE)
+    return _ascii_keys(keys, ADMIN_KEYS_VARIABLE)
+
+
+def _ascii_keys(keys: list[str], variable: str) -> list[str]:
     if not all(key.isascii() for key in keys):
-        raise ConfigError("a key must be ASCII, to fit in a header", _KEY_VARIABLES[0])
+        raise ConfigError("a key must be ASCII, to fit in a header", variable)
     return keys
+
+
+def database_url() -> str | None:
+    """None for the SQLite file in `state_dir`."""
+    if (url := os.environ.get(DATABASE_VARIABLE)) is None:
+        return None
+    scheme, _, rest = url.partition("://")
+    if scheme not in ("postgres", "postgresql", "postgresql+psycopg"):
+        raise ConfigError("must start with postgresql://", DATABASE_VARIABLE)
+    return f"postgresql+psycopg://{rest}"

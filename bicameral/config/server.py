@@ -2,14 +2,16 @@
 
 from collections import Counter
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, Field, ValidationError, field_validator
 
 from bicameral.config.autoscaling import GraphAutoscaling
+from bicameral.config.encoder import EncoderConfig
 from bicameral.config.model import ModelConfig
 from bicameral.config.steering import STRENGTH_SUFFIX
-from bicameral.config.types import MEBIBYTE, Name, Seconds, Section
+from bicameral.config.types import MEBIBYTE, LocalPath, Name, Seconds, Section
 from bicameral.errors import ConfigError, NotFound, field_path
 
 DEFAULT_MODEL_ALIAS = "jev-latest"
@@ -30,6 +32,8 @@ class MediaConfig(Section):
 class Config(Section):
     version: Literal[1] = 1
     models: Annotated[tuple[ModelConfig, ...], Field(min_length=1)]
+    encoder: EncoderConfig | None = None
+    state_dir: LocalPath = Field(Path(".bicameral"), validate_default=True)
     media: MediaConfig = MediaConfig()
     require_api_key: bool = False
     max_body_bytes: Annotated[int, Field(ge=1)] = 64 * MEBIBYTE
@@ -49,6 +53,10 @@ class Config(Section):
         if any(DEFAULT_MODEL_ALIAS in model.served_names for model in models[1:]):
             raise ValueError(f"{DEFAULT_MODEL_ALIAS!r} always means the first model")
         return models
+
+    @property
+    def default_task_model(self) -> ModelConfig:
+        return next((model for model in self.models if model.decide.enabled), self.models[0])
 
     def find_model(self, name: str | None) -> ModelConfig:
         name = name and name.partition(STRENGTH_SUFFIX)[0]

@@ -17,6 +17,8 @@ applications:
     route_prefix: /
     args:
       version: 1
+      encoder:  # For tasks that fit in seconds. Leave it out to save its memory.
+        source: sentence-transformers/all-MiniLM-L6-v2
       models:  # The first is the default.
 {model}\
             # tasks: tasks  # The folder that `bicameral fit --out tasks/NAME` writes to.

@@ -1,9 +1,17 @@
-"""Writing a file so that an interruption cannot destroy its earlier contents."""
+"""Writing a file or a folder so that an interruption cannot destroy its earlier contents."""
 
+import ctypes
+import errno
 import os
+import shutil
+from collections.abc import Mapping
 from pathlib import Path
+from uuid import uuid4
 
 from bicameral.errors import BadFile
+
+_AT_FDCWD = -100
+_RENAME_EXCHANGE = 2
 
 
 def replace_file(path: Path, data: bytes) -> None:
@@ -14,6 +22,46 @@ def replace_file(path: Path, data: bytes) -> None:
         partial.replace(path)
     except OSError as error:
         raise BadFile(f"cannot write {path}: {error.strerror}") from None
+
+
+def replace_folder(folder: Path, files: Mapping[str, bytes]) -> None:
+    """Written beside its place, flushed to the disk, and swapped in by one system call."""
+    partial = folder.with_name(f".{folder.name}.{uuid4().hex[:8]}.partial")
+    try:
+        partial.mkdir(parents=True)
+        for name, data in files.items():
+            (partial / name).write_bytes(data)
+            _flush(partial / name)
+        _flush(partial)
+        if folder.exists():
+            _exchange(partial, folder)
+        else:
+            partial.rename(folder)
+        _flush(folder.parent)
+    except OSError as error:
+        raise BadFile(f"cannot write {folder}: {error.strerror}") from None
+    finally:
+        shutil.rmtree(partial, ignore_errors=True)
+
+
+def _flush(path: Path) -> None:
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
+
+
+def _exchange(new: Path, old: Path) -> None:
+    renameat2 = ctypes.CDLL(None, use_errno=True).renameat2
+    if renameat2(_AT_FDCWD, bytes(new), _AT_FDCWD, bytes(old), _RENAME_EXCHANGE) == 0:
+        return
+    if (code := ctypes.get_errno()) != errno.EINVAL:
+        raise OSError(code, os.strerror(code))
+    # NFS cannot exchange. There the folder is absent for a moment, but never mixed or lost.
+    aside = old.rename(new.with_suffix(".old"))
+    new.rename(old)
+    aside.rename(new)
 
 
 def check_writable(path: Path) -> None:

@@ -1,12 +1,7 @@
 """Checks that labelled rows are enough to fit a task to."""
 
-from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
-from pathlib import Path
-
-from bicameral.data.tables import Row
-from bicameral.errors import BadFile
 
 MIN_PER_LABEL = 3
 MIN_ROWS = 10
@@ -14,22 +9,24 @@ MIN_ROWS = 10
 
 @dataclass(frozen=True)
 class LabelledRow:
-    row: Row
+    origin: str
+    """Names it in an error: a file and a row number, or a stored row's id."""
     state: str
     answer: int
 
 
-def usable_rows(
-    rows: Sequence[LabelledRow], options: Sequence[str], path: Path
-) -> list[LabelledRow]:
-    """Drops repeated rows, which cross-validation would both train and test on."""
-    distinct = list({(one.state, one.answer): one for one in rows}.values())
-    counts = Counter(options[one.answer] for one in distinct)
-    if len(counts) < 2:
-        raise BadFile(f"every row of {path} has the label {min(counts)!r}; two are needed")
+def distinct_rows(rows: Iterable[LabelledRow]) -> list[LabelledRow]:
+    """Without repeats, and sorted so that a fit does not depend on the order of its rows."""
+    distinct = {(one.state, one.answer): one for one in rows}
+    return [distinct[key] for key in sorted(distinct)]
+
+
+def shortfall(counts: Mapping[str, int], source: str) -> str | None:
+    """Why these numbers of rows for each label are too few to cross-validate, if they are."""
+    if len(counts) == 1:
+        return f"every row of {source} has the label {min(counts)!r}; two are needed"
     if rare := [f"{label!r} has {n}" for label, n in counts.items() if n < MIN_PER_LABEL]:
-        raise BadFile(f"each label needs {MIN_PER_LABEL} different rows, but {', '.join(rare[:8])}")
-    if len(distinct) < MIN_ROWS:
-        raise BadFile(f"{path} has {len(distinct)} different rows; at least {MIN_ROWS} are needed")
-    # Sorted, so that the fitted task does not depend on the order of the file's rows.
-    return sorted(distinct, key=lambda one: (one.state, one.answer))
+        return f"each label needs {MIN_PER_LABEL} different rows, but {', '.join(rare[:8])}"
+    if (total := sum(counts.values())) < MIN_ROWS:
+        return f"{source} has {total} different rows; at least {MIN_ROWS} are needed"
+    return None

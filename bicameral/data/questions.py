@@ -14,7 +14,7 @@ from bicameral.errors import BadFile
 
 _STATE_COLUMNS = ("text", "state")
 _LABEL_COLUMNS = ("label", "answer", "category")
-_BOOLEAN_LABELS = {"false": 0, "no": 0, "n": 0, "0": 0, "true": 1, "yes": 1, "y": 1, "1": 1}
+BOOLEAN_LABELS = {"false": 0, "no": 0, "n": 0, "0": 0, "true": 1, "yes": 1, "y": 1, "1": 1}
 
 
 @dataclass(frozen=True)
@@ -72,14 +72,17 @@ class RowQuery:
     columns: Columns
     task: str | None = None
 
-    def body(self, row: Row) -> dict[str, Any]:
-        """The fields of `/v1/decide`."""
-        state = self.columns.state_of(row)
+    @property
+    def shared(self) -> dict[str, Any]:
+        """The fields of `/v1/decide` that all rows have in common."""
         if self.task:
-            return {"task": self.task, "state": state}
+            return {"task": self.task}
+        return {"kind": self.kind, "question": self.question, "options": self.options}
+
+    def item(self, row: Row) -> dict[str, Any]:
         column = self.columns.question
-        question = self.question if column is None else row.text(column)
-        return {"kind": self.kind, "question": question, "options": self.options, "state": state}
+        own = {"question": row.text(column)} if column else {}
+        return {"state": self.columns.state_of(row), **own}
 
     def answer(self, row: Row) -> int:
         label = row.text(self.columns.label or "")
@@ -96,7 +99,7 @@ class RowQuery:
     @cached_property
     def _by_folded(self) -> dict[str, list[int]]:
         if self.kind == "noul":
-            return {spelling: [index] for spelling, index in _BOOLEAN_LABELS.items()}
+            return {spelling: [index] for spelling, index in BOOLEAN_LABELS.items()}
         found: dict[str, list[int]] = {}
         for index, option in enumerate(self.options):
             found.setdefault(fold_label(option), []).append(index)

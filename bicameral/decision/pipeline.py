@@ -11,15 +11,16 @@ from bicameral.decision.types import (
     Question,
     System1Result,
     System2Result,
+    TaskInfo,
     Thinking,
     Usage,
-    question_key,
 )
-from bicameral.errors import BadRequest, NotFound, PromptTooLong
-from bicameral.model.prompt import Image
+from bicameral.errors import BadRequest, PromptTooLong
 from bicameral.steering.settings import Controls, SteeringRequest, resolve
 
 REASONING_EFFORTS = ("xhigh", "medium", "low")
+ENCODER_PROTOCOL = "bicameral-encoder-v1"
+_NO_STEERING = SteeringRequest()
 
 
 class Systems(Protocol):
@@ -35,8 +36,17 @@ class Systems(Protocol):
 
 
 @dataclass(frozen=True)
+class SkippedTask:
+    """A task that asks the request's question, and why it did not answer."""
+
+    task: str
+    reason: str
+
+
+@dataclass(frozen=True)
 class Decision:
-    info: ModelInfo
+    model: str
+    protocol: str
     probabilities: Distribution
     mode: ThinkingMode
     threshold: float
@@ -44,14 +54,14 @@ class Decision:
     controls: Controls
     system1: System1Result | None
     system2: System2Result | None
+    task: TaskInfo | None = None
+    id: str | None = None
+    """Only a decision by a task has one."""
+    skipped: SkippedTask | None = None
 
     @property
     def usage(self) -> Usage:
         return sum((system.usage for system in (self.system1, self.system2) if system), Usage())
-
-    @property
-    def task(self) -> str | None:
-        return self.system1.task if self.system1 else None
 
     @property
     def calibrated(self) -> bool:
@@ -66,16 +76,20 @@ async def decide(
     thinking: Thinking,
     steering: SteeringRequest,
 ) -> Decision:
-    config = model.decide
-    info = await systems.info(model.name)
+    config, task = model.decide, question.task
     mode = thinking.mode or ("off" if question.kind == "score" else config.thinking)
     mode = "on" if thinking.system2_only else mode
     threshold = config.threshold if thinking.threshold is None else thinking.threshold
     budget = config.think_budget if thinking.budget is None else thinking.budget
-    _check_supported(info, question, thinking, mode)
-    task = _task_for(info, question, thinking)
-    question = replace(question, task=task, fingerprint=info.fingerprint)
-    controls = resolve(steering, model.steering, info.steering)
+    controls, protocol = Controls(), ENCODER_PROTOCOL
+    by_encoder = task is not None and task.uses_encoder
+    # An encoder alone needs no language model, which may be down or scaled to zero.
+    if not by_encoder or mode != "off" or thinking.variables or steering != _NO_STEERING:
+        info = await systems.info(model.name)
+        _check_supported(info, question, thinking, mode)
+        question = replace(question, fingerprint=info.fingerprint)
+        controls = resolve(steering, model.steering, info.steering)
+        protocol = protocol if by_encoder else info.protocol
     if mode == "off" and steering.asks_for_any:
         raise BadRequest("steering and nowait act on the thought, so it cannot be off", "thinking")
     thinking = replace(thinking, budget=budget, controls=controls)
@@ -93,24 +107,8 @@ async def decide(
     answers = [system.probabilities for system in (first, second) if system]
     mixed = [(1 - config.mix) * p[0] + config.mix * p[-1] for p in zip(*answers, strict=True)]
     probabilities = mixed if len(answers) > 1 else answers[0]
-    return Decision(info, probabilities, mode, threshold, budget, controls, first, second)
-
-
-def _task_for(info: ModelInfo, question: Question, thinking: Thinking) -> str | None:
-    """The fitted task that matches. None if the request has settings that a task cannot use."""
-    given = [key for key in ("examples", "readout", "layout", "strategy") if getattr(question, key)]
-    given += ["system2_only"] * thinking.system2_only
-    has_image = any(isinstance(part, Image) for part in question.state)
-    if question.task is not None and given:
-        raise BadRequest("a task would not honour it", given[0])
-    if question.task is not None and has_image:
-        raise BadRequest("a task is fitted to text, not to images", "state")
-    if question.task is not None and question.task not in info.tasks:
-        raise NotFound(f"{info.name} has no task {question.task[:100]!r}", "task")
-    task = info.tasks_by_question.get(question_key(question.kind, question.text, question.options))
-    if question.task is not None and (task is None or task.name != question.task):
-        raise BadRequest("its kind, question or options differ from those given", "task")
-    return task.name if task and not (given or has_image) else None
+    settings = mode, threshold, budget, controls
+    return Decision(model.name, protocol, probabilities, *settings, first, second, task)
 
 
 def _check_supported(

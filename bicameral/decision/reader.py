@@ -1,6 +1,6 @@
 """The two calls that the decision logic makes to an engine: read and generate."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Protocol
 
 from bicameral.decision.types import TracedRead, Usage
@@ -13,7 +13,10 @@ class Pooling:
     """Asks for a task's linear classifier over the hidden states, averaged from `start` on."""
 
     start: int
-    task: str
+    classifier: str
+    """The digest of the task's version."""
+    weights: bytes | None = field(default=None, repr=False)
+    """Sent only after a replica has answered that it does not have them."""
 
 
 @dataclass(frozen=True)
@@ -25,6 +28,8 @@ class Read:
     generated: int = 0
     """How many tokens at the prompt's end are a reply, which adaptive steering must replay."""
     pooling: Pooling | None = None
+    background: bool = False
+    """A fit's reads wait behind live traffic."""
 
 
 @dataclass(frozen=True)
@@ -59,6 +64,22 @@ class Reader(Protocol):
     async def read(self, read: Read) -> Logprobs: ...
 
     async def generate(self, generation: Generation) -> Generated: ...
+
+
+class FeatureReader(Reader, Protocol):
+    async def features(self, prompt: Tokens, start: int) -> list[float]:
+        """The pooled hidden states that a task's linear classifier takes as input."""
+
+
+class BackgroundReader:
+    def __init__(self, reader: Reader) -> None:
+        self._reader = reader
+
+    async def read(self, read: Read) -> Logprobs:
+        return await self._reader.read(replace(read, background=True))
+
+    async def generate(self, generation: Generation) -> Generated:
+        return await self._reader.generate(generation)
 
 
 class UsageReader:

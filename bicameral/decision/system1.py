@@ -2,6 +2,7 @@
 
 from functools import partial
 
+from bicameral.config.decide import DecideConfig
 from bicameral.config.model import ModelConfig
 from bicameral.config.types import Strategy, TournamentMerge
 from bicameral.decision.adapter_pass import AdapterPass
@@ -10,9 +11,15 @@ from bicameral.decision.stock_pass import StockPass
 from bicameral.decision.strategies import permute, tournament
 from bicameral.decision.types import ModelInfo, Question, System1Result
 from bicameral.errors import ConfigError
+from bicameral.model.decision_adapter import DecisionAdapter
 from bicameral.model.spec import ModelSpec
 from bicameral.model.template import template_variables
 from bicameral.model.tokenizer import PromptTokenizer
+
+
+def prompt_form(config: DecideConfig, adapter: DecisionAdapter | None) -> str:
+    """Names the prompt that a task's bias correction is tied to."""
+    return f"head {adapter.digest}" if adapter else config.prompt
 
 
 class Scorer:
@@ -47,15 +54,15 @@ class Scorer:
             template_variables=template_variables(spec.chat_template),
             steering=spec.steering,
             hybrid=spec.hybrid,
-            tasks={},
             readout=config.readout,
             fingerprint=spec.fingerprint,
             family=family.name,
             markers=spec.profile.markers,
             efforts=family.efforts,
             dtype=spec.dtype,
+            identity=spec.identity,
         )
-        self.prompt_form = f"head {spec.adapter.digest}" if spec.adapter else config.prompt
+        self.prompt_form = prompt_form(config, spec.adapter)
 
     async def decide(self, reader: Reader, question: Question) -> System1Result:
         counted = UsageReader(reader, question.cache_key, question.traced)

@@ -7,6 +7,7 @@ from typing import Any
 from bicameral.config.types import Kind, Layout, Strategy, ThinkingMode
 from bicameral.decision.readouts import ReadoutName
 from bicameral.model.family import Markers
+from bicameral.model.identity import Identity
 from bicameral.model.prompt import Image
 from bicameral.model.spec import SteeringCatalog
 from bicameral.steering.settings import Controls
@@ -25,6 +26,32 @@ class Example:
 
 
 @dataclass(frozen=True)
+class TaskInfo:
+    """One version of a task, without its weights."""
+
+    name: str
+    version: int
+    digest: str
+    model: str
+    """The configured model that it belongs to. For an encoder task, that is its System 2."""
+    kind: Kind
+    question: str
+    options: tuple[str, ...]
+    method: str
+    descriptions: dict[str, str] = field(default_factory=dict)
+
+    @cached_property
+    def positions(self) -> dict[str, int]:
+        """Each option's index, by its name or as a dialect writes it with its description."""
+        own = {option: index for index, option in enumerate(self.options)}
+        return {f"{name}: {text}": own[name] for name, text in self.descriptions.items()} | own
+
+    @property
+    def uses_encoder(self) -> bool:
+        return self.method == "encoder"
+
+
+@dataclass(frozen=True)
 class Question:
     kind: Kind
     text: str
@@ -34,7 +61,7 @@ class Question:
     strategy: Strategy | None = None
     readout: ReadoutName | None = None
     layout: Layout | None = None
-    task: str | None = None
+    task: TaskInfo | None = None
     """The task that answers it, whose options are these in its own order."""
     cache_key: str | None = None
     """Passes share cached prefixes only with others of the same key."""
@@ -105,8 +132,11 @@ class System1Result:
     adaptation: str
     calibrated: bool
     usage: Usage
-    task: str | None = None
     reads: tuple[TracedRead, ...] = ()
+    encoder: str | None = None
+    """The sentence encoder, if that answered in place of the language model."""
+    warning: str | None = None
+    """Why the task's probabilities cannot be trusted."""
 
 
 @dataclass(frozen=True)
@@ -117,24 +147,6 @@ class System2Result:
     seconds: float
     finished: bool
     usage: Usage
-
-
-@dataclass(frozen=True)
-class TaskInfo:
-    name: str
-    kind: Kind
-    question: str
-    options: tuple[str, ...]
-    method: str
-
-    @property
-    def key(self) -> tuple[object, ...]:
-        return question_key(self.kind, self.question, self.options)
-
-
-def question_key(kind: Kind, text: str, options: tuple[str, ...]) -> tuple[object, ...]:
-    """Equal for the same question with the same set of options."""
-    return kind, text.strip(), tuple(sorted(options))
 
 
 @dataclass(frozen=True)
@@ -153,13 +165,13 @@ class ModelInfo:
     template_variables: frozenset[str]
     steering: SteeringCatalog
     hybrid: bool
-    tasks: dict[str, TaskInfo]
     readout: ReadoutName
     fingerprint: str
     family: str
     markers: Markers | None
     efforts: tuple[str, ...] | None
     dtype: str
+    identity: Identity
 
     def adaptation(self, question: Question) -> str:
         if question.kind != "choice":
@@ -167,7 +179,3 @@ class ModelInfo:
         if len(question.options) <= self.native_choice_options:
             return "native"
         return question.strategy or self.strategy
-
-    @cached_property
-    def tasks_by_question(self) -> dict[tuple[object, ...], TaskInfo]:
-        return {task.key: task for task in self.tasks.values()}

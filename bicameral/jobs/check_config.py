@@ -3,27 +3,30 @@
 from collections.abc import Mapping
 from typing import Any
 
-from bicameral.config.environment import api_keys
+from bicameral.config.environment import admin_keys, api_keys, database_url
 from bicameral.config.server import Config, parse_config
 from bicameral.config.steering import SteeringConfig
 from bicameral.decision.readouts import find_readout
+from bicameral.decision.system1 import prompt_form
 from bicameral.errors import ConfigError
 from bicameral.model.calibration import load_temperatures
 from bicameral.model.decision_adapter import load_adapter
 from bicameral.model.families import find_family
-from bicameral.tasks.folder import load_tasks
+from bicameral.tasks.folder import check_served_folders
 
 
 def checked_config(args: Mapping[str, Any]) -> Config:
     config = parse_config(args)
     api_keys(config.require_api_key)
+    admin_keys()
+    database_url()
     for index, model in enumerate(config.models):
         try:
             find_family("", model.profile.family)
             find_readout(model.decide.readout)
-            load_adapter(model.decide.head)
+            adapter = load_adapter(model.decide.head)
             load_temperatures(model.decide)
-            load_tasks(model.decide.tasks, model.own_names)
+            check_served_folders(config, model, prompt_form(model.decide, adapter))
             _check_present(model.steering)
         except ConfigError as error:
             raise error.under(f"models[{index}]") from None

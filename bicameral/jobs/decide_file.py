@@ -1,28 +1,29 @@
 """Decides every row of a file, writing the rows back in order, so that a run can be resumed."""
 
 import asyncio
-import csv
 import hashlib
 import json
 import os
-import re
 from collections import deque
 from collections.abc import Callable
 from dataclasses import asdict, dataclass
-from io import StringIO
 from itertools import islice
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
+from bicameral.client import AsyncClient, Decision
 from bicameral.data.files import replace_file
 from bicameral.data.questions import RowQuery
+from bicameral.data.spreadsheet import BYTE_ORDER_MARK, csv_line
 from bicameral.data.tables import Row
-from bicameral.errors import BadFile, BadRequest
-from bicameral.jobs.client import Client
+from bicameral.errors import BadFile, BadRequest, BicameralError
+from bicameral.jobs.batches import Batches
+
+Outcome = Decision | str | BicameralError
+"""The reply, or this row's own error as a message, or an error that ends the run."""
 
 _DELIMITERS = {".csv": ",", ".tsv": "\t"}
 _START_AGAIN = "pass --overwrite to start again"
-_NUMBER = re.compile(r"[-+]?(\d+[.,]?\d*|[.,]\d+)([eE][-+]?\d+)?", re.ASCII)
 
 
 @dataclass
@@ -34,15 +35,8 @@ class Progress:
     failed: int = 0
     size: int = 0
     version: int = 1
-
-
-def as_cell(value: object) -> str:
-    """Text that a spreadsheet would run as a formula gets the apostrophe that keeps it text."""
-    if value is None:
-        return ""
-    text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
-    runs = text.lstrip().startswith(("=", "+", "-", "@")) or text.startswith(("\t", "\r"))
-    return f"'{text}" if runs and not _NUMBER.fullmatch(text) else text
+    task_version: int | None = None
+    """A resumed run goes on with the version that it began with."""
 
 
 class DecidedFile:
@@ -63,11 +57,11 @@ class DecidedFile:
         while self._columns.keys() & set(self._added):
             self._added = [f"decided_{name}" for name in self._added]
 
-    def resume(self, overwrite: bool) -> Progress:
+    def resume(self, overwrite: bool, task_version: int | None = None) -> Progress:
         with self._source.open("rb") as file:
             digest = hashlib.file_digest(file, "sha256")
         digest.update(json.dumps([asdict(self._query), self._fields]).encode())
-        fresh = Progress(digest.hexdigest())
+        fresh = Progress(digest.hexdigest(), task_version=task_version)
         if overwrite or not self._out.exists():
             return fresh
         if not self._progress_file.exists():
@@ -82,31 +76,35 @@ class DecidedFile:
         return progress
 
     async def write(
-        self, client: Client, progress: Progress, ahead: int, advance: Callable[[], None]
+        self,
+        client: AsyncClient,
+        progress: Progress,
+        batches: Batches,
+        advance: Callable[[int], None],
     ) -> None:
-        """At most `ahead` rows are held at a time."""
+        """Only the rows in flight are held in memory."""
         rows = islice(self._query.columns.rows(self._source), progress.rows, None)
-        pending: deque[tuple[Row, asyncio.Task[dict[str, Any] | str]]] = deque()
+        pending: deque[tuple[list[Row], asyncio.Task[list[Outcome]]]] = deque()
         self._save_progress(progress)
         with self._out.open("ab") as out:
             out.truncate(progress.size)
             if progress.size == 0 and self._delimiter:
-                # Without the mark, Excel reads UTF-8 as another encoding.
-                out.write("\ufeff".encode() + self._line([*self._columns, *self._added]))
+                out.write(
+                    BYTE_ORDER_MARK + csv_line([*self._columns, *self._added], self._delimiter)
+                )
             # Not a TaskGroup, which would cancel the rows ahead of one that fails.
             try:
                 while True:
-                    for row in islice(rows, ahead - len(pending)):
-                        pending.append((row, asyncio.create_task(self._decide(client, row))))
+                    while len(pending) < batches.in_flight and (
+                        some := list(islice(rows, batches.size))
+                    ):
+                        asking = self._decide(client, some, progress.task_version)
+                        pending.append((some, asyncio.create_task(asking)))
                     if not pending:
                         break
-                    outcome = await pending[0][1]
-                    out.write(self._encode(pending.popleft()[0], outcome))
-                    out.flush()
-                    progress.rows, progress.size = progress.rows + 1, os.fstat(out.fileno()).st_size
-                    progress.failed += isinstance(outcome, str)
-                    self._save_progress(progress)
-                    advance()
+                    outcomes = await pending[0][1]
+                    self._append(out, pending.popleft()[0], outcomes, progress)
+                    advance(len(outcomes))
             finally:
                 for _, task in pending:
                     task.cancel()
@@ -116,36 +114,51 @@ class DecidedFile:
     def _save_progress(self, progress: Progress) -> None:
         replace_file(self._progress_file, json.dumps(asdict(progress)).encode())
 
-    async def _decide(self, client: Client, row: Row) -> dict[str, Any] | str:
-        """The reply, or this row's error message. An error that every row would get is raised."""
-        own_fields = ("state", "question") if self._query.columns.question else ("state",)
-        try:
-            return await client.post("/v1/decide", {**self._query.body(row), **self._fields})
-        except BadFile as error:
-            return error.message.removeprefix(f"{row.path}, ")
-        except BadRequest as error:
-            if error.param not in (*own_fields, "body"):
-                raise
-            return f"row {row.number}: {error}"
+    def _append(
+        self, out: BinaryIO, rows: list[Row], outcomes: list[Outcome], progress: Progress
+    ) -> None:
+        """Keeps the rows ahead of an error that ends the run."""
+        fatal = None
+        for row, outcome in zip(rows, outcomes, strict=True):
+            if isinstance(outcome, BicameralError):
+                fatal = outcome
+                break
+            out.write(self._encode(row, outcome))
+            progress.rows += 1
+            progress.failed += isinstance(outcome, str)
+        out.flush()
+        progress.size = os.fstat(out.fileno()).st_size
+        self._save_progress(progress)
+        if fatal:
+            raise fatal
 
-    def _encode(self, row: Row, outcome: dict[str, Any] | str) -> bytes:
+    async def _decide(
+        self, client: AsyncClient, rows: list[Row], task_version: int | None
+    ) -> list[Outcome]:
+        own_fields = ("body", "state", *(["question"] if self._query.columns.question else []))
+        items, outcomes = {}, dict[int, Outcome]()
+        for index, row in enumerate(rows):
+            try:
+                items[index] = self._query.item(row)
+            except BadFile as error:
+                outcomes[index] = error.message.removeprefix(f"{row.path}, ")
+        shared = self._query.shared | self._fields | {"task_version": task_version}
+        results = await client.decide_batch(items.values(), **shared)
+        for index, result in zip(items, results, strict=True):
+            is_own = isinstance(result, BicameralError) and result.param in own_fields
+            outcomes[index] = f"row {rows[index].number}: {result}" if is_own else result
+        return [outcomes[index] for index in range(len(rows))]
+
+    def _encode(self, row: Row, outcome: Decision | str) -> bytes:
         added: list[Any]
         if isinstance(outcome, str):
             added = [*[None] * (len(self._added) - 1), outcome]
         else:
-            probabilities = outcome["probabilities"]
-            by_option = dict(zip(outcome["options"], probabilities, strict=True))
+            probabilities = outcome.probabilities
+            by_option = dict(zip(outcome.options, probabilities, strict=True))
             spread = probabilities if self._delimiter else [by_option]
-            added = [outcome["choice"], max(probabilities), *spread, None]
+            added = [outcome.choice, max(probabilities), *spread, None]
         if self._delimiter:
-            return self._line([*map(row.cells.get, self._columns), *added])
+            return csv_line([*map(row.cells.get, self._columns), *added], self._delimiter)
         record = row.cells | dict(zip(self._added, added, strict=True))
         return json.dumps(record, ensure_ascii=False).encode() + b"\n"
-
-    def _line(self, values: list[Any]) -> bytes:
-        line = StringIO()
-        # All text is quoted, so that a spreadsheet which expects semicolons cannot split it.
-        cells = [value if isinstance(value, float) else as_cell(value) for value in values]
-        writer = csv.writer(line, delimiter=self._delimiter or ",", quoting=csv.QUOTE_NONNUMERIC)
-        writer.writerow(cells)
-        return line.getvalue().encode()

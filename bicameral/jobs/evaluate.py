@@ -1,16 +1,18 @@
 """Asks a running server about labelled rows, and collects its probabilities."""
 
+import asyncio
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
+from bicameral.client import AsyncClient, Decision
 from bicameral.data.questions import RowQuery
 from bicameral.data.tables import Row
 from bicameral.decision.fan_out import fan_out
-from bicameral.errors import BadRequest
-from bicameral.jobs.client import Client
+from bicameral.errors import BicameralError, Unavailable
+from bicameral.jobs.batches import Batches
 from bicameral.training.metrics import Floats
 from bicameral.training.thresholds import Thoughts
 
@@ -24,29 +26,35 @@ class Run:
 
 
 async def run(
-    client: Client,
+    client: AsyncClient,
     query: RowQuery,
     rows: Sequence[Row],
     fields: dict[str, Any],
-    advance: Callable[[], None],
+    batches: Batches,
+    advance: Callable[[int], None],
 ) -> Run:
     """With `thinking: on` among the fields, every row thinks, and any threshold can be replayed."""
 
-    async def ask(row: Row) -> dict[str, Any]:
-        try:
-            reply = await client.post("/v1/decide", {**query.body(row), **fields, "debug": True})
-        except BadRequest as error:
-            raise row.fault(str(error)) from None
-        advance()
-        return reply
+    shared = query.shared | fields | {"debug": True, "task_version": batches.task_version}
+    slots = asyncio.Semaphore(batches.in_flight)
 
-    replies = [await ask(rows[0]), *await fan_out(map(ask, rows[1:]))]
-    seconds = np.array([reply["elapsed_seconds"] for reply in replies])
-    task = replies[0].get("task")
+    async def ask(some: Sequence[Row]) -> list[Decision]:
+        async with slots:
+            results = await client.decide_batch(map(query.item, some), **shared)
+        for row, result in zip(some, results, strict=True):
+            if isinstance(result, BicameralError):
+                raise result if isinstance(result, Unavailable) else row.fault(str(result))
+        advance(len(some))
+        return [result for result in results if isinstance(result, Decision)]
+
+    # The first goes alone, to put the shared prefix in the cache.
+    rest = (rows[start : start + batches.size] for start in range(1, len(rows), batches.size))
+    replies = await ask(rows[:1])
+    replies += [reply for some in await fan_out(map(ask, rest)) for reply in some]
+    seconds, task = np.array([reply.elapsed_seconds for reply in replies]), replies[0].task
     if fields["thinking"] == "off":
-        return Run(np.array([reply["probabilities"] for reply in replies]), None, seconds, task)
-    system1, system2, tokens = (
-        np.array([reply["thinking"][key] for reply in replies])
-        for key in ("system1", "system2", "think_tokens")
-    )
+        return Run(np.array([reply.probabilities for reply in replies]), None, seconds, task)
+    thoughts = [reply.thinking or {} for reply in replies]
+    keys = ("system1", "system2", "think_tokens")
+    system1, system2, tokens = (np.array([one[key] for one in thoughts]) for key in keys)
     return Run(system1, Thoughts(system2, tokens), seconds, task)

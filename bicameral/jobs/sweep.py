@@ -8,8 +8,8 @@ from typing import Any
 
 from matplotlib.figure import Figure
 
+from bicameral.client import AsyncClient
 from bicameral.decision.fan_out import fan_out
-from bicameral.jobs.client import Client
 from bicameral.steering.grading import is_correct
 
 
@@ -33,7 +33,7 @@ class Point:
 
 
 async def measure(
-    client: Client,
+    client: AsyncClient,
     cases: Sequence[Case],
     request: dict[str, Any],
     keywords: Sequence[str],

@@ -9,6 +9,7 @@ from typing import Any
 from bicameral.config.types import Component, Kind
 from bicameral.errors import ModelChanged
 from bicameral.model.decision_adapter import DecisionAdapter
+from bicameral.model.identity import Identity
 from bicameral.model.profile import Profile
 
 Site = tuple[int, Component]
@@ -50,11 +51,12 @@ class ModelSpec:
     hybrid: bool = False
     """Whether some layers keep a recurrent state in place of keys and values."""
     steering: SteeringCatalog = field(default_factory=SteeringCatalog)
+    identity: Identity = field(default_factory=Identity)
     fingerprint: str = ""
     """A digest of the files that were loaded. A later replica may find others in their place."""
 
 
 def check_fingerprint(expected: str, found: str) -> None:
-    """Replicas that loaded different task files would silently give wrong answers together."""
+    """Replicas that loaded different files would silently give wrong answers together."""
     if expected != found:
         raise ModelChanged("a new replica found changed files for this model; try again")

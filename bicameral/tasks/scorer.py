@@ -1,6 +1,5 @@
 """System 1 for a model and its fitted tasks."""
 
-from collections.abc import Mapping
 from dataclasses import replace
 
 from bicameral.config.model import ModelConfig
@@ -8,7 +7,8 @@ from bicameral.decision.probability import log_floored, softmax
 from bicameral.decision.reader import Pooling, Read, Reader, UsageReader
 from bicameral.decision.system1 import Scorer
 from bicameral.decision.types import Example, Question, State, System1Result
-from bicameral.errors import ConfigError
+from bicameral.errors import Conflict
+from bicameral.model.identity import Identity
 from bicameral.model.prompt import Markup, Prompt, Tokens
 from bicameral.model.spec import ModelSpec
 from bicameral.model.tokenizer import PromptTokenizer
@@ -18,29 +18,26 @@ from bicameral.tasks.task import BiasCorrection, Task
 class TaskScorer:
     """Answers with the question's task if it has one, and else with the model alone."""
 
-    def __init__(self, model: ModelConfig, spec: ModelSpec, tasks: Mapping[str, Task]) -> None:
-        self._scorer, self._tasks = Scorer(model, spec), tasks
-        self.info = replace(self._scorer.info, tasks={n: task.info(n) for n, task in tasks.items()})
-        form = self._scorer.prompt_form
-        for name, task in tasks.items():
-            if isinstance(task.answerer, BiasCorrection) and task.answerer.prompt != form:
-                raise ConfigError(
-                    f"{name} was fitted to the {task.answerer.prompt} prompt, and this model now "
-                    f"has the {form} one; fit it again",
-                    "decide.tasks",
-                )
-        # A task's correction was fitted without the temperatures, and takes their place.
-        bare = replace(spec, temperatures={})
-        self._for_version = {
-            version: Scorer(model, replace(bare, profile=spec.profile.for_task_version(version)))
-            for version in {task.version for task in tasks.values()}
-        }
+    def __init__(self, model: ModelConfig, spec: ModelSpec) -> None:
+        self._model, self._spec = model, spec
+        self._scorer = Scorer(model, spec)
+        self.info = self._scorer.info
+        self._bare: dict[bool, Scorer] = {}
 
-    async def decide(self, reader: Reader, question: Question) -> System1Result:
-        if (name := question.task) is None:
+    async def decide(
+        self,
+        reader: Reader,
+        question: Question,
+        task: Task | None = None,
+        weights: bytes | None = None,
+    ) -> System1Result:
+        """`task` is the version that `question.task` describes."""
+        if task is None or (info := question.task) is None:
             return await self._scorer.decide(reader, question)
-        task, counted = self._tasks[name], UsageReader(reader, question.cache_key, question.traced)
-        scorer, answerer = self._for_version[task.version], task.answerer
+        if problem := task.prompt_problem(self._scorer.prompt_form):
+            raise Conflict(f"{info.name} {problem}", "task")
+        counted = UsageReader(reader, question.cache_key, question.traced)
+        scorer, answerer = self._scorer_for(task), task.answerer
         if isinstance(answerer, BiasCorrection):
             own = replace(question, text=task.question, options=task.options)
             base = await scorer.decide(counted, base_question(own, answerer))
@@ -49,11 +46,31 @@ class TaskScorer:
         else:
             # The worker writes the classifier's scores over the logits of the first token ids.
             prompt, start = classifier_prompt(scorer.tokenizer, task.question, question.state)
-            read = Read(prompt, list(range(len(task.options))), pooling=Pooling(start, name))
+            pooling = Pooling(start, info.digest, weights)
+            read = Read(prompt, list(range(len(task.options))), pooling=pooling)
             scores, adaptation = (await counted.read(read)).values, "native"
-        by_option = dict(zip(task.options, softmax(scores), strict=True))
-        ordered = [by_option[option] for option in question.options]
-        return System1Result(ordered, adaptation, True, counted.usage, name, counted.reads)
+        result = System1Result(softmax(scores), adaptation, True, counted.usage, counted.reads)
+        return as_asked(result, question, task, self._spec.identity)
+
+    def _scorer_for(self, task: Task) -> Scorer:
+        key = task.version == 1
+        if key not in self._bare:
+            # A task's correction was fitted without the temperatures, and takes their place.
+            profile = self._spec.profile.for_task_version(task.version)
+            bare = replace(self._spec, temperatures={}, profile=profile)
+            self._bare[key] = Scorer(self._model, bare)
+        return self._bare[key]
+
+
+def as_asked(
+    result: System1Result, question: Question, task: Task, loaded: Identity
+) -> System1Result:
+    """A task's result, in the order of the request's options, and marked if it is not reliable."""
+    assert question.task is not None
+    positions, warning = question.task.positions, task.mismatch(loaded)
+    ordered = [result.probabilities[positions[option]] for option in question.options]
+    calibrated = task.calibrated and warning is None
+    return replace(result, probabilities=ordered, calibrated=calibrated, warning=warning)
 
 
 def classifier_prompt(

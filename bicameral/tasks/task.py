@@ -9,14 +9,21 @@ from bicameral.config.types import FIXED_OPTIONS, MAX_OPTIONS, Kind, Strategy
 from bicameral.config.validation import FileSchema
 from bicameral.decision.readouts import ReadoutName
 from bicameral.decision.types import TaskInfo
+from bicameral.model.identity import Identity
 
-TASK_VERSION: Literal[2] = 2
+TASK_VERSION: Literal[3] = 3
 
 
 class LinearClassifier(FileSchema):
     """Its numbers are in head.safetensors: `weight` [options, 2 x width] and `bias` [options]."""
 
     method: Literal["head"] = "head"
+
+
+class EncoderClassifier(FileSchema):
+    """Its numbers are in head.safetensors: `weight` [options, width] and `bias` [options]."""
+
+    method: Literal["encoder"] = "encoder"
 
 
 class BiasCorrection(FileSchema):
@@ -32,15 +39,24 @@ class BiasCorrection(FileSchema):
     temperature: Annotated[float, Field(gt=0)]
 
 
+Answerer = LinearClassifier | EncoderClassifier | BiasCorrection
+
+
 class Task(FileSchema):
     format: Literal["bicameral-task"] = "bicameral-task"
-    version: Literal[1, 2]
-    """The two differ only in their prompts: see `Profile.for_task_version`."""
+    version: Literal[1, 2, 3]
+    """2 has other prompts than 1: see `Profile.for_task_version`. 3 adds the optional fields."""
     model: str
+    """The source of the language model or of the sentence encoder."""
     kind: Kind
     question: str
     options: Annotated[tuple[str, ...], Field(min_length=2, max_length=MAX_OPTIONS)]
-    answerer: Annotated[LinearClassifier | BiasCorrection, Field(discriminator="method")]
+    answerer: Annotated[Answerer, Field(discriminator="method")]
+    fitted_with: Identity | None = None
+    calibrated: bool = True
+    descriptions: dict[str, str] = Field(default_factory=dict)
+    none_label: str | None = None
+    weights_sha256: str | None = None
     report: dict[str, Any] = Field(default_factory=dict)
     """How it was chosen, for people. The server does not read it."""
 
@@ -54,10 +70,26 @@ class Task(FileSchema):
             answers = {answer for _, answer in answerer.examples}
             if len(answerer.bias) != count or not answers <= set(range(count)):
                 raise ValueError("the bias or the examples do not fit the options")
+        if not self.descriptions.keys() <= set(self.options):
+            raise ValueError("a description is of no option")
         return self
 
-    def info(self, name: str) -> TaskInfo:
-        return TaskInfo(name, self.kind, self.question, self.options, self.answerer.method)
+    def info(self, name: str, number: int, digest: str, model: str) -> TaskInfo:
+        asks = self.kind, self.question, self.options, self.answerer.method, self.descriptions
+        return TaskInfo(name, number, digest, model, *asks)
+
+    def mismatch(self, loaded: Identity) -> str | None:
+        """A warning if the model is not the one that was fitted to. Old formats do not say."""
+        if self.fitted_with in (None, loaded):
+            return None
+        fitted = f"it was fitted to {self.model} at {self.fitted_with}"
+        return f"{fitted}, and the server now has {loaded}; fit it again"
+
+    def prompt_problem(self, form: str) -> str | None:
+        if not isinstance(self.answerer, BiasCorrection) or self.answerer.prompt == form:
+            return None
+        fitted = f"was fitted to the {self.answerer.prompt} prompt"
+        return f"{fitted}, and this model now has the {form} one; fit it again"
 
     def to_json(self) -> str:
         return json.dumps(self.model_dump(mode="json"), ensure_ascii=False, indent=2) + "\n"

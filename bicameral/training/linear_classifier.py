@@ -30,13 +30,15 @@ class Linear:
         return np.asarray(softmax(self.scores(features), axis=1))
 
 
-def fit_classifier(features: Floats, answers: Ints, options: int) -> Linear:
+def fit_classifier(
+    features: Floats, answers: Ints, options: int, groups: Ints | None = None
+) -> Linear:
     """The shrinkage and the temperature are those that do best on held-out folds."""
     counts = np.bincount(answers, minlength=options)
     prior = np.where(counts, np.log(np.maximum(counts, 1) / counts.sum()), ABSENT_SCORE)
     scores = np.zeros((len(_SHRINKAGES), len(answers), options))
     # With few rows, small folds keep the held-out fits close to the final one.
-    for mask in folds(answers, 5 if len(answers) > _MANY_ROWS else 10):
+    for mask in folds(answers, 5 if len(answers) > _MANY_ROWS else 10, groups):
         fitted = _discriminants(features[~mask], answers[~mask], options)
         scores[:, mask] = [one.scores(features[mask]) for one in fitted]
     temperatures = [fit_temperature(one, answers, prior) for one in scores]

@@ -1,6 +1,9 @@
 """How good a set of probabilities is, given the true answers."""
 
+from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,6 +16,7 @@ Ints = NDArray[np.int64]
 BINS = 15
 TOLERATED_ERROR = 0.05
 _MIN_PROBABILITY = 1e-15
+_CONFUSIONS = 10
 
 
 @dataclass(frozen=True)
@@ -68,6 +72,36 @@ def score(probabilities: Floats, answers: Ints) -> Scores:
         calibration_error=sum(one.rows * abs(one.confidence - one.accuracy) for one in bins) / rows,
         decidable=_decidable(probabilities.max(1), right),
     )
+
+
+def label_scores(chosen: Ints, answers: Ints, labels: Sequence[str]) -> list[dict[str, Any]]:
+    """Precision is None for a label that was never chosen, and recall for one with no rows."""
+    right = np.bincount(answers[chosen == answers], minlength=len(labels)).tolist()
+    picks, rows = (np.bincount(one, minlength=len(labels)).tolist() for one in (chosen, answers))
+    return [
+        {
+            "label": label,
+            "rows": rows[i],
+            "precision": right[i] / picks[i] if picks[i] else None,
+            "recall": right[i] / rows[i] if rows[i] else None,
+        }
+        for i, label in enumerate(labels)
+    ]
+
+
+def confusions(chosen: Ints, answers: Ints, labels: Sequence[str]) -> list[dict[str, Any]]:
+    wrong = chosen != answers
+    pairs = Counter(zip(answers[wrong].tolist(), chosen[wrong].tolist(), strict=True))
+    return [
+        {"label": labels[answer], "choice": labels[choice], "rows": rows}
+        for (answer, choice), rows in pairs.most_common(_CONFUSIONS)
+    ]
+
+
+def clearly_lower(loss: Floats, other: Floats) -> bool:
+    """Whether paired losses are lower, by a one-sided test at 95%."""
+    gain = other - loss
+    return bool(gain.mean() > 1.645 * gain.std(ddof=1) / np.sqrt(len(gain)))
 
 
 def _decidable(confidence: Floats, right: NDArray[np.bool_]) -> float:

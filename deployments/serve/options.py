@@ -6,8 +6,9 @@ import re
 from dataclasses import dataclass
 from typing import Any
 
-from bicameral.api.admission import queue_sizes
+from bicameral.api.admission import TEXTS_PER_ENCODER, queue_sizes
 from bicameral.config.autoscaling import Autoscaling
+from bicameral.config.encoder import EncoderConfig
 from bicameral.config.environment import REPLICA_VARIABLES
 from bicameral.config.model import ModelConfig
 from bicameral.config.server import Config
@@ -19,6 +20,8 @@ _HEAD_NODE = {"node:__internal_head__": 0.001}
 _HEADROOM = 1024
 """Serve lets this many more requests through than we admit, so that the 429 is ours."""
 _DEFAULT_METRICS_SECONDS = 10
+_REGISTRY_DRAIN_SECONDS = 5
+_ENCODER_TARGET_LOAD = 32
 
 
 @dataclass(frozen=True)
@@ -27,9 +30,13 @@ class GraphOptions:
     system1: Options
     system2: Options
     engines: dict[str, Options]
+    registry: Options
+    encoder: Options | None
 
 
 def graph_options(config: Config, cluster_gpus: float) -> GraphOptions:
+    if encoder := config.encoder:
+        cluster_gpus -= _encoder_gpus(encoder, cluster_gpus)
     shares = gpus_per_replica(config, cluster_gpus)
     minimums = [max(1, model.autoscaling.min_replicas) for model in config.models]
     reserved = [share * count for share, count in zip(shares, minimums, strict=True)]
@@ -60,13 +67,43 @@ def graph_options(config: Config, cluster_gpus: float) -> GraphOptions:
             "health_check_period_s": 2,
         }
 
-    router = cpu_options(
-        config.autoscaling.router, resources=_HEAD_NODE if config.router_on_head else {}
-    )
+    on_head = _HEAD_NODE if config.router_on_head else {}
+    router = cpu_options(config.autoscaling.router, resources=on_head)
     del router["request_router_config"]  # Serve's proxy picks it.
     router |= {"max_queued_requests": _HEADROOM, "backpressure_config": {"retry_after_s": 1}}
     systems = cpu_options(config.autoscaling.system1), cpu_options(config.autoscaling.system2)
-    return GraphOptions(router, *systems, engines)
+    registry = {
+        "num_replicas": 1,
+        # An SQLite file and the task folders must be found again after a restart.
+        "ray_actor_options": {**_actor(), "resources": _HEAD_NODE},
+        "max_ongoing_requests": _HEADROOM,
+        "health_check_period_s": 2,
+        "graceful_shutdown_timeout_s": _REGISTRY_DRAIN_SECONDS,
+        "max_constructor_retry_count": 1,
+        # Each Router calls it every few seconds.
+        "logging_config": {"enable_access_log": False},
+    }
+    return GraphOptions(
+        router, *systems, engines, registry, _encoder(config, encoder) if encoder else None
+    )
+
+
+def _encoder(config: Config, encoder: EncoderConfig) -> Options:
+    return {
+        **_scaling(config, encoder.autoscaling, 1, _ENCODER_TARGET_LOAD),
+        "ray_actor_options": {**_actor(), "num_gpus": encoder.gpus_per_replica},
+        "max_ongoing_requests": TEXTS_PER_ENCODER + _HEADROOM,
+        "health_check_period_s": 2,
+        "max_constructor_retry_count": 1,
+    }
+
+
+def _encoder_gpus(encoder: EncoderConfig, cluster_gpus: float) -> float:
+    needed = encoder.gpus_per_replica * encoder.autoscaling.min_replicas
+    if needed and needed >= cluster_gpus:
+        problem = f"it takes {needed:g} of the cluster's {cluster_gpus:g} GPUs, and leaves none"
+        raise ConfigError(problem, "encoder.gpus_per_replica")
+    return needed
 
 
 def gpus_per_replica(config: Config, cluster_gpus: float) -> list[float]:

@@ -17,7 +17,7 @@ from ray._private.services import get_webui_url_from_internal_kv
 from ray.serve.handle import DeploymentHandle
 from ray.serve.schema import DeploymentStatusOverview
 
-from bicameral.api.graph import ReplicaCounts, ReplicaStatus
+from bicameral.api.graph import ReplicaCounts, ReplicaStatus, Service
 from bicameral.config.model import ModelConfig
 from bicameral.config.server import Config
 from bicameral.errors import Unavailable
@@ -50,16 +50,16 @@ class ReplicaWatcher:
         self._wanted = asyncio.Event()
         self._next = asyncio.Event()
         self._follower: asyncio.Task[None] | None = None
-        self._calls: dict[asyncio.Timeout, tuple[str, float]] = {}
+        self._calls: dict[asyncio.Timeout, tuple[str | Service, float]] = {}
 
-    async def current(self, model: str | None = None) -> ReplicaStatus:
+    async def current(self, model: str | Service | None = None) -> ReplicaStatus:
         """Cached counts. Refreshed if `model` is down or, without `model`, if they are stale."""
         if self._follower is None:
             # In a context of its own, or its log lines would carry this request's id.
             self._follower = asyncio.create_task(self._follow(), context=contextvars.Context())
         latest = self._latest
         stale = time.monotonic() > self._fetched_at + _MAX_AGE_SECONDS
-        if latest is None or (latest.engines[model].down if model else stale or latest.down):
+        if latest is None or (latest.of(model).down if model else stale or latest.down):
             self._wanted.set()
             with suppress(TimeoutError):
                 await asyncio.wait_for(self._next.wait(), _TIMEOUT_SECONDS if latest else None)
@@ -68,9 +68,9 @@ class ReplicaWatcher:
         return self._latest
 
     @asynccontextmanager
-    async def serving(self, model: str) -> AsyncIterator[None]:
+    async def serving(self, model: str | Service) -> AsyncIterator[None]:
         """Fails the call with 503 if the model has no replica. Serve would let it wait for ever."""
-        if (await self.current(model)).engines[model].down:
+        if (await self.current(model)).of(model).down:
             raise Unavailable(f"{model} has no replica running; try again")
         try:
             async with asyncio.timeout(None) as timeout:
@@ -111,7 +111,7 @@ class ReplicaWatcher:
     def _fail_unservable_calls(self, status: ReplicaStatus) -> None:
         too_early = time.monotonic() - self._config.timeouts.load_s
         for timeout, (model, began) in list(self._calls.items()):
-            engine = status.engines[model]
+            engine = status.of(model)
             if not engine.running and not engine.stopping and (engine.down or began < too_early):
                 del self._calls[timeout]
                 timeout.reschedule(0)
@@ -123,11 +123,17 @@ class ReplicaWatcher:
             for model in self._config.models
         }
         router, *systems = (_count(found, name) for name in ("Router", "System1", "System2"))
-        return ReplicaStatus(router, tuple(systems), engines, self._dashboard, self._batch_sizes)
+        services = {one: _count(found, one.value) for one in Service if one.value in found}
+        counted = router, tuple(systems), engines
+        return ReplicaStatus(*counted, self._dashboard, self._batch_sizes, services)
 
     @cached_property
     def _dashboard(self) -> str | None:
         return dashboard_url()
+
+
+def running_replicas(app_name: str, deployment: str) -> int:
+    return _count(serve.status().applications[app_name].deployments, deployment).running
 
 
 def _count(

@@ -47,11 +47,15 @@ def returns_errors(
 
 
 async def call(
-    method: DeploymentHandle, kind: type[T], *args: Any, affinity: str | None = None
+    method: DeploymentHandle,
+    kind: type[T],
+    *args: Any,
+    affinity: str | None = None,
+    attempts: int = _ATTEMPTS,
 ) -> T:
-    """For calls that change nothing, and so are safe to make again."""
+    """A call that changes something is not safe to make again, and must have one attempt."""
     lost: list[str] = []
-    for _ in range(_ATTEMPTS):
+    for _ in range(attempts):
         response = _routed(method, affinity, lost).remote(*args)
         try:
             with _cancelling(response):

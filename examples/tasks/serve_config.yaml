@@ -10,6 +10,8 @@ applications:
   - name: bicameral
     import_path: deployments.app:build
     args:
+      encoder:
+        source: sentence-transformers/all-MiniLM-L6-v2
       models:
         - source: HuggingFaceTB/SmolLM2-360M-Instruct
           aliases: [smollm2]

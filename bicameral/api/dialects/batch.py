@@ -4,7 +4,7 @@ from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, Generic, Literal, TypeVar
 
-from bicameral.api.dialects.decision_fields import DecisionControls
+from bicameral.api.dialects.decision_fields import DecisionControls, task_fields
 from bicameral.api.error_shapes import ErrorShape, openai_error
 from bicameral.api.images import ImageLoader
 from bicameral.config.types import FIXED_OPTIONS, Kind
@@ -96,11 +96,15 @@ def extensions(
     controls: DecisionControls, answers: BatchResult, ids: Sequence[str] | None
 ) -> dict[str, Any]:
     """The `x_` fields of a reply: keyed by question id, or as lists if `ids` is None."""
-    columns: dict[str, list[Any]] = {
-        "x_calibrated": [decision.calibrated for decision in answers.decisions],
-        "x_task": [decision.task for decision in answers.decisions],
-        "x_thinking": [controls.thinking_report(decision) for decision in answers.decisions],
-    }
+    each = [
+        {
+            "calibrated": one.calibrated,
+            **task_fields(one),
+            "thinking": controls.thinking_report(one),
+        }
+        for one in answers.decisions
+    ]
+    columns = {f"x_{key}": [fields[key] for fields in each] for key in each[0]}
     added = {
         key: values if ids is None else dict(zip(ids, values, strict=True))
         for key, values in columns.items()

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Sequence
+from dataclasses import asdict
 from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field
@@ -13,7 +14,7 @@ from bicameral.config.server import Config
 from bicameral.config.types import Kind, Layout, Probability, Strategy, ThinkingMode
 from bicameral.decision.pipeline import Decision
 from bicameral.decision.readouts import ReadoutName
-from bicameral.decision.types import Example, Question, State, Thinking
+from bicameral.decision.types import Example, Question, State, TaskInfo, Thinking
 from bicameral.errors import BadRequest
 from bicameral.model.prompt import Image
 
@@ -30,6 +31,7 @@ class ExampleFields(Fields):
 class DecisionControls(Fields):
     model: str | None = None
     task: str | None = None
+    task_version: Annotated[int, Field(ge=1)] | None = None
     strategy: Literal["auto", Strategy] = "auto"
     examples: Annotated[Sequence[ExampleFields], Field(max_length=MAX_EXAMPLES)] = ()
     readout: ReadoutName | None = None
@@ -50,9 +52,10 @@ class DecisionControls(Fields):
         options: tuple[str, ...],
         state: State,
         examples: Sequence[Example],
+        task: TaskInfo | None,
     ) -> Question:
         strategy = None if self.strategy == "auto" else self.strategy
-        settings = strategy, self.readout, self.layout, self.task
+        settings = strategy, self.readout, self.layout, task
         return Question(kind, text, options, state, tuple(examples), *settings)
 
     def thinking_params(self) -> Thinking:
@@ -85,6 +88,19 @@ class DecisionControls(Fields):
             if self.debug:
                 report["system2"] = thought.probabilities
         return report
+
+
+def task_fields(decision: Decision) -> dict[str, Any]:
+    """What a reply says about tasks. A field that does not apply is None."""
+    task, first = decision.task, decision.system1
+    return {
+        "task": task and task.name,
+        "task_version": task and task.version,
+        "id": decision.id,
+        "encoder": first and first.encoder,
+        "task_warning": first and first.warning,
+        "task_skipped": decision.skipped and asdict(decision.skipped),
+    }
 
 
 def deciding_model(config: Config, name: str | None) -> ModelConfig:

@@ -5,7 +5,12 @@ from typing import Annotated, Any
 
 from pydantic import Field, model_validator
 
-from bicameral.api.dialects.decision_fields import DecisionControls, answer_index, read_state
+from bicameral.api.dialects.decision_fields import (
+    DecisionControls,
+    answer_index,
+    read_state,
+    task_fields,
+)
 from bicameral.api.images import ImageLoader
 from bicameral.config.model import ModelConfig
 from bicameral.config.types import FIXED_OPTIONS, KINDS, MAX_OPTIONS, Kind
@@ -13,6 +18,9 @@ from bicameral.decision.pipeline import REASONING_EFFORTS, Decision
 from bicameral.decision.probability import first_maximum
 from bicameral.decision.types import Example, ModelInfo, Question, TaskInfo
 from bicameral.errors import BadRequest
+
+MAX_ITEMS = 1024
+_TASK_KEYS = ("kind", "question", "options", "method", "version")
 
 
 class DecideRequest(DecisionControls):
@@ -45,8 +53,14 @@ class DecideRequest(DecisionControls):
             for i, example in enumerate(self.examples)
         ]
         state = await read_state(self.state, images, "state")
-        question = self.question_of(kind, text, options, state, examples)
+        question = self.question_of(kind, text, options, state, examples, task)
         return replace(question, cache_key=self.cache_salt, traced=self.debug_info)
+
+
+class BatchRequest(DecideRequest):
+    """For the OpenAPI document. Each item is checked by itself, with the shared fields."""
+
+    items: Annotated[list[DecideRequest], Field(min_length=1, max_length=MAX_ITEMS)]
 
 
 def decide_reply(asked: DecideRequest, question: Question, decision: Decision) -> dict[str, Any]:
@@ -60,8 +74,8 @@ def decide_reply(asked: DecideRequest, question: Question, decision: Decision) -
         "choice": question.options[index],
         "calibrated": decision.calibrated,
         "adaptation": decision.system1.adaptation if decision.system1 else "single",
-        "protocol": decision.info.protocol,
-        "model": decision.info.name,
+        "protocol": decision.protocol,
+        "model": decision.model,
         "usage": {
             "prompt_tokens": usage.prompt_tokens,
             "completion_tokens": usage.completion_tokens,
@@ -72,8 +86,7 @@ def decide_reply(asked: DecideRequest, question: Question, decision: Decision) -
     }
     if report := asked.thinking_report(decision):
         reply["thinking"] = report
-    if decision.task:
-        reply["task"] = decision.task
+    reply |= {key: value for key, value in task_fields(decision).items() if value is not None}
     if decision.system2:
         reply |= decision.controls.echo()
     if asked.debug_info:
@@ -84,7 +97,7 @@ def decide_reply(asked: DecideRequest, question: Question, decision: Decision) -
     return reply
 
 
-def info_reply(model: ModelConfig, info: ModelInfo) -> dict[str, Any]:
+def info_reply(model: ModelConfig, info: ModelInfo, tasks: list[TaskInfo]) -> dict[str, Any]:
     config = model.decide
     has_effort = "reasoning_effort" in info.template_variables
     return {
@@ -104,10 +117,7 @@ def info_reply(model: ModelConfig, info: ModelInfo) -> dict[str, Any]:
             "mix": config.mix,
             "think_budget": config.think_budget,
         },
-        "tasks": {
-            name: {"kind": t.kind, "question": t.question, "options": t.options, "method": t.method}
-            for name, t in info.tasks.items()
-        },
+        "tasks": {task.name: {key: getattr(task, key) for key in _TASK_KEYS} for task in tasks},
         "system2_available": info.system2_available,
         "reasoning_controls": {
             "enable_thinking": "enable_thinking" in info.template_variables,

@@ -1,24 +1,34 @@
-"""`POST /v1/decide` and `GET /v1/decide/info`."""
+"""`POST /v1/decide`, `POST /v1/decide/batch` and `GET /v1/decide/info`."""
 
 import time
+from typing import Any
 
 from fastapi import APIRouter, Request
-from fastapi.responses import JSONResponse
+from fastapi.responses import JSONResponse, Response
+from pydantic_core import to_json
 
-from bicameral.api.admission import Admission, RequestContext
 from bicameral.api.body import body_schema, parse_object, read_body
-from bicameral.api.dialects.decision_fields import deciding_model
-from bicameral.api.dialects.native import DecideRequest, decide_reply, info_reply
+from bicameral.api.context import Contexts, RequestContext
+from bicameral.api.dialects.native import (
+    MAX_ITEMS,
+    BatchRequest,
+    DecideRequest,
+    decide_reply,
+    info_reply,
+)
+from bicameral.api.error_handlers import public_error
+from bicameral.api.error_shapes import openai_error
 from bicameral.api.images import ImageLoader
-from bicameral.config.model import ModelConfig
 from bicameral.config.server import Config
 from bicameral.config.validation import validate
-from bicameral.decision.types import TaskInfo
-from bicameral.errors import NotFound
+from bicameral.decision.fan_out import fan_out
+from bicameral.errors import BadRequest, TooLarge
 from bicameral.steering.settings import take_steering
 
+Json = dict[str, Any]
 
-def decide_routes(config: Config, admission: Admission) -> APIRouter:
+
+def decide_routes(config: Config, contexts: Contexts) -> APIRouter:
     routes = APIRouter(tags=["decisions"])
 
     @routes.post("/v1/decide", openapi_extra=body_schema(DecideRequest))
@@ -26,39 +36,57 @@ def decide_routes(config: Config, admission: Admission) -> APIRouter:
         """Answer one typed question with a probability for each option."""
         started = time.perf_counter()
         body = parse_object(await read_body(request, config.max_body_bytes))
-        sent_name = body.get("model")
-        steering = take_steering(body)
-        asked = validate(DecideRequest, body)
-        context = admission.context()
-        model, task = await _find(config, context, asked.model, asked.task)
-        question = await asked.to_question(ImageLoader(config.media), task)
-        decision = await context.decide(model, question, asked.thinking_params(), steering)
-        reply = decide_reply(asked, question, decision)
-        if sent_name != asked.model:
-            reply["model"] = sent_name  # Keeps the _intv= suffix.
-        return JSONResponse({**reply, "elapsed_seconds": time.perf_counter() - started})
+        return JSONResponse(await answer(body, contexts.new(), ImageLoader(config.media), started))
+
+    @routes.post("/v1/decide/batch", openapi_extra=body_schema(BatchRequest))
+    async def post_batch(request: Request) -> Response:
+        """Answer many. An item's fields override the shared ones, and it has its own outcome."""
+        started = time.perf_counter()
+        shared = parse_object(await read_body(request, config.max_body_bytes))
+        items = _checked_items(shared.pop("items", None), shared, config.max_body_bytes)
+        context, images = contexts.new(), ImageLoader(config.media)
+
+        async def outcome(item: object) -> Json:
+            try:
+                if not isinstance(item, dict):
+                    raise BadRequest("each must be an object", "items")
+                return await answer(shared | item, context, images, started)
+            except Exception as error:  # noqa: BLE001 (it is this item's outcome)
+                return openai_error(public_error(error))[1]
+
+        results = await fan_out(map(outcome, items))
+        return Response(to_json({"results": results}), media_type="application/json")
 
     @routes.get("/v1/decide/info")
     async def get_info(model: str | None = None, task: str | None = None) -> JSONResponse:
         """How a model decides, and its defaults."""
-        context = admission.context()
-        chosen, _ = await _find(config, context, model, task)
-        return JSONResponse(info_reply(chosen, await context.info(chosen.name)))
+        context = contexts.new()
+        chosen, _ = await context.find(model, task)
+        tasks = (await context.catalog()).live_tasks(chosen.name)
+        return JSONResponse(info_reply(chosen, await context.info(chosen.name), tasks))
 
     return routes
 
 
-async def _find(
-    config: Config, context: RequestContext, name: str | None, task: str | None
-) -> tuple[ModelConfig, TaskInfo | None]:
-    """With a task and no model, the first model that has the task."""
-    if task is None:
-        return deciding_model(config, name), None
-    known: list[str] = []
-    for model in config.models if name is None else [deciding_model(config, name)]:
-        tasks = (await context.info(model.name)).tasks if model.decide.tasks else {}
-        if task in tasks:
-            return model, tasks[task]
-        known += tasks
-    listed = ", ".join(known) or "none"
-    raise NotFound(f"there is no {task[:100]!r}; the tasks are: {listed}", "task")
+async def answer(body: Json, context: RequestContext, images: ImageLoader, started: float) -> Json:
+    sent_name = body.get("model")
+    steering = take_steering(body)
+    asked = validate(DecideRequest, body)
+    model, task = await context.find(asked.model, asked.task, asked.task_version)
+    question = await asked.to_question(images, task)
+    decision = await context.decide(model, question, asked.thinking_params(), steering)
+    reply = decide_reply(asked, question, decision)
+    if sent_name != asked.model:
+        reply["model"] = sent_name  # Keeps the _intv= suffix.
+    return {**reply, "elapsed_seconds": time.perf_counter() - started}
+
+
+def _checked_items(items: object, shared: Json, max_bytes: int) -> list[object]:
+    if not isinstance(items, list) or not items:
+        raise BadRequest(f"must be a list of 1 to {MAX_ITEMS} objects", "items")
+    if len(items) > MAX_ITEMS:
+        raise BadRequest(f"has {len(items)} items, over the limit of {MAX_ITEMS}", "items")
+    if len(to_json(shared)) * len(items) > max_bytes:
+        problem = "the shared fields, counted once for each item, are over the limit"
+        raise TooLarge(f"{problem} of {max_bytes} bytes", "body")
+    return items

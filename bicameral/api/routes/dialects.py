@@ -7,17 +7,17 @@ from fastapi import APIRouter, Request
 from fastapi.responses import JSONResponse
 from starlette.datastructures import UploadFile
 
-from bicameral.api.admission import Admission, RequestContext
 from bicameral.api.body import body_schema, is_form, parse_object, parsed_form, read_body
+from bicameral.api.context import Contexts, RequestContext
 from bicameral.api.dialects.batch import Batch, BatchQuestion, BatchResult, Dialect, Uploads
-from bicameral.api.dialects.decision_fields import DecisionControls, as_text, deciding_model
+from bicameral.api.dialects.decision_fields import DecisionControls, as_text
 from bicameral.api.images import ImageLoader
 from bicameral.config.server import Config
 from bicameral.config.types import Kind
 from bicameral.config.validation import validate
 from bicameral.decision.fan_out import fan_out
 from bicameral.decision.pipeline import Decision
-from bicameral.decision.types import Example
+from bicameral.decision.types import Example, Question
 from bicameral.errors import BadRequest
 from bicameral.steering.settings import SteeringRequest, take_steering
 
@@ -28,14 +28,14 @@ _DEFAULT_QUESTIONS: dict[Kind, str] = {
 }
 
 
-def dialect_routes(dialect: Dialect[Any], config: Config, admission: Admission) -> APIRouter:
+def dialect_routes(dialect: Dialect[Any], config: Config, contexts: Contexts) -> APIRouter:
     async def serve(request: Request) -> JSONResponse:
         body, uploads = await _read(request, config.max_body_bytes, dialect.multipart)
         steering = take_steering(body)
         asked = validate(dialect.request, body)
         batch = await dialect.to_batch(asked, ImageLoader(config.media), uploads)
         try:
-            result = await _answer_all(config, admission.context(), asked, steering, batch)
+            result = await _answer_all(contexts.new(), asked, steering, batch)
         except BadRequest as error:
             if error.param == "state":
                 raise BadRequest(error.message, dialect.state_field) from None
@@ -65,23 +65,23 @@ async def _read(request: Request, limit: int, multipart: bool) -> tuple[dict[str
 
 
 async def _answer_all(
-    config: Config,
     context: RequestContext,
     controls: DecisionControls,
     steering: SteeringRequest,
     batch: Batch,
 ) -> BatchResult:
-    model = deciding_model(config, controls.model)
-    info = await context.info(model.name)
+    model, task = await context.find(controls.model, controls.task, controls.task_version)
     examples = _examples(controls, batch)
 
-    async def answer(asked: BatchQuestion) -> Decision:
+    def question_of(asked: BatchQuestion) -> Question:
         images = [p for i, image in enumerate(asked.images, 1) for p in (f"\n[image {i}] ", image)]
         default = _DEFAULT_QUESTIONS[asked.kind if asked.kind == "score" else asked.asked_as]
         text, state, solved = asked.text or default, (*batch.state, *images), examples[asked.key]
-        question = controls.question_of(asked.asked_as, text, asked.options, state, solved)
-        question = replace(question, cache_key=batch.cache_key)
-        thinking = controls.thinking_params()
+        question = controls.question_of(asked.asked_as, text, asked.options, state, solved, task)
+        return replace(question, cache_key=batch.cache_key)
+
+    async def answer(asked: BatchQuestion) -> Decision:
+        question, thinking = question_of(asked), controls.thinking_params()
         if asked.kind == "score" and thinking.mode is None:
             thinking = replace(thinking, mode="off")
         try:
@@ -92,7 +92,12 @@ async def _answer_all(
             raise
 
     # A hybrid model shares a prefix only once a request has finished computing it.
-    ahead = 1 if info.hybrid else 0
+    ahead, thinking = 0, controls.thinking_params()
+    for asked in batch.questions:
+        matched, _ = await context.match(model, question_of(asked), thinking)
+        if not (matched and matched.uses_encoder):
+            ahead = int((await context.info(model.name)).hybrid)
+            break
     decisions = await fan_out(map(answer, batch.questions[:ahead]))
     return BatchResult(model.name, decisions + await fan_out(map(answer, batch.questions[ahead:])))
 

@@ -9,11 +9,12 @@ from fastapi import APIRouter, Request
 from starlette.responses import Response, StreamingResponse
 from starlette.types import Receive, Scope, Send
 
-from bicameral.api.admission import Admission
 from bicameral.api.body import parse_object, parsed_form, read_body
+from bicameral.api.context import Contexts
 from bicameral.api.error_handlers import error_reply, public_error
 from bicameral.api.images import ImageLoader
 from bicameral.api.limits import check_relayed
+from bicameral.api.routes.task_chat import task_completion, task_named
 from bicameral.chat.http import (
     COMPLETION_PATHS,
     GENERATING_PATHS,
@@ -55,7 +56,7 @@ _PASSED_HEADERS = (
 )
 
 
-def openai_routes(config: Config, admission: Admission) -> APIRouter:
+def openai_routes(config: Config, contexts: Contexts) -> APIRouter:
     routes = APIRouter(tags=["openai"])
 
     async def relay(request: Request) -> Response:
@@ -72,18 +73,20 @@ def openai_routes(config: Config, admission: Admission) -> APIRouter:
             headers["content-type"] = "application/json"
         if not isinstance(name, str | None):
             raise BadRequest("must be a string", "model")
+        if task := task_named(config, name):
+            return await task_completion(path, task, fields, config, contexts.new())
         model = config.find_model(name or None)
         sequences = check_relayed(path, fields)
         await ImageLoader(config.media).check_inline(fields)
         affinity = _affinity(fields, headers) if path in GENERATING_PATHS else None
         relayed = HttpRequest("POST", ENGINE_PATHS[path], headers, body, affinity)
-        return await respond(path, admission.context().relay(model, relayed, sequences))
+        return await respond(path, contexts.new().relay(model, relayed, sequences))
 
     @routes.get("/v1/steering")
     async def steering(model: str | None = None) -> Response:
         """A model's directions, and its steering defaults."""
         request = HttpRequest("GET", "/v1/steering")
-        reply = admission.context().relay(config.find_model(model), request, sequences=1)
+        reply = contexts.new().relay(config.find_model(model), request, sequences=1)
         return await respond(request.path, reply)
 
     for path in ENGINE_PATHS:

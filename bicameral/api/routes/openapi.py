@@ -38,8 +38,8 @@ def _merge(document: dict[str, Any], engines: list[dict[str, Any]]) -> dict[str,
             if operation := engine["paths"].get(own, {}).get("post"):
                 ours = document["paths"][public]["post"]
                 ours.update(operation, operationId=ours["operationId"])
-    for operations in document["paths"].values():
-        content = operations.get("post", {}).get("requestBody", {}).get("content", {})
+    for operation in (one for path in document["paths"].values() for one in path.values()):
+        content = operation.get("requestBody", {}).get("content", {})
         schemas.update(content.get("application/json", {}).get("schema", {}).pop("$defs", {}))
     steering = schema_of(SteeringRequest)
     schemas.update(steering["$defs"])

@@ -5,23 +5,25 @@ import math
 import time
 import uuid
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
-from dataclasses import asdict
+from contextlib import contextmanager, nullcontext
 from typing import Any
 
 from vllm import RequestOutput, SamplingParams
 from vllm.exceptions import GracefulHTTPError, VLLMClientError
 from vllm.lora.request import LoRARequest
 from vllm.multimodal.media.image import ImageMediaIO
+from vllm.platforms import current_platform
 from vllm.sampling_params import RequestOutputKind
 from vllm.v1.engine.async_llm import AsyncLLM
 
+from bicameral.backend.serving.classifier_cache import ClassifierCache
 from bicameral.backend.serving.worker_args import ReplyArgs, WorkerArgs
 from bicameral.decision.reader import Generated, Generation, Logprobs, Read
 from bicameral.decision.types import Usage
 from bicameral.errors import (
     ENGINE_STOPPED,
     BadRequest,
+    Conflict,
     EngineFault,
     EngineLost,
     PromptTooLong,
@@ -30,6 +32,7 @@ from bicameral.errors import (
 from bicameral.model.prompt import Tokens
 from bicameral.steering.settings import Controls
 
+_BACKGROUND_READS_ON_CPU = 4
 SEND_MEDIA = {"skip_mm_cache": True}
 """By default vLLM assumes that the engine has every image that was ever prepared. After a request
 that was refused or cancelled in between, the next one with that image fails."""
@@ -51,9 +54,23 @@ class EngineReader:
         sampling = llm.model_config.get_diff_sampling_param()
         self._sampling = {key: value for key, value in sampling.items() if key != "max_tokens"}
         self._context: int = llm.model_config.max_model_len
-        self._read_priority = -1 if llm.vllm_config.scheduler_config.policy == "priority" else 0
+        scheduler = llm.vllm_config.scheduler_config
+        self._read_priority = -1 if scheduler.policy == "priority" else 0
+        # A live read waits for the step in progress, so a fit's share of a step is kept small.
+        share = (
+            _BACKGROUND_READS_ON_CPU if current_platform.is_cpu() else scheduler.max_num_seqs // 4
+        )
+        self._background_slots = asyncio.Semaphore(max(1, min(share, scheduler.max_num_seqs - 1)))
+        self._classifiers = ClassifierCache(llm)
 
     async def read(self, read: Read) -> Logprobs:
+        async with (
+            self._background_slots if read.background else nullcontext(),
+            self._classifiers.using(read.pooling) if read.pooling else nullcontext(),
+        ):
+            return await self._read(read)
+
+    async def _read(self, read: Read) -> Logprobs:
         prompt = await self._prepare(read.prompt, room=1)
         # Adaptive steering depends on earlier steps, so the reply is replayed as forced tokens.
         replays = read.generated if read.steering and read.steering.is_adaptive else 0
@@ -68,10 +85,14 @@ class EngineReader:
             logprob_token_ids=read.labels,
             detokenize=False,
         )
-        args = ReplyArgs(forced=forced, pooling=asdict(read.pooling) if read.pooling else None)
+        pooling = (
+            self._pooling(read.pooling.start, read.pooling.classifier) if read.pooling else None
+        )
+        args = ReplyArgs(forced=forced, pooling=pooling)
         prompt, params = self._worker_args.attach(prompt, params, Controls(read.steering), args)
         adapter = self._adapters[read.adapter] if read.adapter else None
-        output = await self._run(prompt, params, adapter, self._read_priority)
+        priority = -self._read_priority if read.background else self._read_priority
+        output = await self._run(prompt, params, adapter, priority)
         returned = (output.outputs[0].logprobs or [{}])[-1]
         values = [returned[i].logprob if i in returned else math.nan for i in read.labels]
         if any(map(math.isnan, values)):
@@ -79,13 +100,16 @@ class EngineReader:
         return Logprobs(values, _usage(output))
 
     async def features(self, tokens: Tokens, start: int) -> list[float]:
-        """The pooled hidden states that a task's linear classifier takes as input."""
         key = uuid.uuid4().hex
-        reply_args = ReplyArgs(pooling={"start": start, "task": None, "key": key})
+        reply_args = ReplyArgs(pooling=self._pooling(start, None) | {"key": key})
         params = SamplingParams(max_tokens=1, temperature=0.0, detokenize=False)
         prompt = await self._prepare(tokens, room=1)
-        await self._run(*self._worker_args.attach(prompt, params, Controls(), reply_args))
-        by_rank = await self._llm.collective_rpc("take_features", args=(key,))
+        prompt, params = self._worker_args.attach(prompt, params, Controls(), reply_args)
+        async with self._background_slots:
+            # With data parallelism, a call to the workers returns only the first engine's result.
+            await self._run(prompt, params, priority=-self._read_priority, data_parallel_rank=0)
+        with _engine_errors(self._llm):
+            by_rank = await self._llm.collective_rpc("take_features", args=(key,))
         if (features := next(filter(None, by_rank), None)) is None:
             raise EngineFault("the engine returned no hidden states")
         return list(features)
@@ -113,6 +137,13 @@ class EngineReader:
         ended_text = choice.finish_reason == "stop" and choice.stop_reason != generation.stop
         ids = list(choice.token_ids)
         return Generated(ids[:-1] if ended_text else ids, ended_text, _usage(output))
+
+    def _pooling(self, start: int, classifier: str | None) -> dict[str, Any]:
+        if self._llm.vllm_config.cache_config.kv_sharing_fast_prefill:
+            raise Conflict(
+                "engine.kv_sharing_fast_prefill skips hidden states that it needs", "task"
+            )
+        return {"start": start, "classifier": classifier}
 
     async def _prepare(self, tokens: Tokens, room: int) -> dict[str, Any]:
         self._check_fit(len(tokens.ids), room)
@@ -143,12 +174,18 @@ class EngineReader:
         params: SamplingParams,
         adapter: LoRARequest | None = None,
         priority: int = 0,
+        data_parallel_rank: int | None = None,
     ) -> RequestOutput:
         params.output_kind = RequestOutputKind.FINAL_ONLY
         params.skip_clone = True
         with _engine_errors(self._llm):
             outputs = self._llm.generate(
-                prompt, params, uuid.uuid4().hex, lora_request=adapter, priority=priority
+                prompt,
+                params,
+                uuid.uuid4().hex,
+                lora_request=adapter,
+                priority=priority,
+                data_parallel_rank=data_parallel_rank,
             )
             (output,) = [output async for output in outputs]
         if output.outputs[0].finish_reason not in ("stop", "length"):

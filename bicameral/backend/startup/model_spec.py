@@ -3,11 +3,7 @@
 import hashlib
 import json
 from argparse import Namespace
-from collections.abc import Mapping
-from pathlib import Path
 
-from safetensors import SafetensorError
-from safetensors.torch import load
 from vllm.config import ModelConfig as VllmModelConfig
 from vllm.model_executor.model_loader import get_model_cls
 from vllm.platforms import current_platform
@@ -19,10 +15,9 @@ from bicameral.config.model import ModelConfig
 from bicameral.errors import ConfigError
 from bicameral.model.calibration import load_temperatures
 from bicameral.model.decision_adapter import load_adapter
+from bicameral.model.identity import Identity, revision_of
 from bicameral.model.profile import refuse_unsupported, resolve_profile
 from bicameral.model.spec import ModelSpec
-from bicameral.tasks.folder import CLASSIFIER_FILE
-from bicameral.tasks.task import LinearClassifier, Task
 
 
 def build_spec(
@@ -73,20 +68,21 @@ def build_spec(
         temperatures=load_temperatures(model.decide),
         dtype=dtype,
         hybrid=loaded.is_hybrid,
+        identity=Identity(
+            revision_of(model.source, loaded.revision),
+            f"{dtype} with {loaded.quantization} weights" if loaded.quantization else dtype,
+        ),
     )
 
 
-def fingerprint(
-    model: ModelConfig, spec: ModelSpec, tasks: Mapping[str, Task], classifiers: Mapping[str, bytes]
-) -> str:
+def fingerprint(model: ModelConfig, spec: ModelSpec) -> str:
     """A hash of the files on which System1 and the Engine must agree."""
     head = model.decide.head
     adapter = sorted(head.adapter.glob("adapter_*")) if head and head.adapter else []
-    task_files = {name: task.to_json() for name, task in tasks.items()}
-    held = [spec.tokenizer_json, spec.chat_template, spec.temperatures, task_files]
+    held = [spec.tokenizer_json, spec.chat_template, spec.temperatures, repr(spec.identity)]
     digest = hashlib.sha256(json.dumps([*held, spec.adapter and spec.adapter.digest]).encode())
-    for content in (*classifiers.values(), *map(Path.read_bytes, adapter)):
-        digest.update(content)
+    for file in adapter:
+        digest.update(file.read_bytes())
     return digest.hexdigest()[:16]
 
 
@@ -98,23 +94,3 @@ def _image_placeholder(loaded: VllmModelConfig) -> str | None:
     except ValueError:
         return None  # It takes other media only.
     return placeholder
-
-
-def read_classifiers(model: ModelConfig, tasks: Mapping[str, Task], width: int) -> dict[str, bytes]:
-    """Each task's linear classifier file, checked against the model's hidden size."""
-    files = {}
-    for name, task in tasks.items():
-        if not isinstance(task.answerer, LinearClassifier):
-            continue
-        path = Path(model.decide.tasks or "", name, CLASSIFIER_FILE)
-        try:
-            files[name] = path.read_bytes()
-            tensors = load(files[name])
-        except (OSError, SafetensorError) as error:
-            raise ConfigError(f"cannot read {path}: {error}", "decide.tasks") from None
-        shapes = {key: tuple(tensor.shape) for key, tensor in tensors.items()}
-        needed = {"weight": (len(task.options), 2 * width), "bias": (len(task.options),)}
-        if shapes != needed or not all(tensor.isfinite().all() for tensor in tensors.values()):
-            problem = f"{path} has {shapes}; this model needs finite {needed}"
-            raise ConfigError(problem, "decide.tasks")
-    return files

@@ -9,6 +9,8 @@ from safetensors.torch import load
 from bicameral.steering.batch import Slice
 
 PoolingArgs = dict[str, Any] | None
+_MAX_UNTAKEN = 1024
+"""A cancelled fit never takes its last features."""
 
 
 class TaskClassifiers:
@@ -20,8 +22,12 @@ class TaskClassifiers:
         self._sums: dict[str, torch.Tensor] = {}
         self._features: dict[str, list[float]] = {}
 
-    def add(self, name: str, file: bytes) -> None:
-        self._classifiers[name] = {k: t.float().to(self._device) for k, t in load(file).items()}
+    def add(self, digest: str, file: bytes, evicted: Sequence[str]) -> None:
+        for old in evicted:
+            self._classifiers.pop(old, None)
+        tensors = load(file)
+        wanted = {key: tensors[key].float().to(self._device) for key in ("weight", "bias")}
+        self._classifiers[digest] = wanted
 
     def take_features(self, key: str) -> list[float] | None:
         return self._features.pop(key, None)
@@ -50,10 +56,14 @@ class TaskClassifiers:
                 continue
             mean = total / (part.prompt_length - pooling["start"])
             features = torch.cat([hidden[end - 1].float(), mean])
-            if pooling["task"] is None:
+            if pooling["classifier"] is None:
                 self._features[pooling["key"]] = features.tolist()
+                if len(self._features) > _MAX_UNTAKEN:
+                    del self._features[next(iter(self._features))]
                 continue
-            classifier = self._classifiers[pooling["task"]]
+            # Only a cancelled request can outlive its classifier, and nobody reads its scores.
+            if (classifier := self._classifiers.get(pooling["classifier"])) is None:
+                continue
             scores = torch.addmv(classifier["bias"], classifier["weight"], features)
             logits[row] = -torch.inf
             logits[row, : len(scores)] = scores

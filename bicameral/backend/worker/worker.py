@@ -121,8 +121,8 @@ class Worker(DeviceWorker):  # type: ignore[misc]
             cache.kv_cache_memory_bytes = cache_bytes(self.requested_memory, peak)
         return int(super().determine_available_memory())
 
-    def add_classifier(self, name: str, file: bytes) -> None:
-        self._classifiers.add(name, file)
+    def add_classifier(self, digest: str, file: bytes, evicted: Sequence[str]) -> None:
+        self._classifiers.add(digest, file, evicted)
 
     def take_features(self, key: str) -> list[float] | None:
         return self._classifiers.take_features(key)

@@ -68,14 +68,14 @@ def sweep(
 async def _sweep(
     rows: list[Row], requests: list[dict[str, Any]], url: str, concurrency: int, keywords: list[str]
 ) -> list["Point"]:
-    from bicameral.jobs.client import Client
+    from bicameral.client import AsyncClient
     from bicameral.jobs.sweep import Case, measure
 
     graded = any(row.get("answer") is not None for row in rows)
     cases = [Case(row.text("question"), row.text("answer") if graded else None) for row in rows]
     with progress_bar() as bar:
         task = bar.add_task("Asking", total=len(cases) * len(requests))
-        async with Client(url, concurrency) as client:
+        async with AsyncClient(url, concurrency=concurrency) as client:
             return [
                 await measure(client, cases, one, keywords, lambda: bar.advance(task))
                 for one in requests

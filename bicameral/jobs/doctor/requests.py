@@ -6,8 +6,8 @@ from collections.abc import Awaitable, Callable, Coroutine, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
+from bicameral.client import AsyncClient
 from bicameral.decision.fan_out import task_group
-from bicameral.jobs.client import Client
 
 T = TypeVar("T")
 Json = dict[str, Any]
@@ -55,7 +55,7 @@ def new_salt() -> str:
 
 
 class CheckClient:
-    def __init__(self, client: Client, model: str, info: Json) -> None:
+    def __init__(self, client: AsyncClient, model: str, info: Json) -> None:
         self.client, self.model, self.info = client, model, info
 
     async def decide(self, salt: str, **fields: Any) -> Json:

@@ -10,12 +10,12 @@ from unittest.mock import patch
 import psutil
 
 from bicameral.backend.output_capture import captured_output
+from bicameral.client import AsyncClient
 from bicameral.config.model import ModelConfig
 from bicameral.config.serve_config import application_args, choose_config, http_options
 from bicameral.config.server import Config
 from bicameral.errors import BadRequest, BicameralError
 from bicameral.jobs.check_config import checked_config
-from bicameral.jobs.client import Client
 from bicameral.jobs.doctor import machine
 from bicameral.jobs.doctor.requests import CheckClient
 from bicameral.jobs.doctor.result import CheckResult, Status, failed
@@ -84,7 +84,7 @@ async def check_server(
     think_tokens: int,
     report: Callable[[CheckResult], None],
 ) -> None:
-    async with Client(url, concurrency=8) as client:
+    async with AsyncClient(url, concurrency=8) as client:
         try:
             status = await client.get("/v1/status", {})
         except BicameralError as error:

@@ -1,0 +1,76 @@
+"""The routes of a task's labelled rows."""
+
+import json
+from collections.abc import AsyncIterator
+from typing import Annotated, Any, Literal
+
+from fastapi import APIRouter, Path, Query, Request
+from starlette.responses import JSONResponse, Response, StreamingResponse
+
+from bicameral.api.body import body_schema
+from bicameral.api.graph import Graph
+from bicameral.api.routes.tasks import Name
+from bicameral.api.uploads import RowsRequest, read_rows
+from bicameral.config.server import Config
+from bicameral.data.questions import Columns
+from bicameral.data.spreadsheet import BYTE_ORDER_MARK, csv_line
+from bicameral.errors import BadRequest
+
+_MAX_PAGE = 1000
+_DEFAULT_PAGE = 100
+_MAX_ID = (1 << 63) - 1
+_MEDIA_TYPES = {"csv": "text/csv", "jsonl": "application/jsonl"}
+
+
+def row_routes(config: Config, graph: Graph) -> APIRouter:
+    routes = APIRouter(prefix="/v1/tasks/{name}/rows", tags=["tasks"])
+
+    @routes.post("", openapi_extra=body_schema(RowsRequest))
+    async def add_rows(
+        name: Name,
+        request: Request,
+        state_column: str | None = None,
+        label_column: str | None = None,
+    ) -> dict[str, int]:
+        """Add rows, as JSON or as a file: all of them or none. A known text gets its new label."""
+        rows = await read_rows(request, config, Columns(state_column, label_column))
+        return await graph.registry.add_rows(name, rows)
+
+    @routes.get("")
+    async def get_rows(
+        name: Name,
+        after: Annotated[int, Query(ge=0, le=_MAX_ID)] = 0,
+        limit: Annotated[int | None, Query(ge=1, le=_MAX_PAGE)] = None,
+        format: Literal["csv", "jsonl"] | None = None,
+    ) -> Response:
+        """A page of rows, with the `after` of the next. With `format`, all of them as a file."""
+        if format is None:
+            page = await graph.registry.get_rows(name, after, (size := limit or _DEFAULT_PAGE) + 1)
+            following = page[size - 1]["id"] if len(page) > size else None
+            return JSONResponse({"rows": page[:size], "next": following})
+        if limit:
+            raise BadRequest("an export has all the rows", "limit")
+
+        async def lines(page: list[dict[str, Any]]) -> AsyncIterator[bytes]:
+            if format == "csv":
+                yield BYTE_ORDER_MARK + csv_line(["id", "state", "label"])
+            while page:
+                yield b"".join(_line(row, format) for row in page)
+                page = await graph.registry.get_rows(name, page[-1]["id"], _MAX_PAGE)
+
+        first = await graph.registry.get_rows(name, after, _MAX_PAGE)
+        headers = {"content-disposition": f'attachment; filename="rows.{format}"'}
+        return StreamingResponse(lines(first), 200, headers, _MEDIA_TYPES[format])
+
+    @routes.delete("/{id}")
+    async def delete_row(name: Name, id: Annotated[int, Path(ge=1, le=_MAX_ID)]) -> dict[str, Any]:
+        await graph.registry.delete_row(name, id)
+        return {"id": id, "deleted": True}
+
+    return routes
+
+
+def _line(row: dict[str, Any], format: str) -> bytes:
+    if format == "csv":
+        return csv_line([row["id"], row["state"], row["label"]])
+    return json.dumps(row, ensure_ascii=False).encode() + b"\n"

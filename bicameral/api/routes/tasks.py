@@ -1,0 +1,125 @@
+"""The routes of tasks and their versions. The registry does the work."""
+
+import asyncio
+import base64
+from contextlib import suppress
+from typing import Annotated, Any, TypeVar
+
+from fastapi import APIRouter, Path, Request
+from pydantic import Base64Bytes, BaseModel, Field
+
+from bicameral.api.body import body_schema, parse_object, read_body
+from bicameral.api.graph import Graph
+from bicameral.config.server import Config
+from bicameral.config.types import Section
+from bicameral.config.validation import validate
+from bicameral.errors import BicameralError
+from bicameral.model.identity import Identity
+from bicameral.tasks.catalog import model_for, model_problem
+from bicameral.tasks.settings import FitRequest, TaskSettings
+from bicameral.tasks.task import Task
+from bicameral.tasks.version import TaskVersion
+
+M = TypeVar("M", bound=BaseModel)
+Json = dict[str, Any]
+
+_MAX_VERSION = (1 << 31) - 1
+_IDENTITY_SECONDS = 5
+Name = Annotated[str, Path(max_length=255, pattern=r"^[^\x00]+$")]
+Number = Annotated[int, Path(ge=1, le=_MAX_VERSION)]
+
+
+class LiveRequest(Section):
+    version: Annotated[int, Field(strict=True, ge=1, le=_MAX_VERSION)]
+
+
+class TaskFiles(Section):
+    task: Task
+    weights: Base64Bytes = b""
+    promote: Annotated[bool, Field(strict=True)] = False
+
+
+async def read_fields(request: Request, config: Config) -> Json:
+    """No body is the same as no fields."""
+    body = await read_body(request, config.max_body_bytes)
+    return parse_object(body) if body else {}
+
+
+def task_routes(config: Config, graph: Graph) -> APIRouter:
+    routes = APIRouter(prefix="/v1/tasks", tags=["tasks"])
+
+    async def read(shape: type[M], request: Request) -> M:
+        return validate(shape, await read_fields(request, config))
+
+    @routes.get("")
+    async def list_tasks() -> Json:
+        return {"tasks": await graph.registry.list_tasks()}
+
+    @routes.get("/{name}")
+    async def get_task(name: Name) -> Json:
+        return await graph.registry.get_task(name)
+
+    @routes.put("/{name}", openapi_extra=body_schema(TaskSettings))
+    async def put_task(name: Name, request: Request) -> Json:
+        """Create a task, or change the given fields. Its versions stay as they are."""
+        return await graph.registry.put_task(name, await read_fields(request, config))
+
+    @routes.delete("/{name}")
+    async def delete_task(name: Name) -> Json:
+        """Remove a task with all that is stored for it."""
+        await graph.registry.delete_task(name)
+        return {"name": name, "deleted": True}
+
+    @routes.post("/{name}/versions", status_code=202, openapi_extra=body_schema(FitRequest))
+    async def start_fit(name: Name, request: Request) -> Json:
+        """Start to fit a version to the task's rows."""
+        return await graph.registry.start_fit(name, await read(FitRequest, request))
+
+    @routes.get("/{name}/versions/{version}")
+    async def get_version(name: Name, version: Number) -> Json:
+        view = await graph.registry.get_version(name, version)
+        if view["status"] == "ready":
+            view["warning"] = warning = await _warning(config, graph, name, view["digest"])
+            view["calibrated"] &= warning is None
+        return view
+
+    @routes.put("/{name}/live", openapi_extra=body_schema(LiveRequest))
+    async def set_live(name: Name, request: Request) -> Json:
+        """Promote a version, or roll back. The reply comes once every Router has it."""
+        return await graph.registry.set_live(name, (await read(LiveRequest, request)).version)
+
+    @routes.get("/{name}/versions/{version}/files")
+    async def get_files(name: Name, version: Number) -> Json:
+        """A version's task.json, and its head.safetensors in Base64."""
+        found = await graph.registry.get_files(name, version)
+        return {
+            "task": found.task.model_dump(),
+            "weights": base64.b64encode(found.weights).decode(),
+        }
+
+    @routes.post("/{name}/files", status_code=201, openapi_extra=body_schema(TaskFiles))
+    async def add_files(name: Name, request: Request) -> Json:
+        """Store a version that was fitted elsewhere."""
+        files = await read(TaskFiles, request)
+        version = TaskVersion(files.task, files.weights)
+        await asyncio.to_thread(version.check)
+        return await graph.registry.add_files(name, version, files.promote)
+
+    return routes
+
+
+async def _warning(config: Config, graph: Graph, name: str, digest: str) -> str | None:
+    """Whether the version still matches its model. A model that is not running is not woken."""
+    task = (await graph.tasks.version(digest)).task
+    entries = (await graph.tasks.catalog()).entries
+    model = model_for(config, task, next((one.model for one in entries if one.name == name), None))
+    if problem := model_problem(config, model, task):
+        return f"it {problem}"
+    loaded: Identity | None = None
+    with suppress(BicameralError, TimeoutError):
+        async with asyncio.timeout(_IDENTITY_SECONDS):
+            if task.answerer.method == "encoder":
+                loaded = (await graph.encode([])).identity
+            elif (await graph.replica_status(model.name)).engines[model.name].running:
+                loaded = (await graph.info(model.name)).identity
+    return task.mismatch(loaded) if loaded else None

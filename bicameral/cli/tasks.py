@@ -1,0 +1,159 @@
+"""`bicameral tasks`: the tasks of a running server."""
+
+import json
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from bicameral.cli import options as opt
+from bicameral.cli.output import print_table, print_version
+from bicameral.client import Client, Task
+from bicameral.config.validation import validate
+from bicameral.errors import BadRequest, Conflict
+from bicameral.tasks import task as document
+from bicameral.tasks.folder import ROWS_FILE, check_task_folder, read_task, write_task
+from bicameral.tasks.version import TaskVersion
+
+app = typer.Typer(no_args_is_help=True, help="Manage the tasks of a running server.")
+
+Name = Annotated[str, typer.Argument(help="The task.")]
+
+
+@app.command("list")
+def list_tasks(url: str = opt.DEFAULT_URL, as_json: opt.AsJson = False) -> None:
+    """List the tasks."""
+    with Client(url) as client:
+        tasks = client.tasks()
+    if as_json:
+        print(json.dumps({"tasks": [task.model_dump() for task in tasks]}))
+        return
+    cells = [(t.name, t.source, t.live, len(t.versions), t.rows, t.question) for t in tasks]
+    header = ["task", "source", "live", "versions", "rows", "question"]
+    print_table(header, [["-" if cell is None else str(cell) for cell in row] for row in cells])
+
+
+@app.command()
+def show(
+    name: Name,
+    version: Annotated[int | None, typer.Argument(help="Show this version's figures.")] = None,
+    url: str = opt.DEFAULT_URL,
+    as_json: opt.AsJson = False,
+) -> None:
+    """Show a task and its versions, or one version."""
+    with Client(url) as client:
+        if version is None:
+            _print_task(client.task(name), as_json)
+        else:
+            print_version(client.version(name, version), as_json)
+
+
+@app.command()
+def promote(
+    name: Name,
+    version: Annotated[
+        int | None, typer.Argument(help="Default: the newest that is ready.")
+    ] = None,
+    url: str = opt.DEFAULT_URL,
+    as_json: opt.AsJson = False,
+) -> None:
+    """Make a version live."""
+    with Client(url) as client:
+        if version is None:
+            version = _newest_ready(client.task(name))
+        _print_task(client.promote(name, version), as_json)
+
+
+@app.command()
+def rollback(name: Name, url: str = opt.DEFAULT_URL, as_json: opt.AsJson = False) -> None:
+    """Make live the newest earlier version that has been live."""
+    with Client(url) as client:
+        task = client.task(name)
+        earlier = [
+            one.version for one in task.versions if one.was_live and one.version < (task.live or 0)
+        ]
+        if not earlier:
+            raise Conflict(
+                f"no earlier version of {name} has been live; `promote` takes any version"
+            )
+        _print_task(client.promote(name, max(earlier)), as_json)
+
+
+@app.command()
+def push(
+    folder: Annotated[Path, typer.Argument(help="A task's folder, from `fit --out` or `pull`.")],
+    name: Annotated[str | None, typer.Option(help="Default: the folder's.")] = None,
+    live: Annotated[bool, typer.Option("--promote/--no-promote", help="Make it live.")] = True,
+    url: str = opt.DEFAULT_URL,
+    as_json: opt.AsJson = False,
+) -> None:
+    """Store a folder's task on the server as a new version, with its rows if it has them."""
+    files, name = read_task(folder, "folder"), name or folder.resolve().name
+    with Client(url) as client:
+        version = client.upload(
+            name, files.task.model_dump(mode="json"), files.weights, promote=live
+        )
+        if (folder / ROWS_FILE).exists():
+            client.add_rows(name, folder / ROWS_FILE)
+    print_version(version, as_json)
+
+
+@app.command()
+def pull(
+    name: Name,
+    out: Annotated[Path | None, typer.Option(help="The folder. Default: tasks/NAME.")] = None,
+    version: Annotated[int | None, typer.Option(help="Default: the live one.")] = None,
+    rows: Annotated[bool, typer.Option(help=f"Write the task's rows to {ROWS_FILE} too.")] = True,
+    overwrite: Annotated[bool, typer.Option(help="Replace the task in --out.")] = False,
+    url: str = opt.DEFAULT_URL,
+    as_json: opt.AsJson = False,
+) -> None:
+    """Write a version to a folder, which `push` or a config's decide.tasks can take."""
+    with Client(url) as client:
+        if (number := client.task(name).live if version is None else version) is None:
+            raise BadRequest(f"is needed, because {name} has no live version", "--version")
+        check_task_folder(out := (out or Path("tasks", name)).resolve(), overwrite, ROWS_FILE)
+        task, weights = client.download(name, number)
+        stored = client.rows(name) if rows else []
+    lines = "".join(row.model_dump_json(exclude={"id"}) + "\n" for row in stored)
+    write_task(
+        out, TaskVersion(validate(document.Task, task), weights), {ROWS_FILE: lines.encode()}
+    )
+    result = {"out": str(out), "version": number, "rows": len(stored)}
+    print(json.dumps(result) if as_json else f"{out}: version {number}, and {len(stored)} rows")
+
+
+@app.command()
+def delete(
+    name: Name,
+    yes: Annotated[bool, typer.Option("--yes", help="Do not ask first.")] = False,
+    url: str = opt.DEFAULT_URL,
+    as_json: opt.AsJson = False,
+) -> None:
+    """Delete a task with all that the server has stored for it."""
+    with Client(url) as client:
+        if not yes:
+            task = client.task(name)
+            held = f"{task.rows} rows and {len(task.versions)} versions"
+            typer.confirm(f"Delete {name}, with its {held}?", abort=True, err=True)
+        client.delete_task(name)
+    print(json.dumps({"name": name, "deleted": True}) if as_json else f"Deleted {name}.")
+
+
+def _newest_ready(task: Task) -> int:
+    if not (ready := [one.version for one in task.versions if one.status == "ready"]):
+        raise Conflict(f"{task.name} has no version that is ready")
+    return max(ready)
+
+
+def _print_task(task: Task, as_json: bool) -> None:
+    if as_json:
+        print(task.model_dump_json())
+        return
+    print(f"{task.name} ({task.source}): {task.question}")
+    print(f"{len(task.options)} options, {task.rows} rows")
+    rows = [
+        [str(one.version), one.status, one.method or "-", "live" * (one.version == task.live)]
+        for one in task.versions
+    ]
+    print_table(["version", "status", "method", ""], rows)

@@ -1,0 +1,201 @@
+"""The client's methods. `Client` runs these same ones without an event loop."""
+
+import base64
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import Any, Literal, Self, TypedDict, Unpack
+from urllib.parse import quote
+
+from bicameral.client.replies import Decision, RowsAdded, StoredRow, Task, Version
+from bicameral.client.transport import ATTEMPTS, DEFAULT_URL, Transport, error_from
+from bicameral.config.types import Kind
+from bicameral.errors import BadFile, BadRequest, BicameralError, TooLarge, Unavailable
+
+Json = dict[str, Any]
+Rows = Path | str | Iterable[tuple[str, str | bool | int]]
+"""A file's path, or pairs of a text and its label."""
+
+_MAX_ITEMS = 1024
+_PAGE = 1000
+_POLL_SECONDS = 0.2
+
+
+class Settings(TypedDict, total=False):
+    kind: Kind | None
+    question: str
+    options: Sequence[str] | None
+    descriptions: Mapping[str, str] | None
+    none_label: str | None
+    model: str | None
+
+
+class FitFailed(BicameralError):
+    pass
+
+
+class AsyncClient:
+    _transport = Transport
+
+    def __init__(
+        self,
+        url: str = DEFAULT_URL,
+        key: str | None = None,
+        *,
+        concurrency: int = 16,
+        timeout: float | None = None,
+    ) -> None:
+        """By default there is no timeout, because a long thought may take any time."""
+        self._http = self._transport(url, key, concurrency, timeout)
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.close()
+
+    async def close(self) -> None:
+        await self._http.close()
+
+    async def get(self, path: str, query: Mapping[str, Any] = {}) -> Json:
+        """Any route. Not retried, so that a server which is not there shows at once."""
+        return dict(await self._http.once("GET", path, params=_given(query)))
+
+    async def post(self, path: str, body: Mapping[str, Any]) -> Json:
+        """Any route that is harmless to call twice."""
+        return dict(await self._http.retried("POST", path, json=body))
+
+    async def decide(self, /, state: Any, *, task: str | None = None, **fields: Any) -> Decision:
+        """`fields` are the others of `/v1/decide`, such as `kind`, `question` and `options`."""
+        return Decision(**await self.post("/v1/decide", {"state": state, "task": task, **fields}))
+
+    async def decide_batch(
+        self, /, items: Iterable[str | Mapping[str, Any]], **shared: Any
+    ) -> list[Decision | BicameralError]:
+        """An item is a state, or fields that override `shared`. One that fails has its error."""
+        bodies = [{"state": item} if isinstance(item, str) else dict(item) for item in items]
+        results: list[Decision | BicameralError] = []
+        for start in range(0, len(bodies), _MAX_ITEMS):
+            results += await self._batch(bodies[start : start + _MAX_ITEMS], shared)
+        return results
+
+    async def tasks(self) -> list[Task]:
+        return [Task(**one) for one in (await self.get("/v1/tasks"))["tasks"]]
+
+    async def task(self, name: str) -> Task:
+        return Task(**await self.get(_path(name)))
+
+    async def put_task(self, name: str, **settings: Unpack[Settings]) -> Task:
+        """Creates the task, or changes the given settings. None restores a default."""
+        return Task(**await self._http.once("PUT", _path(name), json=settings))
+
+    async def delete_task(self, name: str) -> None:
+        await self._http.once("DELETE", _path(name))
+
+    async def add_rows(
+        self,
+        name: str,
+        rows: Rows,
+        *,
+        state_column: str | None = None,
+        label_column: str | None = None,
+    ) -> RowsAdded:
+        request = _rows_request(rows, state_column, label_column)
+        return RowsAdded(**await self._http.retried("POST", _path(name, "rows"), **request))
+
+    async def rows(self, name: str) -> list[StoredRow]:
+        found: list[StoredRow] = []
+        page: Json = {"next": 0}
+        while page["next"] is not None:
+            page = await self.get(_path(name, "rows"), {"after": page["next"], "limit": _PAGE})
+            found += [StoredRow(**row) for row in page["rows"]]
+        return found
+
+    async def delete_row(self, name: str, row: int) -> None:
+        await self._http.once("DELETE", _path(name, "rows", row))
+
+    async def fit(
+        self,
+        name: str,
+        *,
+        features: Literal["auto", "encoder", "model"] = "auto",
+        promote: bool | Literal["if_better"] = False,
+        wait: bool = True,
+        on_progress: Callable[[Version], None] | None = None,
+    ) -> Version:
+        """With `wait`, it returns the ready version or raises the fit's error."""
+        body = {"features": features, "promote": promote}
+        version = Version(**await self._http.once("POST", _path(name, "versions"), json=body))
+        while wait and version.status == "fitting":
+            if on_progress:
+                on_progress(version)
+            await self._http.sleep(_POLL_SECONDS)
+            path = _path(name, "versions", version.version)
+            version = Version(**await self._http.retried("GET", path))
+        if version.status == "failed":
+            raise FitFailed(f"version {version.version} of {name} failed: {version.error}")
+        return version
+
+    async def version(self, name: str, number: int) -> Version:
+        return Version(**await self.get(_path(name, "versions", number)))
+
+    async def promote(self, name: str, number: int) -> Task:
+        """Makes that version live, whether it is newer or older."""
+        return Task(
+            **await self._http.retried("PUT", _path(name, "live"), json={"version": number})
+        )
+
+    async def download(self, name: str, number: int) -> tuple[Json, bytes]:
+        """A version's task.json and head.safetensors."""
+        files = await self.get(_path(name, "versions", number, "files"))
+        return files["task"], base64.b64decode(files["weights"])
+
+    async def upload(
+        self, name: str, task: Json, weights: bytes, *, promote: bool = False
+    ) -> Version:
+        body = {"task": task, "weights": base64.b64encode(weights).decode(), "promote": promote}
+        return Version(**await self._http.once("POST", _path(name, "files"), json=body))
+
+    async def _batch(
+        self, items: list[Json], shared: Json, attempt: int = 1
+    ) -> list[Decision | BicameralError]:
+        """A batch that is too large is halved, and items that found no room are sent again."""
+        try:
+            replies = (await self.post("/v1/decide/batch", {**shared, "items": items}))["results"]
+        except TooLarge as error:
+            if not (half := len(items) // 2):
+                return [error]
+            return [
+                *await self._batch(items[:half], shared),
+                *await self._batch(items[half:], shared),
+            ]
+        results = [
+            error_from(one["error"]) if "error" in one else Decision(**one) for one in replies
+        ]
+        again = [index for index, result in enumerate(results) if isinstance(result, Unavailable)]
+        if again and attempt < ATTEMPTS:
+            await self._http.sleep(2 ** (attempt - 1))
+            retried = await self._batch([items[index] for index in again], shared, attempt + 1)
+            for index, result in zip(again, retried, strict=True):
+                results[index] = result
+        return results
+
+
+def _path(name: str, *steps: str | int) -> str:
+    if "/" in name or not name.strip("."):
+        raise BadRequest(f"{name[:100]!r} cannot be a task's name", "name")
+    return "/".join(["/v1/tasks", quote(name, safe=""), *map(str, steps)])
+
+
+def _given(fields: Mapping[str, Any]) -> Json:
+    return {key: value for key, value in fields.items() if value is not None}
+
+
+def _rows_request(rows: Rows, state_column: str | None, label_column: str | None) -> Json:
+    params = _given({"state_column": state_column, "label_column": label_column})
+    if not isinstance(rows, str | Path):
+        listed = [{"state": state, "label": label} for state, label in rows]
+        return {"params": params, "json": {"rows": listed}}
+    try:
+        return {"params": params, "files": {"file": (Path(rows).name, Path(rows).read_bytes())}}
+    except OSError as error:
+        raise BadFile(f"cannot read {rows}: {error.strerror}") from None

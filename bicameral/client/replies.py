@@ -1,0 +1,93 @@
+"""The server's replies. Each keeps the fields that are not declared here, too."""
+
+from typing import Any, Literal
+
+from pydantic import BaseModel, ConfigDict
+
+from bicameral.config.types import Kind
+
+Status = Literal["fitting", "ready", "failed"]
+
+
+class Reply(BaseModel):
+    model_config = ConfigDict(extra="allow", frozen=True)
+
+
+class SkippedTask(Reply):
+    task: str
+    reason: str
+
+
+class Decision(Reply):
+    choice: str
+    options: list[str]
+    probabilities: list[float]
+    calibrated: bool
+    model: str
+    elapsed_seconds: float
+    thinking: dict[str, Any] | None = None
+    id: str | None = None
+    task: str | None = None
+    task_version: int | None = None
+    task_warning: str | None = None
+    task_skipped: SkippedTask | None = None
+
+    @property
+    def probability(self) -> float:
+        """That of the choice."""
+        return max(self.probabilities)
+
+
+class VersionSummary(Reply):
+    version: int
+    status: Status
+    method: str | None = None
+    was_live: bool = False
+
+
+class Task(Reply):
+    name: str
+    source: Literal["registry", "folder"]
+    kind: Kind | None
+    question: str | None
+    options: list[str]
+    none_label: str | None
+    live: int | None
+    versions: list[VersionSummary]
+    rows: int
+    rows_by_label: dict[str, int]
+
+
+class Promotion(Reply):
+    promoted: bool
+    reason: str
+
+
+class Version(VersionSummary):
+    task: str
+    progress: float
+    stage: str | None = None
+    error: str | None = None
+    live: bool = False
+    features: Literal["encoder", "model"] | None = None
+    options: list[str] | None = None
+    calibrated: bool | None = None
+    warning: str | None = None
+    reason: str | None = None
+    rows: int | None = None
+    unused_rows: int | None = None
+    held_out: dict[str, Any] | None = None
+    promotion: Promotion | None = None
+
+
+class RowsAdded(Reply):
+    added: int
+    relabelled: int
+    unchanged: int
+    rows: int
+
+
+class StoredRow(Reply):
+    id: int
+    state: str
+    label: str

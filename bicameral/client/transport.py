@@ -1,0 +1,118 @@
+"""The client's HTTP: keys, bounded concurrency, retries, and errors as exceptions."""
+
+import asyncio
+import time
+from contextlib import suppress
+from typing import Any
+
+import httpx
+import tenacity
+from urllib3.exceptions import InvalidHeader
+from urllib3.util import Retry
+
+from bicameral import errors
+from bicameral.config.environment import admin_keys, api_keys
+from bicameral.errors import BadRequest, BicameralError, Unavailable
+
+DEFAULT_URL = "http://127.0.0.1:8000"
+ATTEMPTS = 6
+_RETRIED = (429, 500, 502, 503, 504)
+_REFUSALS = (
+    errors.Unauthorized,
+    errors.Forbidden,
+    errors.NotFound,
+    errors.Conflict,
+    errors.TooLarge,
+)
+_BACKOFF = tenacity.wait_exponential(multiplier=0.5)
+
+
+def _wait(state: tenacity.RetryCallState) -> float:
+    """Exponential back-off, and never less than the server's Retry-After."""
+    error = state.outcome and state.outcome.exception()
+    return max(_BACKOFF(state), getattr(error, "retry_after", 0.0))
+
+
+class Transport:
+    def __init__(self, url: str, key: str | None, concurrency: int, timeout: float | None) -> None:
+        key = key or next(iter([*admin_keys(), *api_keys()]), None)
+        try:
+            httpx.URL(url)
+        except httpx.InvalidURL as error:
+            raise BadRequest(str(error), "url") from None
+        self._url = url
+        self._open(
+            concurrency,
+            base_url=url.rstrip("/").removesuffix("/v1"),
+            headers={"authorization": f"Bearer {key}"} if key else {},
+            timeout=httpx.Timeout(timeout, connect=10),
+            limits=httpx.Limits(max_connections=concurrency),
+        )
+
+    async def once(self, method: str, path: str, **request: Any) -> Any:
+        try:
+            reply = await self._send(method, path, request)
+        except httpx.UnsupportedProtocol as error:
+            raise BadRequest(str(error), "url") from None
+        except httpx.TransportError as error:
+            raise Unavailable(f"no answer from {self._url}: {error!r}") from None
+        if reply.is_success:
+            return reply.json()
+        try:
+            failure = error_from(reply.json()["error"])
+        except (ValueError, LookupError, TypeError):
+            message = f"the server answered {reply.status_code}: {reply.text[:500]}"
+            failure = error_from({"code": reply.status_code, "message": message, "param": None})
+        with suppress(InvalidHeader):
+            failure.retry_after = Retry().parse_retry_after(reply.headers.get("retry-after", ""))
+        raise failure
+
+    async def retried(self, method: str, path: str, **request: Any) -> Any:
+        """For a request that is harmless to send twice."""
+        retrying = tenacity.AsyncRetrying(
+            sleep=self.sleep,
+            stop=tenacity.stop_after_attempt(ATTEMPTS),
+            wait=_wait,
+            retry=tenacity.retry_if_exception_type(Unavailable),
+            reraise=True,
+        )
+        return await retrying(self.once, method, path, **request)
+
+    async def sleep(self, seconds: float) -> None:
+        await asyncio.sleep(seconds)
+
+    async def close(self) -> None:
+        await self._http.aclose()
+
+    def _open(self, concurrency: int, **settings: Any) -> None:
+        self._slots = asyncio.Semaphore(concurrency)
+        self._http = httpx.AsyncClient(**settings)
+
+    async def _send(self, method: str, path: str, request: dict[str, Any]) -> httpx.Response:
+        async with self._slots:
+            return await self._http.request(method, path, **request)
+
+
+class BlockingTransport(Transport):
+    """Its coroutines never suspend, so they run without an event loop."""
+
+    async def sleep(self, seconds: float) -> None:
+        time.sleep(seconds)
+
+    async def close(self) -> None:
+        self._blocking.close()
+
+    def _open(self, concurrency: int, **settings: Any) -> None:
+        self._blocking = httpx.Client(**settings)
+
+    async def _send(self, method: str, path: str, request: dict[str, Any]) -> httpx.Response:
+        return self._blocking.request(method, path, **request)
+
+
+def error_from(fields: dict[str, Any]) -> BicameralError:
+    status = fields["code"]
+    other = Unavailable if status in _RETRIED else BadRequest
+    kind = next((one for one in _REFUSALS if one.status == status), other)
+    error = kind(fields["message"].removeprefix(f"{fields['param']}: "), fields["param"])
+    error.status = status
+    return error

@@ -1,0 +1,52 @@
+"""Fits a task to a sentence encoder's embeddings."""
+
+import re
+from dataclasses import asdict
+
+import numpy as np
+
+from bicameral.errors import BadRequest
+from bicameral.jobs.fitting.resources import Resources, compute
+from bicameral.jobs.fitting.training_set import HeldOut, TrainingSet
+from bicameral.tasks.task import EncoderClassifier
+from bicameral.tasks.version import TaskVersion
+from bicameral.training.embedding_classifier import Labelled, fit_embeddings
+
+_WORD_BREAK = re.compile(r"[_-]+|(?<=[a-z])(?=[A-Z][a-z])")
+
+
+def name_rows(data: TrainingSet) -> list[tuple[str, int]]:
+    """Options' names and descriptions. "true" or "3" says nothing about a text, and is left out."""
+    names = data.options if data.kind == "choice" else ()
+    spelled = [(_WORD_BREAK.sub(" ", name).strip() or name, i) for i, name in enumerate(names)]
+    return spelled + [(text, data.options.index(name)) for name, text in data.descriptions.items()]
+
+
+def has_two_answers(data: TrainingSet) -> bool:
+    return len({*data.answers.tolist(), *(answer for _, answer in name_rows(data))}) > 1
+
+
+async def fit_encoder(
+    data: TrainingSet, resources: Resources
+) -> tuple[TaskVersion, HeldOut | None]:
+    if (encoder := resources.config.encoder) is None:
+        raise BadRequest("the config has no encoder", "features")
+    if not has_two_answers(data):
+        raise BadRequest(f"an encoder needs rows or descriptions for two answers of a {data.kind}")
+    names, count, done = name_rows(data), len(data.rows), 0.0
+    vectors, identity = await resources.embeddings([*data.texts, *(text for text, _ in names)])
+
+    def advance(share: float) -> None:
+        nonlocal done
+        resources.progress("Fitting the classifier", done := done + share)
+
+    def fit() -> tuple[TaskVersion, HeldOut | None]:
+        advance(0)
+        rows = Labelled(vectors[:count], data.answers)
+        named = Labelled(vectors[count:], np.array([answer for _, answer in names], dtype=np.int64))
+        fitted = fit_embeddings(rows, named, data.groups, len(data.options), advance)
+        held_out = None if fitted.held_out is None else HeldOut(np.arange(count), fitted.held_out)
+        task = data.task(encoder.source, identity, EncoderClassifier(), held_out)
+        return TaskVersion.of(task, asdict(fitted.classifier), data.texts), held_out
+
+    return await compute(fit)

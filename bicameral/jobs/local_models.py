@@ -1,0 +1,51 @@
+"""The models of a fit that has no server. Each is loaded in this process when first needed."""
+
+import os
+import sys
+from contextlib import AsyncExitStack
+
+from bicameral.backend.output_capture import captured_output
+from bicameral.config.server import Config
+from bicameral.decision.reader import FeatureReader
+from bicameral.errors import BadRequest
+from bicameral.model.spec import ModelSpec
+from bicameral.tasks.embeddings import TextEncoder
+
+# Hidden states come from one engine, which must compute all of them.
+_NOT_FOR_FITTING = ("data_parallel_size", "kv_sharing_fast_prefill")
+
+
+class LocalModels:
+    def __init__(self, config: Config, cleanup: AsyncExitStack) -> None:
+        self._config, self._cleanup = config, cleanup
+        self._encoder: TextEncoder | None = None
+        self._loaded: tuple[ModelSpec, FeatureReader] | None = None
+
+    async def encoder(self) -> TextEncoder:
+        if self._encoder is None:
+            assert self._config.encoder is not None
+            print(f"Loading {self._config.encoder.source}", file=sys.stderr)
+            with captured_output(lambda _: None, show=False):
+                from bicameral.backend.encoder import SentenceEncoder
+
+                self._encoder = SentenceEncoder(self._config.encoder)
+        return self._encoder
+
+    async def language_model(self, name: str) -> tuple[ModelSpec, FeatureReader]:
+        if self._loaded is None:
+            model = self._config.find_model(name)
+            flags = {key: one for key, one in model.engine.items() if key not in _NOT_FOR_FITTING}
+            print(f"Loading {model.source}", file=sys.stderr)
+            os.environ.setdefault("VLLM_LOGGING_LEVEL", "ERROR")
+            with captured_output(lambda _: None, show=False):
+                from bicameral.backend.engine import VllmEngine
+
+                engine = VllmEngine(model.model_copy(update={"engine": flags}), self._config.media)
+                if engine.spec is None:
+                    raise BadRequest(
+                        "this model does not continue text, so it cannot decide", "--model"
+                    )
+                await engine.start()
+            self._cleanup.push_async_callback(engine.stop)
+            self._loaded = engine.spec, engine.reader
+        return self._loaded

@@ -1,0 +1,211 @@
+"""The task registry: everything that the task routes ask for, with no HTTP and no Ray."""
+
+import asyncio
+import contextvars
+import logging
+import re
+from collections.abc import Awaitable, Callable, Sequence
+from typing import TYPE_CHECKING, Any
+
+import sqlalchemy as sa
+
+from bicameral.config.environment import database_url
+from bicameral.config.server import Config
+from bicameral.config.validation import validate
+from bicameral.errors import BadRequest, Conflict, NotFound, Unavailable
+from bicameral.registry import views
+from bicameral.registry.fits import Fits
+from bicameral.registry.publisher import Publisher
+from bicameral.registry.state import State
+from bicameral.registry.views import Json
+from bicameral.tasks.catalog import Catalog, model_for, model_problem
+from bicameral.tasks.settings import NAME_PATTERN, FitRequest, Labels, NewRow, TaskSettings
+from bicameral.tasks.store import queries
+from bicameral.tasks.store.database import Database
+from bicameral.tasks.version import TaskVersion
+
+if TYPE_CHECKING:
+    from bicameral.jobs.fitting.resources import Models
+
+REFRESH_SECONDS = 2
+logger = logging.getLogger("ray.serve")
+
+
+class Registry:
+    def __init__(
+        self, config: Config, models: "Models", running_routers: Callable[[], Awaitable[int]]
+    ) -> None:
+        database = Database(config.state_dir, database_url())
+        self._state = State(config, database, Publisher(running_routers))
+        self._fits = Fits(self._state, models)
+        self._loops: list[asyncio.Task[None]] = []
+
+    async def start(self) -> None:
+        await self._state.database.open()
+        for step in (self._scan_folders, self._refresh):
+            await step()
+            self._loops.append(asyncio.create_task(_repeat(step), context=contextvars.Context()))
+
+    async def stop(self) -> None:
+        self._fits.cancel()
+        for loop in self._loops:
+            loop.cancel()
+        await self._state.database.close()
+
+    async def watch(self, router: str, revision: str) -> Catalog | None:
+        return await self._state.publisher.watch(router, revision)
+
+    async def fetch(self, digests: Sequence[str]) -> list[TaskVersion]:
+        return await self._state.versions(digests)
+
+    async def list_tasks(self) -> list[Json]:
+        state = self._state
+        stored = await state.run(self._stored_views, None) if state.database.exists else []
+        names = {task["name"] for task in stored}
+        folders = (one for one in state.folders.tasks.values() if one.entry.name not in names)
+        return [*map(views.folder_task, folders), *stored]
+
+    async def get_task(self, name: str) -> Json:
+        if folder := self._state.folder(name):
+            return views.folder_task(folder)
+        async with self._state.lock:
+            await self._state.task(name)
+            return (await self._state.run(self._stored_views, name))[0]
+
+    async def put_task(self, name: str, fields: dict[str, Any]) -> Json:
+        """Fields that are left out keep their values, and a null restores the default."""
+        async with self._state.changing():
+            known = await self._state.find(name)
+            settings = validate(
+                TaskSettings, (known.settings.model_dump() if known else {}) | fields
+            )
+            if fields.get("model") is not None:
+                model = self._state.config.find_model(settings.model)
+                if not model.decide.enabled:
+                    raise BadRequest(f"decisions are turned off for {model.name}", "model")
+                settings = settings.model_copy(update={"model": model.name})
+            await self._create(name)
+            await self._state.run(queries.put_task, name, settings)
+        return await self.get_task(name)
+
+    async def delete_task(self, name: str) -> None:
+        async with self._state.changing():
+            task = await self._state.task(name)
+            await self._state.run(queries.delete_task, task.id)
+            self._fits.cancel(task.id)
+
+    async def add_rows(self, name: str, rows: Sequence[NewRow]) -> dict[str, int]:
+        """All or nothing. Where a text comes twice, its last label counts."""
+        async with self._state.lock:
+            task = await self._state.task(name)
+
+            def add(db: sa.Connection) -> dict[str, int]:
+                labels = Labels(task.settings, queries.label_counts(db, task.id)[task.id])
+                return queries.add_rows(db, task.id, labels.by_text(rows))
+
+            return await self._state.run(add)
+
+    async def get_rows(self, name: str, after: int, limit: int) -> list[Json]:
+        if self._state.folder(name):
+            return []
+        task = await self._state.task(name)
+        return await self._state.run(queries.page_of_rows, task.id, after, limit)
+
+    async def delete_row(self, name: str, row: int) -> None:
+        await self._state.run(queries.delete_row, (await self._state.task(name)).id, row)
+
+    async def start_fit(self, name: str, request: FitRequest) -> Json:
+        number = await self._fits.start(name, request)
+        return {"task": name, "version": number, "status": "fitting", "progress": 0.0}
+
+    async def get_version(self, name: str, number: int) -> Json:
+        state, fit = self._state, None
+        if folder := state.folder(name):
+            summaries, live = [views.folder_summary(folder)] * bool(folder.version), 1
+        else:
+            async with state.lock:
+                task = await state.task(name)
+                fit = self._fits.running.get((task.id, number))
+                summaries = (await state.run(queries.version_summaries, task.id))[task.id]
+            live = task.live or 0
+        if (summary := next((one for one in summaries if one["version"] == number), None)) is None:
+            raise NotFound(f"{name} has no version {number}", "version")
+        view = {"task": name, **views.with_progress(summary, fit), "live": live == number}
+        if view["status"] == "ready":
+            view |= views.version_details((await state.versions([summary["digest"]]))[0].task)
+        return view
+
+    async def get_files(self, name: str, number: int) -> TaskVersion:
+        return await self._state.ready_version(name, number)
+
+    async def add_files(self, name: str, version: TaskVersion, promote: bool) -> Json:
+        """Stores a version that was fitted elsewhere. A new task takes its settings from it."""
+        state, document = self._state, version.task
+        async with state.changing():
+            known = await state.find(name)
+            model = model_for(state.config, document, known.settings.model if known else None)
+            if problem := model_problem(state.config, model, document):
+                raise Conflict(f"the task {problem}", "task")
+            fields = document.model_dump(mode="json", include=set(TaskSettings.model_fields))
+            settings = (
+                known.settings if known else validate(TaskSettings, fields | {"model": model.name})
+            )
+            await self._create(name)
+
+            def add(db: sa.Connection) -> int:
+                task = queries.put_task(db, name, settings)
+                promotion = {"promoted": True, "reason": "it was asked for"} if promote else None
+                number = queries.begin_version(db, task.id)
+                queries.finish_version(db, task.id, number, version, promotion)
+                return number
+
+            number = await state.run(add)
+        return await self.get_version(name, number)
+
+    async def set_live(self, name: str, number: int) -> Json:
+        state = self._state
+        async with state.changing():
+            task = await state.task(name)
+            if number in state.publisher.catalog.find(name).versions:
+                document = (await state.ready_version(name, number)).task
+                model = model_for(state.config, document, task.settings.model)
+                if problem := model_problem(state.config, model, document):
+                    raise Conflict(f"version {number} {problem}", "version")
+            await state.run(queries.set_live, task.id, number)
+        return await self.get_task(name)
+
+    async def _create(self, name: str) -> None:
+        if not re.fullmatch(NAME_PATTERN, name):
+            rule = "1 to 100 letters, digits, dots, dashes or underscores"
+            raise BadRequest(f"a task's name is {rule}, and starts with a letter or digit", "name")
+        await self._state.database.create()
+
+    def _stored_views(self, db: sa.Connection, name: str | None) -> list[Json]:
+        tasks = queries.all_tasks(db, name)
+        only = tasks[0].id if name else None
+        counts, summaries = queries.label_counts(db, only), queries.version_summaries(db, only)
+        return [views.stored_task(task, counts[task.id], summaries[task.id]) for task in tasks]
+
+    async def _scan_folders(self) -> None:
+        await asyncio.to_thread(self._state.folders.scan)
+        self._state.publish()
+
+    async def _refresh(self) -> None:
+        """Mends what a failure left: a fit with no process, or a change that was not published."""
+        async with self._state.lock:
+            if self._state.database.exists:
+                await self._state.run(queries.fail_cut_off, set(self._fits.running))
+            await self._state.reload()
+
+
+async def _repeat(step: Callable[[], Awaitable[None]]) -> None:
+    failing = False
+    while True:
+        await asyncio.sleep(REFRESH_SECONDS)
+        try:
+            await step()
+            failing = False
+        except Exception as error:
+            if not failing:
+                logger.warning("%s", error, exc_info=not isinstance(error, Unavailable))
+            failing = True

@@ -1,0 +1,80 @@
+"""Tasks and versions as the routes show them. None of this holds a row's text."""
+
+from dataclasses import asdict
+from typing import Any
+
+from bicameral.registry.fits import Fit
+from bicameral.registry.folders import FolderTask
+from bicameral.tasks.settings import Labels, TaskSettings
+from bicameral.tasks.store.queries import StoredTask
+from bicameral.tasks.task import Task
+
+Json = dict[str, Any]
+
+_LISTED = ("version", "status", "method", "created", "was_live")
+_REPORTED = ("rows", "unused_rows", "seconds", "reason", "trial", "compared", "skipped")
+
+
+def stored_task(task: StoredTask, counts: dict[str, int], versions: list[Json]) -> Json:
+    labels = Labels(task.settings, counts)
+    brief = [{key: one[key] for key in _LISTED} for one in versions]
+    return {
+        "name": task.name,
+        "source": "registry",
+        **task.settings.model_dump(),
+        "options": list(labels.options),
+        "live": task.live,
+        "versions": brief,
+        "rows": sum(counts.values()),
+        "rows_by_label": counts,
+    }
+
+
+def folder_task(folder: FolderTask) -> Json:
+    entry, task = folder.entry, folder.version and folder.version.task
+    settings: Json = dict.fromkeys(TaskSettings.model_fields) | {"options": [], "descriptions": {}}
+    return {
+        "name": entry.name,
+        "source": "folder",
+        **settings,
+        **(task.model_dump(include=set(settings)) if task else {}),
+        "model": entry.model,
+        "live": 1 if task else None,
+        "versions": [folder_summary(folder)] if task else [],
+        "rows": 0,
+        "rows_by_label": {},
+        "error": entry.problem,
+    }
+
+
+def folder_summary(folder: FolderTask) -> Json:
+    live = folder.entry.live
+    about = {"method": live.method, "digest": live.digest} if live else {}
+    return {
+        "version": 1,
+        "status": "ready",
+        "created": None,
+        "was_live": True,
+        "error": None,
+        **about,
+    }
+
+
+def with_progress(summary: Json, fit: Fit | None) -> Json:
+    """A version stays `fitting` until every Router has it."""
+    if fit is None or summary["status"] == "failed":
+        return summary | {"progress": float(summary["status"] == "ready"), "stage": None}
+    return summary | {"status": "fitting", "progress": min(fit.done, 1), "stage": fit.stage}
+
+
+def version_details(task: Task) -> Json:
+    report, held_out = task.report, task.report.get("held_out")
+    if isinstance(held_out, dict):
+        held_out = held_out | {key: report.get(key, []) for key in ("labels", "confusions")}
+    return {
+        "features": "encoder" if task.answerer.method == "encoder" else "model",
+        **task.model_dump(include={"kind", "question", "options", "model", "calibrated"}),
+        **(asdict(task.fitted_with) if task.fitted_with else {"revision": None, "precision": None}),
+        **{key: report.get(key) for key in _REPORTED},
+        "held_out": held_out,
+    }

@@ -1,0 +1,133 @@
+"""The registry's list of tasks, which every Router holds, and which task answers a question."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Literal
+
+from bicameral.config.model import ModelConfig
+from bicameral.config.server import Config
+from bicameral.config.types import Kind
+from bicameral.decision.pipeline import SkippedTask
+from bicameral.decision.types import Question, TaskInfo, Thinking
+from bicameral.errors import BadRequest, NotFound
+from bicameral.model.prompt import Image
+from bicameral.tasks.task import EncoderClassifier, Task
+
+_LISTED = 20
+
+
+@dataclass(frozen=True)
+class Entry:
+    name: str
+    source: Literal["registry", "folder"]
+    model: str
+    live: TaskInfo | None
+    versions: dict[int, str] = field(default_factory=dict)
+    """The digest of each version that is ready."""
+    problem: str | None = None
+    """Why a folder cannot be read."""
+
+
+@dataclass(frozen=True)
+class Catalog:
+    revision: str = ""
+    entries: tuple[Entry, ...] = ()
+    """Where two tasks fit a request, the earlier answers."""
+
+    def find(self, name: str, model: str | None = None) -> Entry:
+        for entry in self._by_name.get(name, ()):
+            if model in (None, entry.model):
+                return entry
+        known = [entry.name for entry in self.entries if model in (None, entry.model)]
+        raise NotFound(f"there is no {name[:100]!r}; the tasks are: {listed(known)}", "task")
+
+    def live_tasks(self, model: str) -> list[TaskInfo]:
+        return [entry.live for entry in self.entries if entry.live and entry.model == model]
+
+    def match(
+        self, model: str, question: Question, thinking: Thinking
+    ) -> tuple[TaskInfo | None, SkippedTask | None]:
+        """The task that asks this question or, if one nearly does, why it does not answer."""
+        asking = self._by_question.get((model, question_key(question.kind, question.text)), [])
+        for task in asking:
+            if options_difference(task, question.options) is None:
+                if unsupported := _unsupported(question, thinking):
+                    return None, SkippedTask(task.name, str(unsupported))
+                return task, None
+        if not asking:
+            return None, None
+        nearest = max(asking, key=lambda task: len(task.positions.keys() & set(question.options)))
+        return None, SkippedTask(nearest.name, options_difference(nearest, question.options) or "")
+
+    @cached_property
+    def _by_name(self) -> dict[str, list[Entry]]:
+        found = defaultdict(list)
+        for entry in self.entries:
+            found[entry.name].append(entry)
+        return found
+
+    @cached_property
+    def _by_question(self) -> dict[object, list[TaskInfo]]:
+        found: dict[object, list[TaskInfo]] = defaultdict(list)
+        for task in (entry.live for entry in self.entries if entry.live):
+            found[task.model, question_key(task.kind, task.question)].append(task)
+        return found
+
+
+def question_key(kind: Kind, text: str) -> tuple[Kind, str]:
+    return kind, text.strip()
+
+
+def listed(names: Sequence[str]) -> str:
+    more = f" and {len(names) - _LISTED} more" if len(names) > _LISTED else ""
+    return ", ".join(name[:100] for name in names[:_LISTED]) + more or "none"
+
+
+def options_difference(task: TaskInfo, options: Sequence[str]) -> str | None:
+    """None if they are the task's options, in any order."""
+    if added := [option for option in options if option not in task.positions]:
+        return f"the task has no option {listed(added)}"
+    found = {task.positions[option] for option in options}
+    if missing := [option for index, option in enumerate(task.options) if index not in found]:
+        return f"the request lacks the task's option {listed(missing)}"
+    return "the request repeats an option" if len(options) > len(found) else None
+
+
+def check_named(task: TaskInfo, question: Question, thinking: Thinking) -> None:
+    """A task that the request names must answer it."""
+    if unsupported := _unsupported(question, thinking):
+        raise unsupported
+    if question_key(task.kind, task.question) != question_key(question.kind, question.text):
+        raise BadRequest("its kind or question differs from the one given", "task")
+    if difference := options_difference(task, question.options):
+        raise BadRequest(f"its options differ from those given: {difference}", "task")
+
+
+def _unsupported(question: Question, thinking: Thinking) -> BadRequest | None:
+    given = [key for key in ("examples", "readout", "layout", "strategy") if getattr(question, key)]
+    if given or thinking.system2_only:
+        return BadRequest("a task would not honour it", given[0] if given else "system2_only")
+    if any(isinstance(part, Image) for part in question.state):
+        return BadRequest("a task is fitted to text, not to images", "state")
+    return None
+
+
+def model_problem(config: Config, model: ModelConfig, task: Task) -> str | None:
+    """Why this server cannot run the task on that model."""
+    if isinstance(task.answerer, EncoderClassifier):
+        if config.encoder and task.model in config.encoder.own_names:
+            return None
+        return f"was fitted to the encoder {task.model}; set that as the config's encoder.source"
+    if task.model in model.own_names:
+        return None
+    return f"was fitted for {task.model}; if that is this model, add it to aliases"
+
+
+def model_for(config: Config, task: Task | None, preferred: str | None) -> ModelConfig:
+    """The model that a stored task belongs to, under a config that may have changed since."""
+    named = [model for model in config.models if preferred in model.served_names]
+    candidates = [*named, config.default_task_model, *config.models]
+    able = (one for one in candidates if task and not model_problem(config, one, task))
+    return next((one for one in able if one.decide.enabled), candidates[0])

@@ -1,0 +1,61 @@
+"""What a sentence encoder returns, and how an encoder task answers from it."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Protocol
+
+import numpy as np
+from numpy.typing import NDArray
+
+from bicameral.decision.probability import softmax
+from bicameral.decision.types import Question, System1Result, Usage
+from bicameral.errors import BadRequest, Conflict
+from bicameral.model.identity import Identity
+from bicameral.tasks.scorer import as_asked
+from bicameral.tasks.version import TaskVersion
+
+MAX_TEXT_LENGTH = 100_000
+
+
+@dataclass(frozen=True)
+class Embedding:
+    vector: NDArray[np.float32]
+    """Of unit length."""
+    tokens: int
+    identity: Identity
+
+
+@dataclass(frozen=True)
+class Embeddings:
+    vectors: NDArray[np.float32]
+    tokens: list[int]
+    identity: Identity
+
+    def __getitem__(self, index: int) -> Embedding:
+        return Embedding(self.vectors[index], self.tokens[index], self.identity)
+
+
+class TextEncoder(Protocol):
+    async def encode(self, texts: Sequence[str], background: bool = False) -> Embeddings:
+        """With no texts, it only reports its identity."""
+
+
+def task_text(parts: Sequence[object], field: str = "state") -> str:
+    """A state as a row stores it and an encoder reads it."""
+    if not all(isinstance(part, str) for part in parts):
+        raise BadRequest("a task is fitted to text, not to images", field)
+    if not (text := "\n".join(map(str, parts)).strip()):
+        raise BadRequest("is empty; a task needs a text", field)
+    if len(text) > MAX_TEXT_LENGTH:
+        raise BadRequest(f"has {len(text)} characters, over the limit of {MAX_TEXT_LENGTH}", field)
+    return text
+
+
+def classify(version: TaskVersion, question: Question, embedding: Embedding) -> System1Result:
+    weight, bias = version.tensors["weight"], version.tensors["bias"]
+    if weight.shape[1] != len(embedding.vector):
+        raise Conflict("its classifier does not fit the encoder's width; fit it again", "task")
+    probabilities = softmax((weight @ embedding.vector + bias).tolist())
+    usage = Usage(embedding.tokens, passes=1)
+    result = System1Result(probabilities, "native", True, usage, encoder=version.task.model)
+    return as_asked(result, question, version.task, embedding.identity)

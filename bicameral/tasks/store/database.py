@@ -1,0 +1,112 @@
+"""The connection to SQLite or PostgreSQL: migrations, transactions and their failures."""
+
+import asyncio
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, Concatenate, ParamSpec, TypeVar
+
+import sqlalchemy as sa
+from alembic import command
+from alembic.config import Config as AlembicConfig
+from alembic.runtime.migration import MigrationContext
+from alembic.script import ScriptDirectory
+
+from bicameral.config.environment import DATABASE_VARIABLE
+from bicameral.errors import ConfigError, Unavailable
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+DATABASE_FILE = "tasks.db"
+_POSTGRES_TIMEOUTS = {"connect_timeout": 5, "tcp_user_timeout": 20_000}
+_PRAGMAS = ("foreign_keys = ON", "synchronous = EXTRA", "secure_delete = ON")
+
+
+class Database:
+    """Runs one transaction at a time, in a thread. Nothing is written until `create` is called."""
+
+    def __init__(self, state_dir: Path, url: str | None) -> None:
+        self.exists = False
+        self._file = None if url else state_dir / DATABASE_FILE
+        self._setting = DATABASE_VARIABLE if url else "state_dir"
+        self._thread = ThreadPoolExecutor(1, "database")
+        if url:
+            self._engine = _postgres(url)
+        else:
+            self._engine = sa.create_engine(sa.URL.create("sqlite", database=str(self._file)))
+            sa.event.listen(self._engine, "connect", _set_up_sqlite)
+            sa.event.listen(self._engine, "begin", lambda db: db.exec_driver_sql("BEGIN"))
+
+    async def open(self) -> None:
+        """Upgrades a database that an earlier release made."""
+        if self._file is None or self._file.exists():
+            try:
+                self.exists = await self.run(self._migrate, create=False)
+            except Unavailable as error:
+                raise ConfigError(error.message, self._setting) from None
+
+    async def create(self) -> None:
+        if self.exists:
+            return
+        if self._file:
+            with _failures():
+                self._file.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+                self._file.touch(mode=0o600)
+        self.exists = await self.run(self._migrate, create=True)
+
+    async def close(self) -> None:
+        await asyncio.wrap_future(self._thread.submit(self._engine.dispose))
+        self._thread.shutdown()
+
+    async def run(
+        self, work: Callable[Concatenate[sa.Connection, P], T], *args: P.args, **kwargs: P.kwargs
+    ) -> T:
+        """It has been committed when this returns."""
+
+        def transaction() -> T:
+            with _failures(), self._engine.begin() as db:
+                return work(db, *args, **kwargs)
+
+        return await asyncio.wrap_future(self._thread.submit(transaction))
+
+    def _migrate(self, db: sa.Connection, create: bool) -> bool:
+        config = AlembicConfig(attributes={"connection": db})
+        config.set_main_option("script_location", f"{__package__}:migrations")
+        scripts = ScriptDirectory.from_config(config)
+        found = MigrationContext.configure(db).get_current_revision()
+        if found is None and not create:
+            return False
+        if found not in (None, *(script.revision for script in scripts.walk_revisions())):
+            problem = f"the task database has format {found}, from a newer release of Bicameral"
+            raise ConfigError(f"{problem}; it has not been changed", self._setting)
+        if found != scripts.get_current_head():
+            command.upgrade(config, "head")
+        return True
+
+
+def _postgres(url: str) -> sa.Engine:
+    try:
+        given = sa.make_url(url)
+    except (sa.exc.ArgumentError, ValueError):
+        raise ConfigError("is not a database URL", DATABASE_VARIABLE) from None
+    timeouts = {key: value for key, value in _POSTGRES_TIMEOUTS.items() if key not in given.query}
+    return sa.create_engine(given, pool_pre_ping=True, connect_args=timeouts)
+
+
+def _set_up_sqlite(connection: Any, _: object) -> None:
+    # Python's driver would leave a migration's CREATE TABLE outside the transaction.
+    connection.isolation_level = None
+    for pragma in _PRAGMAS:
+        connection.execute(f"PRAGMA {pragma}")
+
+
+@contextmanager
+def _failures() -> Iterator[None]:
+    """The driver's first line names the cause, and never a password or a row's text."""
+    try:
+        yield
+    except (sa.exc.DBAPIError, OSError) as error:
+        cause = str(getattr(error, "orig", error)).partition("\n")[0]
+        raise Unavailable(f"the task database cannot be used: {cause}") from None

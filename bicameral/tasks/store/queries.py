@@ -1,0 +1,196 @@
+"""What is read and written about tasks, rows, versions and features. Each runs in a transaction."""
+
+import time
+from collections import defaultdict
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+import sqlalchemy as sa
+
+from bicameral.errors import Conflict, NotFound, TooLarge
+from bicameral.tasks.settings import MAX_ROWS, TaskSettings
+from bicameral.tasks.store.schema import features, rows, tasks, versions
+from bicameral.tasks.task import Task
+from bicameral.tasks.version import TaskVersion, text_key
+
+T = TypeVar("T")
+Json = dict[str, Any]
+
+_KEYS_AT_ONCE = 500
+_SUMMARY = ("number", "status", "created", "method", "digest", "error", "promotion", "was_live")
+_CUT_OFF = "the fit was cut off; fit again, and the rows that it had read are not read twice"
+
+
+@dataclass(frozen=True)
+class StoredTask:
+    id: int
+    name: str
+    settings: TaskSettings
+    live: int | None
+
+
+def chunks(items: Sequence[T]) -> Iterator[Sequence[T]]:
+    """Both databases limit the parameters of one statement."""
+    return (items[i : i + _KEYS_AT_ONCE] for i in range(0, len(items), _KEYS_AT_ONCE))
+
+
+def all_tasks(db: sa.Connection, name: str | None = None) -> list[StoredTask]:
+    query = sa.select(tasks).order_by(tasks.c.id)
+    found = db.execute(query if name is None else query.where(tasks.c.name == name))
+    return [StoredTask(t.id, t.name, TaskSettings(**t.settings), t.live) for t in found]
+
+
+def put_task(db: sa.Connection, name: str, settings: TaskSettings) -> StoredTask:
+    stored = settings.model_dump(mode="json")
+    if not db.execute(tasks.update().where(tasks.c.name == name).values(settings=stored)).rowcount:
+        db.execute(tasks.insert().values(name=name, settings=stored))
+    return all_tasks(db, name)[0]
+
+
+def delete_task(db: sa.Connection, task: int) -> None:
+    db.execute(tasks.delete().where(tasks.c.id == task))
+    _drop_unused_features(db)
+
+
+def label_counts(db: sa.Connection, task: int | None = None) -> dict[int, dict[str, int]]:
+    """By task. Each task's labels are in the order in which they first came."""
+    query = sa.select(rows.c.task_id, rows.c.label, sa.func.count())
+    query = query.group_by(rows.c.task_id, rows.c.label).order_by(sa.func.min(rows.c.id))
+    counts: dict[int, dict[str, int]] = defaultdict(dict)
+    for owner, label, count in db.execute(query.where(rows.c.task_id == task) if task else query):
+        counts[owner][label] = count
+    return counts
+
+
+def add_rows(db: sa.Connection, task: int, labels: Mapping[str, str]) -> dict[str, int]:
+    """`labels` is keyed by text."""
+    given = {text_key(text): (text, label) for text, label in labels.items()}
+    own = sa.select(rows.c.text_key, rows.c.id, rows.c.label).where(rows.c.task_id == task)
+    held = {
+        row.text_key: row
+        for keys in chunks(list(given))
+        for row in db.execute(own.where(rows.c.text_key.in_(keys)))
+    }
+    added = [
+        {"task_id": task, "text_key": key, "state": text, "label": label}
+        for key, (text, label) in given.items()
+        if key not in held
+    ]
+    changed = [
+        {"row": row.id, "label": given[key][1]}
+        for key, row in held.items()
+        if row.label != given[key][1]
+    ]
+    total = (
+        len(added)
+        + db.execute(sa.select(sa.func.count()).where(rows.c.task_id == task)).scalar_one()
+    )
+    if total > MAX_ROWS:
+        raise TooLarge(f"the task would have {total} rows, over the limit of {MAX_ROWS}", "rows")
+    if added:
+        db.execute(rows.insert(), added)
+    if changed:
+        db.execute(rows.update().where(rows.c.id == sa.bindparam("row")), changed)
+    unchanged = len(held) - len(changed)
+    return {"added": len(added), "relabelled": len(changed), "unchanged": unchanged, "rows": total}
+
+
+def page_of_rows(db: sa.Connection, task: int, after: int = 0, limit: int = MAX_ROWS) -> list[Json]:
+    query = sa.select(rows.c.id, rows.c.state, rows.c.label).order_by(rows.c.id).limit(limit)
+    found = db.execute(query.where(rows.c.task_id == task, rows.c.id > after))
+    return [dict(row) for row in found.mappings()]
+
+
+def delete_row(db: sa.Connection, task: int, row: int) -> None:
+    deletion = rows.delete().where(rows.c.task_id == task, rows.c.id == row)
+    if (key := db.scalar(deletion.returning(rows.c.text_key))) is None:
+        raise NotFound(f"the task has no row {row}", "id")
+    _drop_unused_features(db, features.c.text_key == key)
+
+
+def version_summaries(db: sa.Connection, task: int | None = None) -> dict[int, list[Json]]:
+    """By task, the oldest first."""
+    query = sa.select(versions.c.task_id, *versions.c[_SUMMARY]).order_by(versions.c.number)
+    found: dict[int, list[Json]] = defaultdict(list)
+    for owner, *values in db.execute(query.where(versions.c.task_id == task) if task else query):
+        found[owner].append(dict(zip(("version", *_SUMMARY[1:]), values, strict=True)))
+    return found
+
+
+def begin_version(db: sa.Connection, task: int) -> int:
+    last = db.scalar(sa.select(sa.func.max(versions.c.number)).where(versions.c.task_id == task))
+    number = (last or 0) + 1
+    db.execute(
+        versions.insert().values(task_id=task, number=number, status="fitting", created=time.time())
+    )
+    return number
+
+
+def finish_version(
+    db: sa.Connection, task: int, number: int, version: TaskVersion, promotion: Json | None
+) -> None:
+    ready = {"status": "ready", "digest": version.digest, "method": version.task.answerer.method}
+    files = {"document": version.task.to_json(), "weights": version.weights}
+    stored = db.execute(_fitting(task, number).values(**ready, **files, promotion=promotion))
+    if stored.rowcount and promotion and promotion["promoted"]:
+        set_live(db, task, number)
+
+
+def fail_version(db: sa.Connection, task: int, number: int, error: str) -> None:
+    db.execute(_fitting(task, number).values(status="failed", error=error))
+
+
+def fail_cut_off(db: sa.Connection, running: Collection[tuple[int, int]]) -> None:
+    fitting = sa.select(versions.c.task_id, versions.c.number).where(versions.c.status == "fitting")
+    for task, number in db.execute(fitting).all():
+        if (task, number) not in running:
+            fail_version(db, task, number, _CUT_OFF)
+
+
+def set_live(db: sa.Connection, task: int, number: int) -> None:
+    status = db.scalar(sa.select(versions.c.status).where(is_version(task, number)))
+    if status is None:
+        raise NotFound(f"the task has no version {number}", "version")
+    if status != "ready":
+        raise Conflict(f"the status of version {number} is {status}, not ready", "version")
+    db.execute(tasks.update().where(tasks.c.id == task).values(live=number))
+    db.execute(versions.update().where(is_version(task, number)).values(was_live=True))
+
+
+def load_versions(db: sa.Connection, digests: Sequence[str]) -> list[TaskVersion]:
+    query = sa.select(versions.c.document, versions.c.weights).limit(1)
+    found = (db.execute(query.where(versions.c.digest == digest)).first() for digest in digests)
+    return [TaskVersion.stored(one.document, one.weights) for one in found if one]
+
+
+def load_documents(db: sa.Connection, digests: Sequence[str]) -> dict[str, Task]:
+    query = sa.select(versions.c.digest, versions.c.document)
+    found = (db.execute(query.where(versions.c.digest.in_(some))) for some in chunks(digests))
+    return {digest: Task.model_validate_json(text) for some in found for digest, text in some}
+
+
+def load_features(db: sa.Connection, space: str, keys: Sequence[bytes]) -> dict[bytes, bytes]:
+    query = sa.select(features.c.text_key, features.c.vector).where(features.c.space == space)
+    found = (db.execute(query.where(features.c.text_key.in_(some))) for some in chunks(keys))
+    return {row.text_key: row.vector for some in found for row in some}
+
+
+def save_features(db: sa.Connection, space: str, vectors: Mapping[bytes, bytes]) -> None:
+    held = load_features(db, space, list(vectors))
+    if new := [{"text_key": k, "vector": v} for k, v in vectors.items() if k not in held]:
+        db.execute(features.insert().values(space=space), new)
+
+
+def is_version(task: int, number: int) -> sa.ColumnElement[bool]:
+    return (versions.c.task_id == task) & (versions.c.number == number)
+
+
+def _fitting(task: int, number: int) -> sa.Update:
+    """A version that has ended never changes."""
+    return versions.update().where(is_version(task, number), versions.c.status == "fitting")
+
+
+def _drop_unused_features(db: sa.Connection, *among: sa.ColumnElement[bool]) -> None:
+    used = sa.exists().where(rows.c.text_key == features.c.text_key)
+    db.execute(features.delete().where(~used, *among))

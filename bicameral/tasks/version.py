@@ -1,0 +1,101 @@
+"""An immutable version of a task: its document and its weights, addressed by their digest."""
+
+import hashlib
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import NDArray
+from safetensors import SafetensorError, deserialize
+from safetensors.numpy import save
+
+from bicameral.errors import BadRequest
+from bicameral.tasks.task import BiasCorrection, Task
+
+_TYPES = {"F64": "<f8", "F32": "<f4", "F16": "<f2", "BF16": "<u2", "U8": "u1"}
+_KEY_BYTES = 16
+
+
+def text_key(text: str) -> bytes:
+    """Identifies a text in the store, and among the rows that a version was fitted to."""
+    return hashlib.blake2b(text.encode(), digest_size=_KEY_BYTES).digest()
+
+
+def _digest(document: str, weights: bytes) -> str:
+    return hashlib.sha256(document.encode() + weights).hexdigest()
+
+
+@dataclass(frozen=True)
+class TaskVersion:
+    task: Task
+    weights: bytes = field(default=b"", repr=False)
+    """A safetensors file. Empty only for a bias correction in format 1 or 2."""
+    digest: str = ""
+    """Of the files as they were first saved. A later release may write the document otherwise."""
+
+    def __post_init__(self) -> None:
+        if not self.digest:
+            object.__setattr__(self, "digest", _digest(self.task.to_json(), self.weights))
+
+    @classmethod
+    def stored(cls, document: str, weights: bytes) -> Self:
+        return cls(Task.model_validate_json(document), weights, _digest(document, weights))
+
+    @classmethod
+    def of(cls, task: Task, tensors: Mapping[str, NDArray[Any]], texts: Iterable[str]) -> Self:
+        """`texts` are those that it was fitted to. Only their hashes are kept."""
+        keys = np.frombuffer(b"".join(sorted(set(map(text_key, texts)))), "u1")
+        stored = {name: np.ascontiguousarray(one, "f4") for name, one in tensors.items()}
+        weights = save({**stored, "rows": keys.reshape(-1, _KEY_BYTES)})
+        checksum = hashlib.sha256(weights).hexdigest()
+        return cls(task.model_copy(update={"weights_sha256": checksum}), weights)
+
+    def with_report(self, **fields: Any) -> Self:
+        task = self.task.model_copy(update={"report": self.task.report | fields})
+        return type(self)(task, self.weights)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (self.task, self.weights, self.digest)  # Without the cached properties.
+
+    @cached_property
+    def bare_task(self) -> Task:
+        """What a decision needs of the document."""
+        return self.task.model_copy(update={"report": {}})
+
+    @cached_property
+    def tensors(self) -> dict[str, NDArray[Any]]:
+        found = {}
+        views = deserialize(self.weights) if self.weights else ()  # type: ignore[no-untyped-call]
+        for name, view in views:
+            values = np.frombuffer(view["data"], _TYPES[view["dtype"]]).reshape(view["shape"])
+            # NumPy has no bfloat16, which is the upper half of a float32.
+            found[name] = (
+                (values.astype("u4") << 16).view("f4") if view["dtype"] == "BF16" else values
+            )
+        return found
+
+    @property
+    def fitted_keys(self) -> set[bytes] | None:
+        """The `text_key` of each row that it was fitted to. Formats 1 and 2 do not record them."""
+        rows = self.tensors.get("rows")
+        return None if rows is None else {row.tobytes() for row in rows}
+
+    def check(self) -> None:
+        """For files that come from outside."""
+        if self.task.weights_sha256 not in (None, hashlib.sha256(self.weights).hexdigest()):
+            raise BadRequest("is not the file that its task was saved with", "weights")
+        try:
+            tensors = self.tensors
+        except (SafetensorError, KeyError, ValueError) as error:
+            raise BadRequest(f"is not a safetensors file of numbers: {error}", "weights") from None
+        if "rows" in tensors and tensors["rows"].shape[1:] != (_KEY_BYTES,):
+            raise BadRequest(f"its rows must be hashes of {_KEY_BYTES} bytes", "weights")
+        if isinstance(self.task.answerer, BiasCorrection):
+            return
+        count, shapes = len(self.task.options), {key: one.shape for key, one in tensors.items()}
+        fits = shapes.get("bias") == (count,) and shapes.get("weight", ())[:-1] == (count,)
+        if not fits or not all(np.isfinite(one).all() for one in tensors.values()):
+            needed = f"a finite weight and bias for each of {count} options"
+            raise BadRequest(f"has {shapes}; this task needs {needed}", "weights")

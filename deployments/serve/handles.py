@@ -1,0 +1,53 @@
+"""The Encoder and the TaskRegistry, as their callers see them."""
+
+import asyncio
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import TYPE_CHECKING, Any, cast
+
+from ray.serve.handle import DeploymentHandle
+
+from bicameral.api.graph import Service
+from bicameral.errors import Unavailable
+from bicameral.tasks.embeddings import Embeddings
+from deployments.serve.replica_status import ReplicaWatcher
+from deployments.serve.retries import call
+
+if TYPE_CHECKING:
+    from bicameral.registry.registry import Registry
+
+_WATCH_SECONDS = 20
+
+
+@dataclass(frozen=True)
+class RemoteEncoder:
+    method: DeploymentHandle
+
+    async def encode(self, texts: Sequence[str], background: bool = False) -> Embeddings:
+        return await call(self.method, Embeddings, texts, background)
+
+
+class _RemoteRegistry:
+    def __init__(self, handle: DeploymentHandle, replicas: ReplicaWatcher) -> None:
+        self._method, self._replicas = handle.call, replicas
+
+    async def watch(self, *args: Any) -> Any:
+        """It waits for a replica that is starting, and gives up on one that has hung."""
+        try:
+            async with asyncio.timeout(_WATCH_SECONDS):
+                return await call(self._method, object, "watch", *args, attempts=1)
+        except TimeoutError:
+            raise Unavailable("it does not answer") from None
+
+    def __getattr__(self, name: str) -> Any:
+        return partial(self._call, name)
+
+    async def _call(self, name: str, *args: Any) -> Any:
+        async with self._replicas.serving(Service.REGISTRY):
+            return await call(self._method, object, name, *args, attempts=1)
+
+
+def remote_registry(handle: DeploymentHandle, replicas: ReplicaWatcher) -> "Registry":
+    """It has the Registry's methods, with positional arguments."""
+    return cast("Registry", _RemoteRegistry(handle, replicas))

@@ -1,0 +1,57 @@
+"""TaskRegistry: the one replica that owns tasks, their rows and versions, and their fits."""
+
+import asyncio
+from typing import Any
+
+from ray import serve
+from ray.serve.handle import DeploymentHandle
+
+from bicameral.config.server import Config
+from bicameral.decision.reader import FeatureReader
+from bicameral.model.spec import ModelSpec
+from bicameral.tasks.embeddings import TextEncoder
+from deployments.decide import RemoteReader
+from deployments.serve.handles import RemoteEncoder
+from deployments.serve.replica_status import running_replicas
+from deployments.serve.retries import call, returns_errors
+
+_COUNT_SECONDS = 2
+
+
+class RemoteModels:
+    def __init__(
+        self, engines: dict[str, DeploymentHandle], encoder: DeploymentHandle | None
+    ) -> None:
+        self._engines, self._encoder = engines, encoder
+
+    async def encoder(self) -> TextEncoder:
+        assert self._encoder is not None
+        return RemoteEncoder(self._encoder.encode)
+
+    async def language_model(self, name: str) -> tuple[ModelSpec, FeatureReader]:
+        spec = await call(self._engines[name].describe, ModelSpec)
+        return spec, RemoteReader.of(self._engines[name], spec)
+
+
+class TaskRegistry:
+    async def __init__(  # type: ignore[misc]
+        self, config: Config, engines: dict[str, DeploymentHandle], encoder: DeploymentHandle | None
+    ) -> None:
+        # Imported here, because the builder imports this module.
+        from bicameral.registry.registry import Registry
+
+        self._app_name = serve.get_replica_context().app_name
+        self._registry = Registry(config, RemoteModels(engines, encoder), self._running_routers)
+        await self._registry.start()
+
+    @returns_errors
+    async def call(self, method: str, *args: Any) -> Any:
+        return await getattr(self._registry, method)(*args)
+
+    async def _running_routers(self) -> int:
+        """Zero if Serve's controller is away. The Routers that have called lately still count."""
+        try:
+            async with asyncio.timeout(_COUNT_SECONDS):
+                return await asyncio.to_thread(running_replicas, self._app_name, "Router")
+        except Exception:  # noqa: BLE001
+            return 0
