@@ -41,7 +41,12 @@ def cases(data: Path, name: str) -> Iterator[tuple[str, Settings, Rows, Rows]]:
         test = rows_of(texts_by_intent(data / name / "test.csv"), slice(None))
         settings = Settings(question=QUESTION, options=list(train))
         for each in (0, 5, 10, None):
-            yield f"{name}-{'all' if each is None else each}", settings, rows_of(train, slice(each)), test
+            yield (
+                f"{name}-{'all' if each is None else each}",
+                settings,
+                rows_of(train, slice(each)),
+                test,
+            )
     elif name == "hint3":
         live = [row for row in hint3_rows(data / name / "test.csv") if row[1] != HINT3_NONE]
         yield name, Settings(question=QUESTION), hint3_rows(data / name / "train.csv"), live
@@ -61,7 +66,9 @@ def cases(data: Path, name: str) -> Iterator[tuple[str, Settings, Rows, Rows]]:
         raise typer.BadParameter(f"there is no data set {name}")
 
 
-def fitted(client: Client, name: str, settings: Settings, rows: Rows, features: Features) -> Version:
+def fitted(
+    client: Client, name: str, settings: Settings, rows: Rows, features: Features
+) -> Version:
     """A new task, live. It replaces any of that name."""
     if name in (task.name for task in client.tasks()):
         client.delete_task(name)

@@ -1,6 +1,7 @@
 """The client's methods. `Client` runs these same ones without an event loop."""
 
 import base64
+import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Literal, Self, TypedDict, Unpack
@@ -17,7 +18,8 @@ Rows = Path | str | Iterable[tuple[str, str | bool | int]]
 
 _MAX_ITEMS = 1024
 _PAGE = 1000
-_POLL_SECONDS = 0.2
+_MIN_POLL_SECONDS = 0.1
+_MAX_POLL_SECONDS = 2.0
 
 
 class Settings(TypedDict, total=False):
@@ -125,10 +127,12 @@ class AsyncClient:
         """With `wait`, it returns the ready version or raises the fit's error."""
         body = {"features": features, "promote": promote}
         version = Version(**await self._http.once("POST", _path(name, "versions"), json=body))
+        began = time.monotonic()
         while wait and version.status == "fitting":
             if on_progress:
                 on_progress(version)
-            await self._http.sleep(_POLL_SECONDS)
+            pause = max(_MIN_POLL_SECONDS, (time.monotonic() - began) / 20)
+            await self._http.sleep(min(pause, _MAX_POLL_SECONDS))
             path = _path(name, "versions", version.version)
             version = Version(**await self._http.retried("GET", path))
         if version.status == "failed":

@@ -17,11 +17,13 @@ from bicameral.training.folds import Mask, folds
 from bicameral.training.linear_classifier import Linear
 from bicameral.training.metrics import Floats, Ints
 
-_WHITENING = 0.3
+_WHITENING = 0.2
+_NAME_WEIGHT = 6.0
+"""A name counts as this many rows. It is what generalises to wordings that no row has."""
 _INVERSE_PENALTIES = (10.0, 1.0)
 _FEW_OPTIONS = 10
 """With more options than this, the stronger penalty never won, and is not tried."""
-_DEFAULT_TEMPERATURE = 0.4
+_DEFAULT_TEMPERATURE = 0.5
 _MIN_HELD_OUT = 10
 _MANY_ROWS = 2000
 _PRIOR_GAIN = 0.9
@@ -53,7 +55,9 @@ def fit_embeddings(
     def fit(kept: slice | Mask, inverse_penalty: float) -> Linear:
         features = np.vstack([rows.features[kept], names.features])
         answers = np.concatenate([rows.answers[kept], names.answers])
-        return _logistic(features, answers, options, inverse_penalty)
+        weights = np.ones(len(answers))
+        weights[len(answers) - len(names.answers) :] = _NAME_WEIGHT
+        return _logistic(Labelled(features, answers), weights, options, inverse_penalty)
 
     counts = np.bincount(rows.answers, minlength=options)
     named = np.bincount(names.answers, minlength=options)
@@ -86,18 +90,21 @@ def _tempered(linear: Linear, temperature: float, prior: Floats) -> Linear:
     return Linear(linear.weight / temperature, linear.bias / temperature + prior)
 
 
-def _logistic(features: Floats, answers: Ints, options: int, inverse_penalty: float) -> Linear:
+def _logistic(rows: Labelled, weights: Floats, options: int, inverse_penalty: float) -> Linear:
     """An option with no rows scores the others' mean."""
+    features, answers = rows.features, rows.answers
     weight, bias = np.zeros((options, features.shape[1])), np.zeros(options)
     if len(np.unique(answers)) < 2:
         return Linear(weight, bias)
     centre = features.mean(0)
     whitening = _whitening(features - centre, answers)
-    model = LogisticRegression(C=inverse_penalty, class_weight="balanced", max_iter=300)
+    model = LogisticRegression(C=inverse_penalty, max_iter=300)
+    totals = np.bincount(answers, weights)
+    balanced = weights / totals[answers] * totals[totals > 0].mean()
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", ConvergenceWarning)
         warnings.filterwarnings("ignore", "The number of unique classes")
-        model.fit((features - centre) @ whitening, answers)
+        model.fit((features - centre) @ whitening, answers, sample_weight=balanced)
     # With two classes, scikit-learn keeps only the difference of their scores.
     halves = np.array([-0.5, 0.5] if len(model.classes_) == 2 else [1.0])
     weight[model.classes_] = halves[:, None] * model.coef_ @ whitening.T

@@ -1,67 +1,62 @@
 """The classifiers and adapters that our worker applies to hidden states, in a shared batch."""
 
 import asyncio
-import json
-import os
 from unittest.mock import patch
 
 import numpy as np
 import pytest
 import torch
-from safetensors.torch import save_file
+from safetensors.torch import save
 
+from bicameral.backend.serving import classifier_cache
 from bicameral.decision.reader import Read
 from bicameral.decision.system1 import Scorer
 from bicameral.decision.types import Question
-from bicameral.errors import ConfigError
+from bicameral.errors import Conflict, WeightsNotLoaded
 from bicameral.model.prompt import Tokens
 from bicameral.model.tokenizer import PromptTokenizer
 from bicameral.tasks.scorer import TaskScorer, classifier_prompt
-from tests.support.engine import post, prepare_engine, running_engine
+from bicameral.tasks.task import Task
+from tests.support.engine import post, running_engine
 from tests.support.reference import Reference
-from tests.support.tasks import classifier_features
+from tests.support.tasks import asking, classifier_features
 from tests.support.tiny_models import TEMPERATURES
 
 OPTIONS = ("red", "green", "blue")
 STATES = ["red", "the first step " * 30, "so check the sum " * 9, "red"]
 
 
-def write_task(folder, source, width):
-    (folder / "colour").mkdir()
-    task = {
-        "version": 1,
-        "model": str(source),
-        "kind": "choice",
-        "question": "Which?",
-        "options": OPTIONS,
-    }
-    (folder / "colour/task.json").write_text(json.dumps({**task, "answerer": {"method": "head"}}))
-    torch.manual_seed(0)
+def colour_task(width, seed=0):
+    fields = {"model": "m", "kind": "choice", "question": "Which?", "options": OPTIONS}
+    torch.manual_seed(seed)
     head = {"weight": 0.2 * torch.randn(3, 2 * width), "bias": torch.randn(3)}
-    save_file(head, folder / "colour/head.safetensors")
-    return head
+    return Task(version=1, answerer={"method": "head"}, **fields), head
 
 
-async def test_task_heads_hold_in_chunks_and_beside_other_requests(tiny_models, tmp_path):
+async def test_task_heads_hold_in_chunks_and_beside_other_requests(tiny_models):
     source = tiny_models.untrained("llama")
-    head, reference = write_task(tmp_path, source, 64), Reference(source)
+    (task, head), reference = colour_task(64), Reference(source)
     flags = {"max_num_batched_tokens": 32, "max_num_seqs": 16}
-    async with running_engine(source, engine=flags, decide={"tasks": tmp_path}) as engine:
-        scorer = TaskScorer(engine._model, engine.spec, engine.tasks)
-        questions = [
-            Question("choice", "Which?", OPTIONS, (state,), task="colour") for state in STATES
-        ]
+    async with running_engine(source, engine=flags) as engine:
+        scorer = TaskScorer(engine._model, engine.spec)
+
+        def decide(state, digest, head=None):
+            question = asking(task, state, digest=digest)
+            return scorer.decide(engine.reader, question, task, head and save(head))
+
+        def expected(state, head):
+            scores = head["weight"] @ classifier_features(reference, "Which?", state) + head["bias"]
+            return pytest.approx(scores.softmax(0).tolist(), abs=1e-3)
+
         chat = {"prompt": "a", "max_tokens": 30, "ignore_eos": True, "temperature": 0}
         alone = await post(engine, "/v1/completions", **chat)
-        for _ in ("cold", "warm"):
-            work = [scorer.decide(engine.reader, question) for question in questions]
+        with pytest.raises(WeightsNotLoaded):
+            await decide("red", "first")
+        for sent in (head, None):
+            work = [decide(state, "first", sent) for state in STATES]
             beside, *answers = await asyncio.gather(post(engine, "/v1/completions", **chat), *work)
             assert beside["choices"] == alone["choices"]
-            for state, answer in zip(STATES, answers, strict=True):
-                scores = (
-                    head["weight"] @ classifier_features(reference, "Which?", state) + head["bias"]
-                )
-                assert answer.probabilities == pytest.approx(scores.softmax(0).tolist(), abs=1e-3)
+            assert [one.probabilities for one in answers] == [expected(s, head) for s in STATES]
         found = await engine.reader.features(
             *classifier_prompt(PromptTokenizer(engine.spec), "Which?", (STATES[1],))
         )
@@ -69,13 +64,17 @@ async def test_task_heads_hold_in_chunks_and_beside_other_requests(tiny_models, 
             classifier_features(reference, "Which?", STATES[1]).tolist(), abs=1e-3
         )
 
-
-def test_a_task_of_another_model_or_width_is_refused(tiny_models, tmp_path):
-    source = tiny_models.untrained("llama")
-    write_task(tmp_path, source, 65)
-    for model, cause in [(source, "this model needs"), (tiny_models.qwen, "was fitted for")]:
-        with patch.dict(os.environ), pytest.raises(ConfigError, match=cause):
-            prepare_engine(model, decide={"tasks": tmp_path})
+        with pytest.raises(Conflict, match="this model needs 128"):
+            await decide("red", "too wide", colour_task(65)[1])
+        # With room for none, each evicts the idle ones, and never one that a request is using.
+        heads = {str(seed): colour_task(64, seed)[1] for seed in (1, 2, 3)}
+        with patch.object(classifier_cache, "MAX_BYTES", 1):
+            answers = await asyncio.gather(*(decide(STATES[1], *one) for one in heads.items()))
+        assert [one.probabilities for one in answers] == [
+            expected(STATES[1], h) for h in heads.values()
+        ]
+        with pytest.raises(WeightsNotLoaded):
+            await decide("red", "first")
 
 
 async def test_an_adapter_over_vllms_vocabulary_limit_is_applied_before_the_cap(tiny_models):

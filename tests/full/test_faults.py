@@ -177,6 +177,7 @@ def test_with_a_second_replica_no_decision_fails_or_changes(server, cluster, ans
 def test_with_no_replica_left_streams_and_requests_fail_clearly_and_service_returns(server, tasks):
     assert server.decide(task="mood")["choice"] == "happy"
     write_task(tasks, ["sad", "happy"])  # As a second `bicameral fit` would.
+    until(lambda: server.decide(task="mood")["choice"] == "sad", "the changed folder")
     first, second = server.replicas("Engine")
     # Each goes to the replica with the least load, so there is one on each.
     with open_stream(server, 16000) as one, open_stream(server, 16000) as other:
@@ -195,6 +196,5 @@ def test_with_no_replica_left_streams_and_requests_fail_clearly_and_service_retu
     until(lambda: server.get("/health").status_code == 200, "health", RECOVERY_SECONDS)
     print(f"no replica: 503 within {failed:.0f} s, serving after {time.monotonic() - began:.0f} s")
 
-    # What was prepared for the old files is refused, and never answered from the new ones.
-    assert "changed files" in server.refusal("/v1/decide", 503, task="mood")["message"]
-    assert server.decide(task="mood")["choice"] == "sad"
+    # The new replicas started with another folder on the disk, which is no concern of theirs.
+    assert {server.decide(task="mood")["choice"] for _ in range(100)} == {"sad"}

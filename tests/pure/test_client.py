@@ -1,6 +1,9 @@
 """The commands' HTTP client, and concurrent calls."""
 
 import asyncio
+import json
+import subprocess
+import sys
 from email.utils import formatdate
 from time import time
 from unittest.mock import AsyncMock, Mock, patch
@@ -8,13 +11,16 @@ from unittest.mock import AsyncMock, Mock, patch
 import httpx
 import pytest
 
+from bicameral.client import AsyncClient, Client, Decision
 from bicameral.data.questions import Columns, RowQuery
 from bicameral.decision.fan_out import fan_out
 from bicameral.errors import BadRequest, Unavailable
-from bicameral.jobs.client import Client
+from bicameral.jobs.batches import Batches
 from bicameral.jobs.decide_file import DecidedFile
 
 OK = httpx.Response(200, json={"ok": True})
+A = {"options": ["a", "b"], "probabilities": [0.75, 0.25], "choice": "a", "calibrated": True}
+A |= {"model": "m", "elapsed_seconds": 0}
 
 
 def busy(status=503, retry_after=None):
@@ -23,8 +29,8 @@ def busy(status=503, retry_after=None):
 
 async def posted(*replies):
     """The result or the error, and the seconds that the client slept between attempts."""
-    client, left = Client("http://127.0.0.1:1", 1), list(replies)
-    client._http._transport = httpx.MockTransport(lambda _: left.pop(0))
+    client, left = AsyncClient("http://127.0.0.1:1"), list(replies)
+    client._http._http._transport = httpx.MockTransport(lambda _: left.pop(0))
     with patch("asyncio.sleep", AsyncMock()) as sleep:
         async with client:
             (result,) = await asyncio.gather(client.post("/", {}), return_exceptions=True)
@@ -43,7 +49,9 @@ async def test_retry_after_is_honoured_in_seconds_or_as_a_date():
 
 
 async def test_a_bad_request_is_not_retried():
-    refusal = httpx.Response(400, json={"error": {"message": "state: long", "param": "state"}})
+    refusal = httpx.Response(
+        400, json={"error": {"message": "state: long", "param": "state", "code": 400}}
+    )
     result, waits = await posted(refusal, OK)
     assert (type(result), result.param, result.message, waits) == (BadRequest, "state", "long", [])
 
@@ -64,15 +72,44 @@ async def test_the_first_failure_of_a_fan_out_is_raised_bare_and_cancels_the_res
 
 
 async def test_a_file_keeps_the_rows_ahead_of_one_that_the_server_fails_on(tmp_path):
-    async def post(path, body):
-        if body["state"] == "row 4":
-            raise Unavailable("down")
-        await asyncio.sleep(0.01)
-        return {"options": ["a", "b"], "probabilities": [0.75, 0.25], "choice": "a"}
+    async def decide_batch(items, **shared):
+        return [Unavailable("down") if one["state"] == "row 4" else Decision(**A) for one in items]
 
     (source := tmp_path / "in.csv").write_text("text\n" + "".join(f"row {i}\n" for i in range(6)))
     query = RowQuery("choice", "Which?", ("a", "b"), Columns("text"))
     decided = DecidedFile(source, tmp_path / "out.jsonl", query, {})
     with pytest.raises(Unavailable):
-        await decided.write(Mock(post=post), decided.resume(False), 6, lambda: None)
-    assert decided.resume(False).rows == 4
+        await decided.write(
+            Mock(decide_batch=decide_batch), decided.resume(False, 7), Batches(3, 2), print
+        )
+    progress = decided.resume(False, 8)
+    assert (progress.rows, progress.task_version) == (4, 7)
+
+
+def test_a_batch_is_halved_if_too_large_and_items_without_room_are_sent_again():
+    sent = []
+
+    def failure(code):
+        return {"error": {"message": "no", "param": None, "code": code}}
+
+    def server(request):
+        sent.append(states := [item["state"] for item in json.loads(request.content)["items"]])
+        if len(states) > 2:
+            return httpx.Response(413, json=failure(413))
+        codes = {"bad": 400, "busy": 429 * (len(states) > 1)}
+        results = [failure(codes[s]) if codes.get(s) else A | {"choice": s} for s in states]
+        return httpx.Response(200, json={"results": results})
+
+    with Client("http://127.0.0.1:1") as client, patch("time.sleep"):
+        client._client._http._blocking._transport = httpx.MockTransport(server)
+        results = client.decide_batch(["a", "bad", "b", "busy"], task="t")
+    assert [getattr(one, "choice", type(one)) for one in results] == ["a", BadRequest, "b", "busy"]
+    assert sent[1:] == [["a", "bad"], ["b", "busy"], ["busy"]]
+
+
+def test_both_clients_have_the_same_methods_and_import_nothing_heavy():
+    public = [{name for name in dir(one) if name[0] != "_"} for one in (Client, AsyncClient)]
+    assert public[0] == public[1]
+    script = "import sys, bicameral.client; print(*sys.modules)"
+    loaded = subprocess.check_output([sys.executable, "-c", script], text=True).split()
+    assert not {"ray", "torch", "vllm", "numpy", "sqlalchemy"} & set(loaded)

@@ -7,37 +7,34 @@ import pytest
 
 from bicameral.api.dialects.batch import choice_confidence, score_confidence
 from bicameral.decision.system1 import Scorer
-from bicameral.decision.types import Question
-from bicameral.errors import ConfigError, ModelChanged
+from bicameral.errors import Conflict, ModelChanged
 from bicameral.tasks.scorer import TaskScorer
 from bicameral.tasks.task import Task
 from deployments import decide
 from tests.support.pure import RecordingReader, model_config, spec_of
 from tests.support.pure_graph import PureGraph
-from tests.support.tasks import MOOD_TASK
+from tests.support.tasks import MOOD_TASK, asking
 
 PLAIN = model_config(decide={"prompt": "plain"})
-MOOD = {"mood": Task.model_validate(MOOD_TASK)}
+MOOD = Task.model_validate(MOOD_TASK)
 
 
 async def log_odds(scorer, task=None):
-    question = Question("choice", MOOD_TASK["question"], ("happy", "sad"), ("a",), task=task)
-    first, second = (await scorer.decide(RecordingReader(), question)).probabilities
+    question = asking(MOOD, "a")
+    first, second = (await scorer.decide(RecordingReader(), question, task)).probabilities
     return math.log(first / second)
 
 
 async def test_a_temperature_divides_a_stock_models_log_odds_and_not_a_tasks():
-    plain, tempered = (
-        TaskScorer(PLAIN, spec_of(temperatures=t), MOOD) for t in ({}, {"choice": 4})
-    )
+    plain, tempered = (TaskScorer(PLAIN, spec_of(temperatures=t)) for t in ({}, {"choice": 4}))
     assert await log_odds(plain) == pytest.approx(4 * await log_odds(tempered))
     assert await log_odds(plain) != 0
-    assert await log_odds(plain, "mood") == await log_odds(tempered, "mood")
+    assert await log_odds(plain, MOOD) == await log_odds(tempered, MOOD)
 
 
-def test_a_task_that_was_fitted_to_another_prompt_is_refused():
-    with pytest.raises(ConfigError, match=r"mood was fitted to the plain prompt, .* the chat one"):
-        TaskScorer(model_config(), spec_of(), MOOD)
+async def test_a_task_that_was_fitted_to_another_prompt_is_refused():
+    with pytest.raises(Conflict, match=r"task was fitted to the plain prompt, .* the chat one"):
+        await log_odds(TaskScorer(model_config(), spec_of()), MOOD)
 
 
 @pytest.mark.parametrize("asked", [{}, {"thinking": "on"}])
@@ -60,10 +57,10 @@ def test_confidences_by_hand():
 
 async def test_system1_follows_an_engines_new_files_and_refuses_the_old_fingerprint(monkeypatch):
     class Engine:
-        spec, read, generate = spec_of(fingerprint="old"), None, None
+        spec, read, generate, features = spec_of(fingerprint="old"), None, None, None
 
         def describe(self):
-            return self.spec, {}
+            return self.spec
 
         def fingerprint(self):
             return self.spec.fingerprint
@@ -73,7 +70,7 @@ async def test_system1_follows_an_engines_new_files_and_refuses_the_old_fingerpr
 
     monkeypatch.setattr(decide, "call", call)
     engine, config = Engine(), PureGraph().config
-    cache = decide.PerModelCache(config, {"m": engine}, lambda model, spec, _: Scorer(model, spec))
+    cache = decide.PerModelCache(config, {"m": engine}, Scorer)
     old, _ = await cache.get("m", None)
     engine.spec = spec_of(fingerprint="new")
     assert (await cache.get("m", "old"))[0] is old

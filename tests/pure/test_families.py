@@ -1,7 +1,6 @@
 """Each family's prompts and markers, on token ids. tests/models runs them on real vLLM."""
 
 import json
-from dataclasses import replace
 
 import pytest
 from hypothesis import given
@@ -18,16 +17,17 @@ from bicameral.tasks.scorer import TaskScorer
 from bicameral.tasks.task import Task
 from tests.support.pure import RecordingReader, model_config, spec_of
 from tests.support.pure_graph import PureGraph
+from tests.support.tasks import asking
 
 QUESTION = Question("choice", "Which?", ("red", "blue"), ("the sky",))
 FINAL = "<|start|>assistant<|channel|>final<|message|>"
 ANALYSIS = "<|channel|>analysis<|message|>"
 
 
-async def prompt_of(family, tasks=None, question=QUESTION, **decide):
+async def prompt_of(family, task=None, question=QUESTION, **decide):
     reader = RecordingReader(family)
-    scorer = TaskScorer(model_config(decide=decide), spec_of(family), tasks or {})
-    await scorer.decide(reader, question)
+    scorer = TaskScorer(model_config(decide=decide), spec_of(family))
+    await scorer.decide(reader, question, task)
     return reader.text(reader.reads[0])
 
 
@@ -78,11 +78,11 @@ async def test_a_plain_prompt_starts_with_the_token_that_the_template_would_writ
     assert (await prompt_of(family, prompt="plain")).startswith(f"{prefix}Question:")
 
 
-@pytest.mark.parametrize(("version", "prefix"), [(1, ""), (2, "<bos>")])
+@pytest.mark.parametrize(("version", "prefix"), [(1, ""), (2, "<bos>"), (3, "<bos>")])
 async def test_a_task_keeps_the_prompt_that_it_was_fitted_to(version, prefix):
     fields = {"model": "m", "kind": "choice", "question": "Which?", "options": QUESTION.options}
     task = Task(version=version, answerer={"method": "head"}, **fields)
-    prompt = await prompt_of("gemma4", {"sky": task}, replace(QUESTION, task="sky"))
+    prompt = await prompt_of("gemma4", task, asking(task, *QUESTION.state))
     assert prompt.startswith(f"{prefix}Question:")
 
 

@@ -6,11 +6,12 @@ import pytest
 from scipy.special import softmax
 from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 
-from bicameral.data.labelled_rows import LabelledRow, usable_rows
-from bicameral.decision.types import Question
+from bicameral.data.labelled_rows import LabelledRow, distinct_rows
 from bicameral.errors import ConfigError
-from bicameral.jobs.fit_task import TaskFitter
-from bicameral.tasks.folder import load_tasks
+from bicameral.jobs.check_config import checked_config
+from bicameral.jobs.fitting.model_fit import ModelFitter
+from bicameral.jobs.fitting.resources import Resources
+from bicameral.jobs.fitting.training_set import TrainingSet
 from bicameral.training.calibration import calibrate, fit_correction, fit_temperature
 from bicameral.training.folds import folds
 from bicameral.training.linear_classifier import _SHRINKAGES, _discriminants, fit_classifier
@@ -101,8 +102,8 @@ def test_thinking_is_advised_only_where_it_helps():
     [
         (["a"] * 12, [], "only the label 'a'"),
         (["yes"] * 12, ["--kind", "noul"], "two are needed"),
-        (["a"] * 10 + ["b"] * 2, [], "'b' has 2"),
-        (["a", "b"] * 3, [], "at least 10"),
+        (["a"] * 10 + ["b"] * 2, ["--features", "model"], "'b' has 2"),
+        (["a", "b"] * 3, ["--features", "model"], "at least 10"),
     ],
 )
 def test_fit_explains_what_it_cannot_learn_from(tmp_path, labels, options, cause):
@@ -117,19 +118,21 @@ def test_fit_explains_what_it_cannot_learn_from(tmp_path, labels, options, cause
 @pytest.mark.parametrize(
     ("second", "cause"),
     [
-        ({"version": 3}, "version"),
+        ({"version": 4}, "version"),
         ({"model": "another"}, "was fitted for another"),
         ({"options": ["sad", "happy"]}, "ask the same question"),
         ({"question": "?", "answerer": {"method": "head"}}, "head.safetensors is missing"),
         ({"options": ["a", "b", "c"]}, "do not fit the options"),
+        ({"answerer": MOOD_TASK["answerer"] | {"prompt": "chat"}}, "fitted to the chat prompt"),
     ],
 )
 def test_a_task_that_cannot_be_served_stops_start_up(tmp_path, second, cause):
     for name, task in {"a": MOOD_TASK, "b": MOOD_TASK | second}.items():
         (tmp_path / name).mkdir()
         (tmp_path / name / "task.json").write_text(json.dumps(task))
+    decide = {"tasks": tmp_path, "prompt": "plain"}
     with pytest.raises(ConfigError, match=cause):
-        load_tasks(tmp_path, {SMOLLM})
+        checked_config({"models": [{"source": SMOLLM, "decide": decide}]})
 
 
 def test_calibrations_held_out_figures_come_from_fits_without_those_rows():
@@ -144,10 +147,12 @@ def test_calibrations_held_out_figures_come_from_fits_without_those_rows():
 async def test_a_fit_reports_held_out_figures_and_drops_repeated_rows():
     """The features are noise, so only a fit that saw the rows could score well on them."""
     draw, options = np.random.default_rng(0), ("a", "b")
-    rows = [LabelledRow(None, f"row {i}", i % 2) for i in range(60)]
-    kept = usable_rows(rows + rows[:9], options, None)
+    rows = [LabelledRow("", f"{draw.random()}", i % 2) for i in range(60)]
+    kept = distinct_rows(rows + rows[:9])
     reader = Mock(features=AsyncMock(side_effect=lambda *_: draw.normal(size=30).tolist()))
-    question = Question("choice", "Which?", options)
-    fitter = TaskFitter(reader, model_config(), spec_of(), question, kept, lambda *_: Mock())
-    task, _ = await fitter.fit(compare=False)
+    data, resources = (
+        TrainingSet("choice", "Which?", options, kept),
+        Resources(None, model_config(), None),
+    )
+    task = (await ModelFitter(data, resources, spec_of(), reader).fit(compare=False))[0].task
     assert (task.report["rows"], task.report["held_out"]["accuracy"] < 0.65) == (60, True)

@@ -4,8 +4,8 @@ import openpyxl
 import pytest
 
 from bicameral.data.questions import Columns, RowQuery, options_for
+from bicameral.data.spreadsheet import as_cell
 from bicameral.errors import BadFile
-from bicameral.jobs.decide_file import as_cell
 
 EXPECTED = [("Café, please", "drink"), ('Two\nlines; "quoted"', "food"), ("tea", "drink")]
 CLEAN = 'text,label\n"Café, please",drink\n"Two\nlines; ""quoted""",food\ntea,drink\n'

@@ -6,16 +6,18 @@ import socket
 import threading
 import uuid
 from contextlib import AsyncExitStack, contextmanager
-from unittest.mock import Mock, patch
+from unittest.mock import AsyncMock, Mock, patch
 
 import uvicorn
 from starlette.datastructures import MutableHeaders
 
 from bicameral.api.app import create_app
-from bicameral.api.graph import ReplicaCounts, ReplicaStatus
+from bicameral.api.graph import ReplicaCounts, ReplicaStatus, Service
 from bicameral.decision.system2 import Reasoner
 from bicameral.errors import BadRequest
 from bicameral.jobs.check_config import checked_config
+from bicameral.registry.registry import Registry
+from bicameral.tasks.cache import TaskCache
 from bicameral.tasks.scorer import TaskScorer
 from tests.support.forkserver import forked
 from tests.support.server import Server, until
@@ -26,7 +28,9 @@ DASHBOARD = "http://127.0.0.1:8265"
 class LocalGraph:
     def __init__(self, config):
         self.config, self.engines, self.metrics = config, {}, Mock()
-        self._scorers, self._reasoners = {}, {}
+        self._scorers, self._reasoners, self._encoder = {}, {}, None
+        self.registry = Registry(config, self, AsyncMock(return_value=1))
+        self.tasks = TaskCache(config, self.registry)
 
     async def start(self, cleanup):
         from bicameral.backend.engine import VllmEngine
@@ -36,19 +40,36 @@ class LocalGraph:
                 self.engines[model.name] = engine = VllmEngine(model, self.config.media)
                 await engine.start()
             cleanup.push_async_callback(engine.stop)
+        if self.config.encoder:
+            from bicameral.backend.encoder import SentenceEncoder
+
+            self._encoder = SentenceEncoder(self.config.encoder)
+        await self.registry.start()
+        self.tasks.start()
+        cleanup.push_async_callback(self.registry.stop)
+        cleanup.callback(self.tasks.stop)
+
+    async def encoder(self):
+        return self._encoder
+
+    async def encode(self, texts):
+        return await self._encoder.encode(texts)
+
+    async def language_model(self, name):
+        return self.engines[name].spec, self.engines[name].reader
 
     def _scorer(self, model):
         if (engine := self.engines[model]).spec is None:
             raise BadRequest("this model does not continue text, so it cannot decide", "model")
         if model not in self._scorers:
-            self._scorers[model] = TaskScorer(engine._model, engine.spec, engine.tasks)
+            self._scorers[model] = TaskScorer(engine._model, engine.spec)
         return self._scorers[model]
 
     async def info(self, model):
         return self._scorer(model).info
 
-    async def system1(self, model, question):
-        return await self._scorer(model).decide(self.engines[model].reader, question)
+    async def system1(self, model, question, *task):
+        return await self._scorer(model).decide(self.engines[model].reader, question, *task)
 
     async def system2(self, model, question, thinking):
         engine = self.engines[model]
@@ -63,7 +84,9 @@ class LocalGraph:
         engines = {name: ReplicaCounts("Engine", name, 1, 0, 0, False) for name in self.engines}
         names = ("Router", "System1", "System2")
         router, *systems = (ReplicaCounts(name, None, 1, 0, 0, False) for name in names)
-        return ReplicaStatus(router, tuple(systems), engines, DASHBOARD)
+        running = Service if self._encoder else [Service.REGISTRY]
+        services = {one: ReplicaCounts(one.value, None, 1, 0, 0, False) for one in running}
+        return ReplicaStatus(router, tuple(systems), engines, DASHBOARD, {}, services)
 
 
 def with_request_ids(app):
@@ -84,7 +107,7 @@ def with_request_ids(app):
 class LocalServer(Server):
     def __init__(self, url, graph, loop):
         super().__init__(url, None, None)
-        self.engines, self._loop = graph.engines, loop
+        self.graph, self.engines, self._loop = graph, graph.engines, loop
 
     def run(self, coroutine):
         """Runs it on the loop that the engines belong to."""

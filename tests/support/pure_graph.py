@@ -1,6 +1,7 @@
 """The Router's app over System 1 and 2 in this process, with a stand-in for the engine."""
 
 import asyncio
+from unittest.mock import AsyncMock, Mock
 
 import httpx
 
@@ -10,6 +11,7 @@ from bicameral.chat.http import ResponseStart
 from bicameral.config.server import parse_config
 from bicameral.decision.system1 import Scorer
 from bicameral.decision.system2 import Reasoner
+from bicameral.tasks.catalog import Catalog
 from tests.support.pure import RecordingReader, spec_of
 
 
@@ -25,6 +27,7 @@ class PureGraph:
         self.open = asyncio.Event()
         self.open.set()
         self.metrics, self.refusals, self.relayed = self, [], []
+        self.tasks = Mock(catalog=AsyncMock(return_value=Catalog()))
         self.in_flight = self.max_in_flight = 0
         transport = httpx.ASGITransport(create_app(self.config, self), root_path=prefix)
         self.client = httpx.AsyncClient(transport=transport, base_url="http://pure")

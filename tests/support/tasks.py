@@ -2,6 +2,7 @@ from pathlib import Path
 
 import torch
 
+from bicameral.decision.types import Question
 from tests.support.models import SMOLLM
 
 TICKETS = Path(__file__).parents[2] / "examples/tasks/tickets.csv"
@@ -32,3 +33,9 @@ def classifier_features(reference, question, state):
     ids = torch.tensor([reference.ids(f"{opening} {state}\nAnswer:")])
     hidden = reference.model.model(ids).last_hidden_state[0]
     return torch.cat([hidden[-1], hidden[len(reference.ids(opening)) :].mean(0)])
+
+
+def asking(task, *state, digest="digest"):
+    """The question that a Router would send to System 1 for this task."""
+    info = task.info("the task", 1, digest, "m")
+    return Question(task.kind, task.question, task.options, state, task=info)

@@ -11,7 +11,7 @@ from typer.testing import CliRunner
 from bicameral.cli.main import app
 from tests.support.forkserver import forked
 from tests.support.local_graph import local_server
-from tests.support.models import SMOLLM, SMOLVLM, TINY_ENGINE, TOOLS
+from tests.support.models import EMBEDDER, SMOLLM, SMOLVLM, TINY_ENGINE, TOOLS
 from tests.support.server import write_config
 from tests.support.steering import random_components, write_reflctrl
 from tests.support.tasks import MOOD_TASK, TEAM_QUESTION, TICKETS
@@ -82,5 +82,6 @@ def server(tiny_models, tasks, tmp_path_factory):
     ]
     for tiny in models[1:4]:
         tiny["cpu_threads"] = 1  # A second thread would only spin against the test's own process.
-    with local_server({"models": models}) as graph:
+    tasks_on = {"encoder": {"source": EMBEDDER, "cpu_threads": 1}, "state_dir": folder / "state"}
+    with local_server({"models": models, **tasks_on}) as graph:
         yield graph
