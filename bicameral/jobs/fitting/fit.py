@@ -15,7 +15,8 @@ from bicameral.tasks.settings import Features
 from bicameral.tasks.version import TaskVersion
 from bicameral.training.metrics import Floats, clearly_lower, losses, score
 
-TRIAL_ROWS = 300
+TRIAL_ROWS = (300, 1000)
+"""The second round is run only if the model is ahead after the first, but not clearly."""
 TRIAL_LABELS = 10
 _UNBEATABLE = 0.95
 """Above this held-out accuracy, the trial's rows could not show the model to be clearly better."""
@@ -59,7 +60,18 @@ async def _trial(
     """Whether to use the model, and why. Both learn from the same rows, in the same folds."""
     if whole.shortfall:
         raise BadRequest(whole.shortfall)
-    data = _sample(whole)
+    first, second = (_sample(whole, rows) for rows in TRIAL_ROWS)
+    use_model, report = await _round(first, resources, compare)
+    means = {side: figures["log_loss"] for side, figures in report["trial"].items()}
+    is_ahead = means.get("model", np.inf) < means["encoder"]
+    if is_ahead and not use_model and len(second.rows) > len(first.rows):
+        return await _round(second, resources, compare=False)
+    return use_model, report
+
+
+async def _round(
+    data: TrainingSet, resources: Resources, compare: bool
+) -> tuple[bool, dict[str, Any]]:
     _, by_encoder = await fit_encoder(data, resources)
     if by_encoder is None:
         raise BadRequest("too few of the rows differ from each other")
@@ -85,13 +97,13 @@ async def _trial(
     return use_model, {"reason": reason, "trial": trial}
 
 
-def _sample(data: TrainingSet) -> TrainingSet:
+def _sample(data: TrainingSet, rows: int) -> TrainingSet:
     """The commonest labels, each with its share of the trial's rows."""
     counts = np.bincount(data.answers)
     labels = sorted(
         i for i in np.argsort(-counts, kind="stable")[:TRIAL_LABELS].tolist() if counts[i]
     )
-    share, draw = min(1, TRIAL_ROWS / counts[labels].sum()), np.random.default_rng(0)
+    share, draw = min(1, rows / counts[labels].sum()), np.random.default_rng(0)
     indices: list[int] = []
     for label in labels:
         own = draw.permutation(np.flatnonzero(data.answers == label))
