@@ -15,6 +15,7 @@ from bicameral.decision.types import ModelInfo, Question, System1Result, System2
 from bicameral.errors import ModelChanged
 from bicameral.tasks.cache import TaskCache
 from bicameral.tasks.embeddings import Embeddings
+from bicameral.tasks.log import LogWriter
 from bicameral.tasks.task import Task
 from deployments.serve.handles import RemoteEncoder, remote_registry
 from deployments.serve.metrics import RayMetrics
@@ -44,6 +45,11 @@ class Router:
         self.registry = remote_registry(registry, self._replicas)
         self.tasks = TaskCache(config, self.registry)
         self.tasks.start()
+        self.log = LogWriter(self.registry.log)
+
+    async def __del__(self) -> None:
+        if hasattr(self, "log"):
+            await self.log.close()
 
     def __serve_build_asgi_app__(self) -> FastAPI:
         return create_app(self._config, self)

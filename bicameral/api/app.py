@@ -13,6 +13,7 @@ from bicameral.api.graph import Graph
 from bicameral.api.routes.console import Console
 from bicameral.api.routes.decide import decide_routes
 from bicameral.api.routes.dialects import dialect_routes
+from bicameral.api.routes.learning import learning_routes
 from bicameral.api.routes.openai import openai_routes
 from bicameral.api.routes.openapi import documentation_routes
 from bicameral.api.routes.status import EngineDocuments, status_routes
@@ -29,6 +30,7 @@ def create_app(config: Config, graph: Graph) -> FastAPI:
     app.include_router(decide_routes(config, contexts))
     app.include_router(task_routes(config, graph))
     app.include_router(row_routes(config, graph))
+    app.include_router(learning_routes(config, graph))
     for dialect in DIALECTS:
         app.include_router(dialect_routes(dialect, config, contexts))
     app.include_router(openai_routes(config, contexts))

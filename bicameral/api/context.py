@@ -5,7 +5,6 @@ import time
 from collections import Counter
 from contextlib import aclosing
 from dataclasses import replace
-from uuid import uuid4
 
 from bicameral.api.admission import Loads, Reservations, expected_passes, size_factor
 from bicameral.api.dialects.decision_fields import deciding_model
@@ -27,6 +26,7 @@ from bicameral.errors import BadRequest, Conflict, WeightsNotLoaded
 from bicameral.steering.settings import SteeringRequest
 from bicameral.tasks.catalog import Catalog, check_named, model_problem
 from bicameral.tasks.embeddings import Embedding, Embeddings, classify, task_text
+from bicameral.tasks.log import new_id
 
 _CHARACTERS_PER_PLACE = 500
 
@@ -92,9 +92,11 @@ class RequestContext:
         task, skipped = await self.match(model, question, thinking)
         question = replace(question, task=task)
         decision = await decide(self, model, question, thinking, steering)
-        decision = replace(decision, id=f"dec_{uuid4().hex}" if task else None, skipped=skipped)
+        decision = replace(decision, id=new_id(task.policy) if task else None, skipped=skipped)
         seconds = time.perf_counter() - started
         self._graph.metrics.record_decision(model.name, question, decision, seconds)
+        if task and not self._graph.log.record(question, decision):
+            self._graph.metrics.record_dropped(task.name)
         return decision
 
     async def relay(self, model: ModelConfig, request: HttpRequest, sequences: int) -> Reply:

@@ -10,6 +10,7 @@ from bicameral.decision.pipeline import Decision
 from bicameral.decision.types import ModelInfo, Question, System1Result, System2Result, Thinking
 from bicameral.tasks.cache import TaskCache
 from bicameral.tasks.embeddings import Embeddings
+from bicameral.tasks.log import LogWriter
 from bicameral.tasks.task import Task
 
 if TYPE_CHECKING:
@@ -70,6 +71,13 @@ class Metrics(Protocol):
 
     def record_refusal(self, model: str, queue: str) -> None: ...
 
+    def record_dropped(self, task: str) -> None: ...
+
+    def record_feedback(self, task: str, version: int, agreed: bool) -> None: ...
+
+    async def scrape(self) -> bytes:
+        """The whole graph's metrics, in Prometheus's text format."""
+
 
 class Graph(Protocol):
     @property
@@ -77,6 +85,9 @@ class Graph(Protocol):
 
     @property
     def tasks(self) -> TaskCache: ...
+
+    @property
+    def log(self) -> LogWriter: ...
 
     @property
     def registry(self) -> "Registry": ...

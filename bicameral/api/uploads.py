@@ -8,11 +8,11 @@ from tempfile import TemporaryDirectory
 from typing import Annotated, Any
 from zipfile import BadZipFile, ZipFile
 
-from pydantic import Field
+from pydantic import ConfigDict, Field
 from starlette.datastructures import UploadFile
 from starlette.requests import Request
 
-from bicameral.api.body import is_form, parse_object, parsed_form, read_body
+from bicameral.api.body import is_form, parse_object, parsed_form
 from bicameral.api.dialects.decision_fields import Fields, as_text, read_state
 from bicameral.api.images import ImageLoader
 from bicameral.config.server import Config
@@ -33,11 +33,15 @@ class RowFields(Fields):
 
 
 class RowsRequest(Fields):
+    model_config = ConfigDict(extra="forbid")
+
     rows: Annotated[list[RowFields], Field(min_length=1, max_length=MAX_ROWS)]
 
 
-async def read_rows(request: Request, config: Config, columns: Columns) -> list[NewRow]:
-    body, name = await read_body(request, config.max_body_bytes), "the file"
+async def read_rows(
+    request: Request, body: bytes, config: Config, columns: Columns
+) -> list[NewRow]:
+    name = "the file"
     if is_form(request):
         async with parsed_form(request, body) as form:
             parts = [part for _, part in form.multi_items()]

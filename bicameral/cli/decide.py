@@ -61,7 +61,7 @@ def decide(
             decided = DecidedFile(file, out, query, {**fields, **thoughts})
             thinks = (thinking or info["defaults"]["thinking"]) != "off"
             batches = Batches.plan(concurrency, info["tasks"].get(task), thinks)
-            progress = decided.resume(overwrite, batches.task_version)
+            progress = decided.resume(overwrite, info["tasks"].get(task))
             resumed = progress.rows
             with progress_bar() as bar:
                 line = bar.add_task("Deciding", total=decided.total, completed=resumed)

@@ -12,25 +12,30 @@ import typer
 from bicameral.cli import options as opt
 from bicameral.cli.output import print_scores, print_version, stage_bar
 from bicameral.cli.question_flags import QuestionFlags
-from bicameral.client import Client
+from bicameral.client import Client, Version
 from bicameral.client.asynchronous import Settings
 from bicameral.config.environment import set_local_environment
 from bicameral.config.model import ModelConfig
 from bicameral.config.serve_config import application_args, choose_config
 from bicameral.config.server import Config, parse_config
 from bicameral.data.labelled_rows import LabelledRow, distinct_rows
-from bicameral.data.questions import Columns
+from bicameral.data.questions import Columns, is_none
 from bicameral.decision.readouts import find_readout
 from bicameral.errors import BadFile, BadRequest
 from bicameral.tasks.files import rows_in
 from bicameral.tasks.folder import check_task_folder, write_task
-from bicameral.tasks.settings import Features
+from bicameral.tasks.settings import Features, FitRequest
 from bicameral.tasks.version import TaskVersion
 
 if TYPE_CHECKING:
     from bicameral.jobs.fitting.training_set import TrainingSet
 
 Promote = Literal["true", "false", "if_better"]
+_PROMOTE: dict[Promote, bool | Literal["if_better"]] = {
+    "true": True,
+    "false": False,
+    "if_better": "if_better",
+}
 
 
 def fit(
@@ -47,6 +52,10 @@ def fit(
     ] = None,
     kind: opt.KindName = None,
     options: opt.Options = None,
+    none_label: opt.NoneLabel = None,
+    use_model_labels: Annotated[
+        bool, typer.Option("--use-model-labels", help="With --url: learn from System 2 too.")
+    ] = False,
     state_column: opt.StateColumn = None,
     label_column: opt.LabelColumn = None,
     config: Annotated[
@@ -67,14 +76,25 @@ def fit(
         _refuse(
             {"--config": config, "--no-compare": not compare, "--overwrite": overwrite}, "--out"
         )
-        given = {"question": question, "kind": kind, "options": options, "model": model}
+        given = {
+            "question": question,
+            "kind": kind,
+            "options": options,
+            "model": model,
+            "none_label": none_label,
+        }
         settings = Settings(**{key: value for key, value in given.items() if value})  # type: ignore[typeddict-item]
-        _fit_on_server(url, task, file, columns, settings, features, promote or "true", as_json)
+        request = FitRequest(
+            features=features,
+            promote=_PROMOTE[promote or "true"],
+            use_model_labels=use_model_labels,
+        )
+        print_version(_fit_on_server(url, task, file, columns, settings, request), as_json)
         return
-    _refuse({"--task": task, "--promote": promote}, "--url")
+    _refuse({"--task": task, "--promote": promote, "--use-model-labels": use_model_labels}, "--url")
     if file is None or question is None or out is None:
         raise BadRequest("needs a file and --question", "--out")
-    data = _read(file, QuestionFlags(question, kind, options, columns))
+    data = _read(file, QuestionFlags(question, kind, options, columns, none_label=none_label))
     check_task_folder(out := out.resolve(), overwrite)
     served = parse_config(application_args(choose_config(config))[0])
     chosen = served.find_model(model)
@@ -104,10 +124,8 @@ def _fit_on_server(
     file: Path | None,
     columns: Columns,
     settings: Settings,
-    features: Features,
-    promote: Promote,
-    as_json: bool,
-) -> None:
+    request: FitRequest,
+) -> Version:
     if (name := name or (file.stem if file else None)) is None:
         raise BadRequest("give a file of rows, or --task to fit the rows that the server has")
     if file:
@@ -118,13 +136,13 @@ def _fit_on_server(
         client.put_task(name, **settings)
         if file:
             client.add_rows(name, file, state_column=columns.state, label_column=columns.label)
-        version = client.fit(
+        return client.fit(
             name,
-            features=features,
-            promote="if_better" if promote == "if_better" else promote == "true",
+            features=request.features,
+            promote=request.promote,
+            use_model_labels=request.use_model_labels,
             on_progress=lambda one: report(one.stage or "Starting", one.progress),
         )
-    print_version(version, as_json)
 
 
 def _read(file: Path, flags: QuestionFlags) -> "TrainingSet":
@@ -132,11 +150,15 @@ def _read(file: Path, flags: QuestionFlags) -> "TrainingSet":
 
     flags.check(labelled=True)
     query = flags.query(file, {}, labelled=True)
-    rows = distinct_rows(
-        LabelledRow(f"{file}, row {row.number}", query.columns.state_of(row), query.answer(row))
-        for row in query.columns.rows(file)
-    )
-    return TrainingSet(query.kind, flags.question or "", query.options, rows, source=str(file))
+    rows, outside = [], set()
+    for row in query.columns.rows(file):
+        if is_none(row.text(query.columns.label or ""), flags.none_label):
+            outside.add(query.columns.state_of(row))
+        else:
+            origin = f"{file}, row {row.number}"
+            rows.append(LabelledRow(origin, query.columns.state_of(row), query.answer(row)))
+    asks = query.kind, flags.question or "", query.options, distinct_rows(rows)
+    return TrainingSet(*asks, {}, flags.none_label, str(file), sorted(outside))
 
 
 async def _fit_here(

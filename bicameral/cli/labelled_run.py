@@ -11,7 +11,8 @@ import typer
 from bicameral.cli.output import progress_bar
 from bicameral.cli.question_flags import QuestionFlags
 from bicameral.client import AsyncClient
-from bicameral.data.questions import RowQuery
+from bicameral.data.questions import RowQuery, is_none
+from bicameral.data.tables import Row
 from bicameral.errors import BadFile, BadRequest
 from bicameral.jobs.batches import Batches
 
@@ -39,7 +40,10 @@ class LabelledRun:
     async def ask(
         self, variants: list[dict[str, str]] | None
     ) -> tuple[RowQuery, dict[str, Any], "Ints", list["Run"]]:
-        """`variants` is None for calibration, which uses the `single` strategy and no task."""
+        """`variants` is None for calibration, which uses the `single` strategy and no task.
+
+        The answer of a row that is out of scope is the number of options.
+        """
         import numpy as np
 
         from bicameral.jobs.evaluate import run
@@ -49,7 +53,17 @@ class LabelledRun:
         async with AsyncClient(self.url, concurrency=self.concurrency) as client:
             query, info = await self.flags.on_server(client, self.file, self.model, labelled=True)
             rows = list(islice(query.columns.rows(self.file), self.limit))
-            answers = np.array([query.answer(row) for row in rows])
+            none_label = self.flags.none_label or info["tasks"].get(query.task, {}).get(
+                "none_label"
+            )
+
+            def answer(row: Row) -> int:
+                outside = is_none(row.text(query.columns.label or ""), none_label)
+                return len(query.options) if outside else query.answer(row)
+
+            answers = np.array(list(map(answer, rows)))
+            if (answers == len(query.options)).all():
+                raise BadFile(f"every row of {self.file} is out of scope")
             for row in rows:
                 query.item(row)
             if variants is None:

@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from bicameral.cli import directions, tasks
+from bicameral.cli import directions, learning, tasks
 from bicameral.cli.calibrate import calibrate
 from bicameral.cli.decide import decide
 from bicameral.cli.doctor import doctor
@@ -27,6 +27,7 @@ app.command()(decide)
 app.command("eval")(evaluate)
 app.command()(calibrate)
 app.command()(fit)
+tasks.app.add_typer(learning.app)
 app.add_typer(tasks.app, name="tasks")
 app.add_typer(directions.app, name="directions")
 

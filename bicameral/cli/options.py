@@ -17,6 +17,7 @@ Options = Annotated[
     list[str] | None, typer.Option("--option", help="Once for each. Default: the file's labels.")
 ]
 TaskName = Annotated[str | None, typer.Option(help="A server's task, in place of the question.")]
+NoneLabel = Annotated[str | None, typer.Option(help="The label of rows that fit no option.")]
 StateColumn = Annotated[str | None, typer.Option(help="Default: text or state.")]
 LabelColumn = Annotated[str | None, typer.Option(help="Default: label, answer or category.")]
 QuestionColumn = Annotated[str | None, typer.Option(help="A column with each row's own question.")]

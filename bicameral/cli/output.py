@@ -13,7 +13,7 @@ from rich.text import Text
 from bicameral.client import Version
 
 T = TypeVar("T")
-SCORE_HEADER = ("rows", "accuracy", "log-loss", "Brier", "calibration error", "decidable")
+SCORE_HEADER = ("rows", "accuracy", "log-loss", "Brier", "calibration error")
 
 
 def progress_bar() -> Progress:
@@ -54,12 +54,19 @@ def print_version(version: Version, as_json: bool) -> None:
         version.error,
         version.reason and f"It uses the {version.features}: {version.reason}.",
         version.unused_rows and f"{version.unused_rows} rows have a label that is not an option.",
+        version.certificate and version.certificate.message,
         version.warning and f"Warning: {version.warning}.",
         version.calibrated is False and "Its probabilities are not calibrated.",
         promotion and not promotion.promoted and f"Not promoted: {promotion.reason}.",
     ]
     for note in filter(None, notes):
         print(note)
+
+
+def one_line(text: str, limit: int | None = None) -> str:
+    """Without the control characters by which a stranger's text could drive a terminal."""
+    plain = " ".join("".join(c if c.isprintable() else " " for c in text).split())
+    return plain if limit is None or len(plain) <= limit else plain[: limit - 1] + "…"
 
 
 def print_table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
@@ -80,5 +87,5 @@ def score_cells(scores: Mapping[str, Any]) -> list[str]:
         "{:.3f} ({:.3f} to {:.3f})".format(scores[key], *scores[f"{key}_interval"])
         for key in ("accuracy", "log_loss")
     )
-    others = (f"{scores[key]:.3f}" for key in ("brier", "calibration_error", "decidable"))
+    others = (f"{scores[key]:.3f}" for key in ("brier", "calibration_error"))
     return [str(scores["rows"]), *with_intervals, *others]

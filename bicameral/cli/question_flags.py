@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from bicameral.config.types import Kind
-from bicameral.data.questions import Columns, RowQuery, options_for
+from bicameral.data.questions import Columns, RowQuery, is_none, options_for
 from bicameral.errors import BadRequest, NotFound
 
 if TYPE_CHECKING:
@@ -19,6 +19,7 @@ class QuestionFlags:
     options: list[str] | None
     columns: Columns
     task: str | None = None
+    none_label: str | None = None
 
     def check(self, *, labelled: bool) -> None:
         """Needs no server, so that a mistake in the flags shows at once."""
@@ -38,7 +39,9 @@ class QuestionFlags:
         columns = self.columns.found_in(file, labelled=labelled)
         if self.task is None:
             kind = self.kind or "choice"
-            options = options_for(kind, self.options or (), columns, file)
+            options = options_for(kind, self.options or (), columns, file, self.none_label)
+            if any(is_none(option, self.none_label) for option in options):
+                raise BadRequest("cannot be an option too", "--none-label")
             return RowQuery(kind, self.question, options, columns)
         if self.task not in tasks:
             raise NotFound(f"the server's tasks are: {', '.join(tasks) or 'none'}", "--task")

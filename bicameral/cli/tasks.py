@@ -6,9 +6,10 @@ from typing import Annotated
 
 import typer
 
+from bicameral.api.body import parse_object
 from bicameral.cli import options as opt
 from bicameral.cli.output import print_table, print_version
-from bicameral.client import Client, Task
+from bicameral.client import Certificate, Client, Task
 from bicameral.config.validation import validate
 from bicameral.errors import BadRequest, Conflict
 from bicameral.tasks import task as document
@@ -46,6 +47,19 @@ def show(
             _print_task(client.task(name), as_json)
         else:
             print_version(client.version(name, version), as_json)
+
+
+@app.command("set")
+def set_task(
+    name: Name,
+    settings: Annotated[str, typer.Argument(help='As JSON, such as {"log": {"days": 30}}.')],
+    url: str = opt.DEFAULT_URL,
+    as_json: opt.AsJson = False,
+) -> None:
+    """Create a task, or change the given settings."""
+    fields = parse_object(settings.encode())
+    with Client(url) as client:
+        _print_task(client.put_task(name, **fields), as_json)
 
 
 @app.command()
@@ -146,14 +160,28 @@ def _newest_ready(task: Task) -> int:
     return max(ready)
 
 
+def _certified(certificate: Certificate | None) -> str:
+    if certificate is None:
+        return "-"
+    return f"accepts {certificate.coverage:.0%} at {certificate.max_error * 100:g}% error"
+
+
 def _print_task(task: Task, as_json: bool) -> None:
     if as_json:
         print(task.model_dump_json())
         return
     print(f"{task.name} ({task.source}): {task.question}")
     print(f"{len(task.options)} options, {task.rows} rows")
+    if task.drift:
+        print(f"Drift: {task.drift_reason}.")
     rows = [
-        [str(one.version), one.status, one.method or "-", "live" * (one.version == task.live)]
+        [
+            str(one.version),
+            one.status,
+            one.method or "-",
+            _certified(one.certificate),
+            "live" * (one.version == task.live),
+        ]
         for one in task.versions
     ]
-    print_table(["version", "status", "method", ""], rows)
+    print_table(["version", "status", "method", "certificate", ""], rows)

@@ -7,7 +7,16 @@ from pathlib import Path
 from typing import Any, Literal, Self, TypedDict, Unpack
 from urllib.parse import quote
 
-from bicameral.client.replies import Decision, RowsAdded, StoredRow, Task, Version
+from bicameral.client.replies import (
+    Certificate,
+    Decision,
+    Feedback,
+    LoggedDecision,
+    RowsAdded,
+    StoredRow,
+    Task,
+    Version,
+)
 from bicameral.client.transport import ATTEMPTS, DEFAULT_URL, Transport, error_from
 from bicameral.config.types import Kind
 from bicameral.errors import BadFile, BadRequest, BicameralError, TooLarge, Unavailable
@@ -29,6 +38,9 @@ class Settings(TypedDict, total=False):
     descriptions: Mapping[str, str] | None
     none_label: str | None
     model: str | None
+    max_error: float | None
+    log: Mapping[str, float] | None
+    audit_rate: float | None
 
 
 class FitFailed(BicameralError):
@@ -86,7 +98,7 @@ class AsyncClient:
     async def task(self, name: str) -> Task:
         return Task(**await self.get(_path(name)))
 
-    async def put_task(self, name: str, **settings: Unpack[Settings]) -> Task:
+    async def put_task(self, name: str, /, **settings: Unpack[Settings]) -> Task:
         """Creates the task, or changes the given settings. None restores a default."""
         return Task(**await self._http.once("PUT", _path(name), json=settings))
 
@@ -121,11 +133,14 @@ class AsyncClient:
         *,
         features: Literal["auto", "encoder", "model"] = "auto",
         promote: bool | Literal["if_better"] = False,
+        use_model_labels: bool = False,
+        min_model_confidence: float | None = None,
         wait: bool = True,
         on_progress: Callable[[Version], None] | None = None,
     ) -> Version:
         """With `wait`, it returns the ready version or raises the fit's error."""
-        body = {"features": features, "promote": promote}
+        body = {"features": features, "promote": promote, "use_model_labels": use_model_labels}
+        body |= _given({"min_model_confidence": min_model_confidence})
         version = Version(**await self._http.once("POST", _path(name, "versions"), json=body))
         began = time.monotonic()
         while wait and version.status == "fitting":
@@ -147,6 +162,31 @@ class AsyncClient:
         return Task(
             **await self._http.retried("PUT", _path(name, "live"), json={"version": number})
         )
+
+    async def certify(
+        self,
+        name: str,
+        number: int,
+        rows: Rows | None = None,
+        *,
+        state_column: str | None = None,
+        label_column: str | None = None,
+    ) -> Certificate:
+        """Without rows, on the audited decisions."""
+        request = _rows_request(rows, state_column, label_column)
+        path = _path(name, "versions", number, "certify")
+        return Certificate(**await self._http.once("POST", path, **request))
+
+    async def review(self, name: str, limit: int = 50) -> list[LoggedDecision]:
+        reply = await self.get(_path(name, "review"), {"limit": limit})
+        return [LoggedDecision(**one) for one in reply["decisions"]]
+
+    async def feedback(self, decision: str, label: str | bool | int) -> Feedback:
+        return Feedback(**await self.post("/v1/feedback", {"id": decision, "label": label}))
+
+    async def skip(self, decision: str) -> Feedback:
+        """Takes it out of the review queue. If it was marked for audit, it counts as an error."""
+        return Feedback(**await self.post("/v1/feedback", {"id": decision, "skip": True}))
 
     async def download(self, name: str, number: int) -> tuple[Json, bytes]:
         """A version's task.json and head.safetensors."""
@@ -194,8 +234,10 @@ def _given(fields: Mapping[str, Any]) -> Json:
     return {key: value for key, value in fields.items() if value is not None}
 
 
-def _rows_request(rows: Rows, state_column: str | None, label_column: str | None) -> Json:
+def _rows_request(rows: Rows | None, state_column: str | None, label_column: str | None) -> Json:
     params = _given({"state_column": state_column, "label_column": label_column})
+    if rows is None:
+        return {"params": params}
     if not isinstance(rows, str | Path):
         listed = [{"state": state, "label": label} for state, label in rows]
         return {"params": params, "json": {"rows": listed}}

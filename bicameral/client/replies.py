@@ -29,6 +29,8 @@ class Decision(Reply):
     id: str | None = None
     task: str | None = None
     task_version: int | None = None
+    accepted: bool | None = None
+    out_of_scope: float | None = None
     task_warning: str | None = None
     task_skipped: SkippedTask | None = None
 
@@ -38,11 +40,22 @@ class Decision(Reply):
         return max(self.probabilities)
 
 
+class Certificate(Reply):
+    max_error: float
+    confidence: float
+    rows: int
+    left_out: int
+    threshold: float | None
+    coverage: float
+    message: str
+
+
 class VersionSummary(Reply):
     version: int
     status: Status
     method: str | None = None
     was_live: bool = False
+    certificate: Certificate | None = None
 
 
 class Task(Reply):
@@ -56,6 +69,9 @@ class Task(Reply):
     versions: list[VersionSummary]
     rows: int
     rows_by_label: dict[str, int]
+    max_error: float | None
+    drift: bool | None
+    drift_reason: str | None = None
 
 
 class Promotion(Reply):
@@ -91,3 +107,24 @@ class StoredRow(Reply):
     id: int
     state: str
     label: str
+
+
+class LoggedDecision(Reply):
+    id: str
+    state: str
+    choice: str
+    probability: float
+    out_of_scope: float
+    accepted: bool | None
+    audit: bool
+    task_version: int
+    suggestion: str | None
+    """System 2's answer: a model's label."""
+
+
+class Feedback(Reply):
+    id: str
+    task: str
+    label: str | None
+    agreed: bool | None
+    repeated: bool

@@ -64,3 +64,7 @@ class Client:
     promote = _blocking(AsyncClient.promote)
     download = _blocking(AsyncClient.download)
     upload = _blocking(AsyncClient.upload)
+    certify = _blocking(AsyncClient.certify)
+    review = _blocking(AsyncClient.review)
+    feedback = _blocking(AsyncClient.feedback)
+    skip = _blocking(AsyncClient.skip)

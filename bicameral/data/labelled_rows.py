@@ -13,6 +13,7 @@ class LabelledRow:
     """Names it in an error: a file and a row number, or a stored row's id."""
     state: str
     answer: int
+    by_model: bool = False
 
 
 def distinct_rows(rows: Iterable[LabelledRow]) -> list[LabelledRow]:

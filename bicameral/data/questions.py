@@ -49,6 +49,10 @@ def fold_label(text: str) -> str:
     return whole if whole.removeprefix("-").isdecimal() else folded
 
 
+def is_none(label: str, none_label: str | None) -> bool:
+    return none_label is not None and fold_label(label) == fold_label(none_label)
+
+
 def options_among(labels: Iterable[str], path: Path) -> tuple[str, ...]:
     """Each label once, in its commonest spelling."""
     spellings: dict[str, str] = {}
@@ -106,8 +110,11 @@ class RowQuery:
         return found
 
 
-def options_for(kind: Kind, given: Sequence[str], columns: Columns, path: Path) -> tuple[str, ...]:
+def options_for(
+    kind: Kind, given: Sequence[str], columns: Columns, path: Path, none_label: str | None = None
+) -> tuple[str, ...]:
     """The kind's own, or those given, or else the file's labels."""
     if kind in FIXED_OPTIONS or given:
         return FIXED_OPTIONS.get(kind) or tuple(given)
-    return options_among((row.text(columns.label or "") for row in columns.rows(path)), path)
+    labels = (row.text(columns.label or "") for row in columns.rows(path))
+    return options_among((label for label in labels if not is_none(label, none_label)), path)

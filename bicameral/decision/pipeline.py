@@ -64,6 +64,12 @@ class Decision:
         return sum((system.usage for system in (self.system1, self.system2) if system), Usage())
 
     @property
+    def accepted(self) -> bool | None:
+        """A certificate covers System 1 alone."""
+        passes = self.system1.passes(self.task.policy) if self.system1 and self.task else None
+        return passes and self.system2 is None
+
+    @property
     def calibrated(self) -> bool:
         """Temperatures are fitted to System 1 alone."""
         return self.system2 is None and self.system1 is not None and self.system1.calibrated
@@ -99,6 +105,9 @@ async def decide(
         if not thinking.system2_only:
             first = await systems.system1(model.name, question)
         unsure = first is None or max(first.probabilities) < threshold
+        if first and task and (passes := first.passes(task.policy)) is not None:
+            # The budget takes the place of the model's threshold, but not of the request's own.
+            unsure = not passes or (unsure and thinking.threshold is not None)
         if mode == "on" or (mode == "auto" and unsure):
             second = await systems.system2(model.name, question, thinking)
     except PromptTooLong as error:

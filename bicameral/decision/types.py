@@ -26,6 +26,24 @@ class Example:
 
 
 @dataclass(frozen=True)
+class Policy:
+    """What a task's settings and a version's certificate say about its decisions."""
+
+    owner: int | None = None
+    """The task's id in the registry, which a deleted task's successor does not share."""
+    max_error: float | None = None
+    threshold: float | None = None
+    """The lowest `acceptance_score` that is accepted. None accepts nothing."""
+    audit_rate: float | None = None
+    """None if decisions are not logged."""
+
+
+def acceptance_score(probability: float, out_of_scope: float) -> float:
+    """Certificates hold thresholds on this, so a change of it voids them."""
+    return probability * (1 - out_of_scope)
+
+
+@dataclass(frozen=True)
 class TaskInfo:
     """One version of a task, without its weights."""
 
@@ -39,6 +57,8 @@ class TaskInfo:
     options: tuple[str, ...]
     method: str
     descriptions: dict[str, str] = field(default_factory=dict)
+    none_label: str | None = None
+    policy: Policy = Policy()
 
     @cached_property
     def positions(self) -> dict[str, int]:
@@ -137,6 +157,15 @@ class System1Result:
     """The sentence encoder, if that answered in place of the language model."""
     warning: str | None = None
     """Why the task's probabilities cannot be trusted."""
+    out_of_scope: float | None = None
+    """Only a task has it."""
+
+    def passes(self, policy: Policy) -> bool | None:
+        """Whether it is within the task's error budget. None if there is no budget."""
+        if policy.max_error is None:
+            return None
+        score = acceptance_score(max(self.probabilities), self.out_of_scope or 0)
+        return policy.threshold is not None and not self.warning and score >= policy.threshold
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,7 @@ import json
 import os
 from collections import deque
 from collections.abc import Callable
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from itertools import islice
 from pathlib import Path
 from typing import Any, BinaryIO
@@ -37,6 +37,8 @@ class Progress:
     version: int = 1
     task_version: int | None = None
     """A resumed run goes on with the version that it began with."""
+    task_fields: list[str] = field(default_factory=list)
+    """The reply's fields that follow the error's column."""
 
 
 class DecidedFile:
@@ -48,6 +50,7 @@ class DecidedFile:
         self._delimiter = _DELIMITERS.get(out.suffix.lower())
         self._progress_file = out.with_name(f"{out.name}.progress")
         self._columns: dict[str, None] = {}
+        self._task_fields: list[str] = []
         self.total = 0
         for row in query.columns.rows(source):
             self._columns |= dict.fromkeys(row.cells)
@@ -57,11 +60,14 @@ class DecidedFile:
         while self._columns.keys() & set(self._added):
             self._added = [f"decided_{name}" for name in self._added]
 
-    def resume(self, overwrite: bool, task_version: int | None = None) -> Progress:
+    def resume(self, overwrite: bool, task: dict[str, Any] | None = None) -> Progress:
         with self._source.open("rb") as file:
             digest = hashlib.file_digest(file, "sha256")
         digest.update(json.dumps([asdict(self._query), self._fields]).encode())
-        fresh = Progress(digest.hexdigest(), task_version=task_version)
+        fresh = Progress(digest.hexdigest())
+        if task:
+            fresh.task_version = task["version"]
+            fresh.task_fields = [*["accepted"] * (task["max_error"] is not None), "out_of_scope"]
         if overwrite or not self._out.exists():
             return fresh
         if not self._progress_file.exists():
@@ -85,6 +91,10 @@ class DecidedFile:
         """Only the rows in flight are held in memory."""
         rows = islice(self._query.columns.rows(self._source), progress.rows, None)
         pending: deque[tuple[list[Row], asyncio.Task[list[Outcome]]]] = deque()
+        self._task_fields, names = progress.task_fields, progress.task_fields
+        while {*self._columns, *self._added} & set(names):
+            names = [f"decided_{name}" for name in names]
+        self._added = [*self._added, *names]
         self._save_progress(progress)
         with self._out.open("ab") as out:
             out.truncate(progress.size)
@@ -152,12 +162,13 @@ class DecidedFile:
     def _encode(self, row: Row, outcome: Decision | str) -> bytes:
         added: list[Any]
         if isinstance(outcome, str):
-            added = [*[None] * (len(self._added) - 1), outcome]
+            added = [*[None] * (len(self._added) - len(self._task_fields) - 1), outcome]
         else:
             probabilities = outcome.probabilities
             by_option = dict(zip(outcome.options, probabilities, strict=True))
             spread = probabilities if self._delimiter else [by_option]
             added = [outcome.choice, max(probabilities), *spread, None]
+        added += [getattr(outcome, name, None) for name in self._task_fields]
         if self._delimiter:
             return csv_line([*map(row.cells.get, self._columns), *added], self._delimiter)
         record = row.cells | dict(zip(self._added, added, strict=True))

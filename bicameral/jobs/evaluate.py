@@ -23,6 +23,9 @@ class Run:
     thoughts: Thoughts | None
     seconds: Floats
     task: str | None
+    out_of_scope: Floats
+    """Zeros where no task answered."""
+    rows: Sequence[Row]
 
 
 async def run(
@@ -52,9 +55,10 @@ async def run(
     replies = await ask(rows[:1])
     replies += [reply for some in await fan_out(map(ask, rest)) for reply in some]
     seconds, task = np.array([reply.elapsed_seconds for reply in replies]), replies[0].task
+    about = seconds, task, np.array([reply.out_of_scope or 0 for reply in replies]), rows
     if fields["thinking"] == "off":
-        return Run(np.array([reply.probabilities for reply in replies]), None, seconds, task)
+        return Run(np.array([reply.probabilities for reply in replies]), None, *about)
     thoughts = [reply.thinking or {} for reply in replies]
     keys = ("system1", "system2", "think_tokens")
     system1, system2, tokens = (np.array([one[key] for one in thoughts]) for key in keys)
-    return Run(system1, Thoughts(system2, tokens), seconds, task)
+    return Run(system1, Thoughts(system2, tokens), *about)

@@ -7,7 +7,8 @@ from io import BytesIO
 from jinja2 import Template
 from matplotlib.figure import Figure
 
-from bicameral.training.metrics import BINS, Bin
+from bicameral.jobs.evaluation import Evaluation
+from bicameral.training.metrics import BINS, TOLERATED_ERROR, Bin
 from bicameral.training.thresholds import ThresholdPoint
 
 Table = tuple[Sequence[str], Sequence[Sequence[str]]]
@@ -35,7 +36,11 @@ _PAGE: Template = Template(
 {% endfor %}</table>
 {% endfor %}
 <p>Intervals are at 95%. Calibration error is the mean gap between confidence and accuracy over
-{{ bins }} bins. Decidable is the share of rows, surest first, of which at most 5% are wrong.</p>
+{{ bins }} bins. Those figures leave out the rows that are out of scope.</p>
+<p>"Seen on this file" is the largest share of its rows, surest first, of which at most 5% were
+wrong. It is no promise: on other rows, that threshold fails about half the time. "Can certify" is
+the share that holds with 90% confidence on traffic like this file, provided that nothing was fitted
+to it. In both, an accepted row that is out of scope is an error.</p>
 {% for title, picture in pictures.items() %}
 <h2>{{ title }}</h2>
 <img alt="{{ title }}" src="data:image/svg+xml;base64,{{ picture }}">
@@ -50,11 +55,13 @@ def html_report(
     file: str,
     subject: str,
     tables: Mapping[str, Table],
-    reliabilities: Mapping[str, list[Bin]],
-    curves: Mapping[str, list[ThresholdPoint]],
+    evaluations: Mapping[str, Evaluation],
 ) -> bytes:
-    pictures = {"Reliability": _reliability(reliabilities)}
-    if curves:
+    pictures = {
+        "Reliability": _reliability({name: one.bins for name, one in evaluations.items()}),
+        "Error against coverage": _coverage(evaluations),
+    }
+    if curves := {name: one.thinking for name, one in evaluations.items() if one.thinking}:
         pictures["Accuracy against thinking tokens"] = _thinking(curves)
     page = _PAGE.render(file=file, subject=subject, tables=tables, pictures=pictures, bins=BINS)
     return page.encode()
@@ -70,6 +77,17 @@ def _reliability(reliabilities: Mapping[str, list[Bin]]) -> str:
         sizes = [8 + 400 * one.rows / sum(each.rows for each in bins) for one in bins]
         axes.scatter(confidence, accuracy, sizes, color=line.get_color())
     axes.set(xlabel="top probability (a dot's area is its share of the rows)", ylabel="accuracy")
+    axes.legend()
+    return _encoded(figure)
+
+
+def _coverage(evaluations: Mapping[str, Evaluation]) -> str:
+    figure = Figure(figsize=(6, 4), layout="constrained")
+    axes = figure.subplots()
+    axes.axhline(TOLERATED_ERROR, linestyle=":", color="grey", label="5% error")
+    for name, evaluation in evaluations.items():
+        axes.plot(*evaluation.coverage_curve, label=name.replace("$", r"\$"))
+    axes.set(xlabel="share of rows accepted, surest first", ylabel="error among them", xlim=(0, 1))
     axes.legend()
     return _encoded(figure)
 

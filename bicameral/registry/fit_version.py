@@ -3,6 +3,8 @@
 import time
 from typing import Any
 
+import sqlalchemy as sa
+
 from bicameral.data.labelled_rows import LabelledRow, distinct_rows
 from bicameral.errors import BadRequest
 from bicameral.jobs.fitting.fit import fit_task
@@ -12,16 +14,22 @@ from bicameral.registry.fits import Fit
 from bicameral.registry.promotion import compare, hold_back, verdict
 from bicameral.registry.state import State, StoredFeatures
 from bicameral.tasks.catalog import model_for
-from bicameral.tasks.settings import Labels, TaskSettings
-from bicameral.tasks.store import queries
+from bicameral.tasks.settings import FitRequest, Labels, TaskSettings
+from bicameral.tasks.store import log_queries, queries
+from bicameral.tasks.store.queries import StoredTask
+from bicameral.tasks.version import text_key
 
 
 async def fit_version(state: State, models: Models, fit: Fit) -> None:
     began, name, request = time.monotonic(), fit.task.name, fit.request
     task = await state.task(name)
-    rows = await state.run(queries.page_of_rows, task.id)
+    rows, certifying = await state.run(_stored_rows, task, request)
     data = await compute(_training_set, fit.task.settings, rows)
-    unused = len(rows) - len(data.rows)
+    people = sum(not row.by_model for row in data.rows) + len(data.outside)
+    counts = {
+        "unused_rows": sum("id" in row for row in rows) - people,
+        "certifying_rows": certifying,
+    }
     model = model_for(state.config, None, fit.task.settings.model)
     cache = StoredFeatures(state.database)
     resources = Resources(state.config, model, models, cache, fit.report, bounded=True)
@@ -31,7 +39,7 @@ async def fit_version(state: State, models: Models, fit: Fit) -> None:
         live = await state.ready_version(name, task.live)
         data, held = await compute(hold_back, data, live)
     version = await fit_task(data, request.features, resources)
-    version = version.with_report(unused_rows=unused, seconds=time.monotonic() - began)
+    version = version.with_report(**counts, seconds=time.monotonic() - began)
     promotion = None
     if live:
         promotion = await compare(version, live, held, resources)
@@ -47,19 +55,32 @@ async def fit_version(state: State, models: Models, fit: Fit) -> None:
         await state.run(queries.finish_version, task.id, fit.number, version, promotion)
 
 
+def _stored_rows(
+    db: sa.Connection, task: StoredTask, request: FitRequest
+) -> tuple[list[dict[str, Any]], int]:
+    """The rows to fit to, and how many were left out because a certificate rests on them."""
+    rows, certifying = queries.page_of_rows(db, task.id), queries.certified_keys(db, task)
+    kept = [row for row in rows if text_key(row["state"]) not in certifying]
+    suggested = []
+    if request.use_model_labels:
+        suggested = log_queries.suggestions(db, task, request.min_model_confidence)
+    return [*kept, *suggested], len(rows) - len(kept)
+
+
 def _training_set(settings: TaskSettings, rows: list[dict[str, Any]]) -> TrainingSet:
-    """Without the rows whose label is not an option."""
-    stored = dict.fromkeys(row["label"] for row in rows)
-    labels = Labels(settings, stored)
+    """Without the rows whose label is not an option. A model's rows have no id."""
+    labels = Labels(settings, dict.fromkeys(row["label"] for row in rows if "id" in row))
     if len(options := tuple(labels.options)) < 2:
         raise BadRequest("the rows no longer have two labels")
-    answers = {
-        one: options.index(found) for one in stored if (found := labels.find(one)) in options
-    }
-    labelled = distinct_rows(
-        LabelledRow(f"row {row['id']}", row["state"], answers[row["label"]])
-        for row in rows
-        if row["label"] in answers
-    )
-    asks = settings.kind, settings.question, options
-    return TrainingSet(*asks, labelled, settings.descriptions, settings.none_label)
+    spelled = {label: labels.find(label) for label in {row["label"] for row in rows}}
+    labelled, outside = [], []
+    for row in rows:
+        if (label := spelled[row["label"]]) in options:
+            origin = f"row {row['id']}" if "id" in row else "a model-labelled decision"
+            labelled.append(
+                LabelledRow(origin, row["state"], options.index(label), "id" not in row)
+            )
+        elif label is not None:
+            outside.append(row["state"])
+    asks = settings.kind, settings.question, options, distinct_rows(labelled)
+    return TrainingSet(*asks, settings.descriptions, settings.none_label, outside=sorted(outside))

@@ -6,7 +6,7 @@ import importlib
 import logging
 from contextlib import suppress
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from bicameral.errors import BadRequest, BicameralError, Overloaded, Unavailable
 from bicameral.registry.state import State
@@ -20,6 +20,11 @@ if TYPE_CHECKING:
 MAX_PENDING = 64
 _AT_ONCE = 2
 logger = logging.getLogger("ray.serve")
+
+
+async def imported(name: str) -> Any:
+    """SciPy and scikit-learn take seconds to import, and most starts need neither."""
+    return await asyncio.to_thread(importlib.import_module, f"{__package__}.{name}")
 
 
 @dataclass
@@ -54,6 +59,8 @@ class Fits:
                 raise BadRequest(
                     "a choice needs two; set them, or add rows with two labels", "options"
                 )
+            if request.use_model_labels and not task.settings.log:
+                raise BadRequest("needs the task's log, which holds them", "use_model_labels")
             if len(self.running) >= MAX_PENDING:
                 raise Overloaded(f"the limit of {MAX_PENDING} fits are waiting; try again")
             fit = Fit(task, await state.run(queries.begin_version, task.id), request)
@@ -74,9 +81,7 @@ class Fits:
                 await asyncio.wait(earlier)
             async with self._slots:
                 fit.report("Starting", 0)
-                # SciPy and scikit-learn take seconds to import, and most starts need neither.
-                name = "bicameral.registry.fit_version"
-                module = await asyncio.to_thread(importlib.import_module, name)
+                module = await imported("fit_version")
                 await module.fit_version(self._state, self._models, fit)
         except Exception as error:
             cause = str(error)

@@ -22,7 +22,10 @@ def hold_back(data: TrainingSet, live: TaskVersion) -> tuple[TrainingSet, list[L
     """Half of the rows that are new to the live version, or none if those would be too few."""
     if (fitted := live.fitted_keys) is None:
         return data, []
-    seen = np.array([text_key(text) in fitted for text in data.texts], dtype=bool)
+    # A model's label is no test of a version.
+    seen = np.array(
+        [text_key(row.state) in fitted or row.by_model for row in data.rows], dtype=bool
+    )
     groups = data.groups
     unseen = np.setdiff1d(groups, groups[seen])
     # A label keeps the rows that a fit needs.

@@ -14,13 +14,15 @@ from bicameral.config.server import Config
 from bicameral.config.validation import validate
 from bicameral.errors import BadRequest, Conflict, NotFound, Unavailable
 from bicameral.registry import views
-from bicameral.registry.fits import Fits
+from bicameral.registry.decision_log import DecisionLog
+from bicameral.registry.fits import Fits, imported
 from bicameral.registry.publisher import Publisher
 from bicameral.registry.state import State
 from bicameral.registry.views import Json
 from bicameral.tasks.catalog import Catalog, model_for, model_problem
+from bicameral.tasks.log import LogBatch
 from bicameral.tasks.settings import NAME_PATTERN, FitRequest, Labels, NewRow, TaskSettings
-from bicameral.tasks.store import queries
+from bicameral.tasks.store import log_queries, queries
 from bicameral.tasks.store.database import Database
 from bicameral.tasks.version import TaskVersion
 
@@ -38,11 +40,12 @@ class Registry:
         database = Database(config.state_dir, database_url())
         self._state = State(config, database, Publisher(running_routers))
         self._fits = Fits(self._state, models)
+        self._models, self._log = models, DecisionLog(self._state)
         self._loops: list[asyncio.Task[None]] = []
 
     async def start(self) -> None:
         await self._state.database.open()
-        for step in (self._scan_folders, self._refresh):
+        for step in (self._scan_folders, self._refresh, self._log.prune):
             await step()
             self._loops.append(asyncio.create_task(_repeat(step), context=contextvars.Context()))
 
@@ -84,8 +87,14 @@ class Registry:
                 if not model.decide.enabled:
                     raise BadRequest(f"decisions are turned off for {model.name}", "model")
                 settings = settings.model_copy(update={"model": model.name})
+            if fields.get("audit_rate") and not settings.log:
+                raise BadRequest("needs a log, whose decisions it marks", "audit_rate")
             await self._create(name)
-            await self._state.run(queries.put_task, name, settings)
+
+            def put(db: sa.Connection) -> None:
+                log_queries.prune(db, queries.put_task(db, name, settings))
+
+            await self._state.run(put)
         return await self.get_task(name)
 
     async def delete_task(self, name: str) -> None:
@@ -93,6 +102,7 @@ class Registry:
             task = await self._state.task(name)
             await self._state.run(queries.delete_task, task.id)
             self._fits.cancel(task.id)
+            self._log.forget(task.id)
 
     async def add_rows(self, name: str, rows: Sequence[NewRow]) -> dict[str, int]:
         """All or nothing. Where a text comes twice, its last label counts."""
@@ -174,6 +184,21 @@ class Registry:
             await state.run(queries.set_live, task.id, number)
         return await self.get_task(name)
 
+    async def certify(self, name: str, number: int, rows: Sequence[NewRow] | None) -> Json:
+        """With no rows, on the audited decisions."""
+        module = await imported("certify")
+        return dict(await module.certify(self._state, self._models, name, number, rows))
+
+    async def log(self, batch: LogBatch) -> None:
+        await self._log.add(batch)
+
+    async def review(self, name: str, limit: int) -> list[Json]:
+        return await self._log.review(name, limit)
+
+    async def feedback(self, decision: str, label: str | None) -> Json:
+        """No label skips the decision."""
+        return await self._log.feedback(decision, label)
+
     async def _create(self, name: str) -> None:
         if not re.fullmatch(NAME_PATTERN, name):
             rule = "1 to 100 letters, digits, dots, dashes or underscores"
@@ -184,7 +209,11 @@ class Registry:
         tasks = queries.all_tasks(db, name)
         only = tasks[0].id if name else None
         counts, summaries = queries.label_counts(db, only), queries.version_summaries(db, only)
-        return [views.stored_task(task, counts[task.id], summaries[task.id]) for task in tasks]
+        return [
+            views.stored_task(task, counts[task.id], summaries[task.id])
+            | self._log.status(db, task, summaries[task.id])
+            for task in tasks
+        ]
 
     async def _scan_folders(self) -> None:
         await asyncio.to_thread(self._state.folders.scan)

@@ -3,19 +3,29 @@
 import asyncio
 from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import asynccontextmanager
+from dataclasses import replace
 
 import sqlalchemy as sa
 
 from bicameral.config.server import Config
+from bicameral.decision.types import Policy
 from bicameral.errors import Conflict, NotFound
 from bicameral.registry.folders import Folders, FolderTask
 from bicameral.registry.publisher import Publisher
 from bicameral.tasks.catalog import Entry, model_for
+from bicameral.tasks.settings import TaskSettings
 from bicameral.tasks.store import queries
 from bicameral.tasks.store.database import Database
 from bicameral.tasks.store.queries import StoredTask
 from bicameral.tasks.task import Task
 from bicameral.tasks.version import TaskVersion
+
+
+def in_force(certificate: queries.Json | None, settings: TaskSettings) -> queries.Json | None:
+    """One for a looser budget than today's promises too little."""
+    if not certificate or certificate["threshold"] is None or settings.max_error is None:
+        return None
+    return certificate if certificate["max_error"] <= settings.max_error else None
 
 
 class State:
@@ -92,14 +102,27 @@ class State:
         live = {ready[task.id][task.live] for task in tasks if task.live}
         known = self._documents | queries.load_documents(db, list(live - self._documents.keys()))
         self._documents = {digest: known[digest] for digest in live}
-        return tuple(self._entry(task, ready[task.id]) for task in tasks)
+        return tuple(self._entry(task, ready[task.id], summaries[task.id]) for task in tasks)
 
-    def _entry(self, task: StoredTask, versions: dict[int, str]) -> Entry:
+    def _entry(
+        self, task: StoredTask, versions: dict[int, str], summaries: list[queries.Json]
+    ) -> Entry:
         document = self._documents[versions[task.live]] if task.live else None
-        model, live = model_for(self.config, document, task.settings.model).name, None
-        if document and task.live:
-            live = document.info(task.name, task.live, versions[task.live], model)
-        return Entry(task.name, "registry", model, live, versions)
+        settings = task.settings
+        model = model_for(self.config, document, settings.model).name
+        policy = Policy(
+            task.id, settings.max_error, None, settings.audit_rate if settings.log else None
+        )
+        thresholds = {
+            one["version"]: certificate["threshold"]
+            for one in summaries
+            if (certificate := in_force(one["certificate"], settings))
+        }
+        entry = Entry(task.name, "registry", model, None, versions, None, policy, thresholds)
+        if not (document and task.live):
+            return entry
+        about = task.name, task.live, versions[task.live], model, entry.policy_of(task.live)
+        return replace(entry, live=document.info(*about))
 
 
 class StoredFeatures:

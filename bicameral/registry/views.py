@@ -11,8 +11,19 @@ from bicameral.tasks.task import Task
 
 Json = dict[str, Any]
 
-_LISTED = ("version", "status", "method", "created", "was_live")
-_REPORTED = ("rows", "unused_rows", "seconds", "reason", "trial", "compared", "skipped")
+_LISTED = ("version", "status", "method", "created", "was_live", "certificate")
+_REPORTED = (
+    "rows",
+    "unused_rows",
+    "out_of_scope_rows",
+    "model_labelled_rows",
+    "certifying_rows",
+    "seconds",
+    "reason",
+    "trial",
+    "compared",
+    "skipped",
+)
 
 
 def stored_task(task: StoredTask, counts: dict[str, int], versions: list[Json]) -> Json:
@@ -44,6 +55,7 @@ def folder_task(folder: FolderTask) -> Json:
         "rows": 0,
         "rows_by_label": {},
         "error": entry.problem,
+        "drift": None,
     }
 
 
@@ -55,6 +67,7 @@ def folder_summary(folder: FolderTask) -> Json:
         "status": "ready",
         "created": None,
         "was_live": True,
+        "certificate": None,
         "error": None,
         **about,
     }
@@ -67,8 +80,16 @@ def with_progress(summary: Json, fit: Fit | None) -> Json:
     return summary | {"status": "fitting", "progress": min(fit.done, 1), "stage": fit.stage}
 
 
+def _without_decidable(value: Any) -> Any:
+    """On training rows, that figure would read as a promise."""
+    if not isinstance(value, dict):
+        return value
+    return {key: _without_decidable(one) for key, one in value.items() if key != "decidable"}
+
+
 def version_details(task: Task) -> Json:
-    report, held_out = task.report, task.report.get("held_out")
+    report = _without_decidable(task.report)
+    held_out = report.get("held_out")
     if isinstance(held_out, dict):
         held_out = held_out | {key: report.get(key, []) for key in ("labels", "confusions")}
     return {

@@ -74,7 +74,9 @@ class TaskCache:
             raise NotFound(f"{entry.name} has no version {number} that is ready", "task_version")
         version = await self.version(entry.versions[number])
         model = model_for(self._config, version.task, entry.model)
-        return version.task.info(entry.name, number, version.digest, model.name)
+        return version.task.info(
+            entry.name, number, version.digest, model.name, entry.policy_of(number)
+        )
 
     async def version(self, digest: str) -> TaskVersion:
         if digest not in self._versions:

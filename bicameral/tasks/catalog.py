@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Literal
 
@@ -10,7 +10,7 @@ from bicameral.config.model import ModelConfig
 from bicameral.config.server import Config
 from bicameral.config.types import Kind
 from bicameral.decision.pipeline import SkippedTask
-from bicameral.decision.types import Question, TaskInfo, Thinking
+from bicameral.decision.types import Policy, Question, TaskInfo, Thinking
 from bicameral.errors import BadRequest, NotFound
 from bicameral.model.prompt import Image
 from bicameral.tasks.task import EncoderClassifier, Task
@@ -28,6 +28,12 @@ class Entry:
     """The digest of each version that is ready."""
     problem: str | None = None
     """Why a folder cannot be read."""
+    policy: Policy = field(default_factory=Policy)
+    thresholds: dict[int, float] = field(default_factory=dict)
+    """For each version whose certificate is within the task's budget."""
+
+    def policy_of(self, version: int) -> Policy:
+        return replace(self.policy, threshold=self.thresholds.get(version))
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,7 @@
 """What a sentence encoder returns, and how an encoder task answers from it."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Protocol
 
 import numpy as np
@@ -15,6 +15,8 @@ from bicameral.tasks.scorer import as_asked
 from bicameral.tasks.version import TaskVersion
 
 MAX_TEXT_LENGTH = 100_000
+_MIN_DISTANCE = 1e-4
+_CLEARLY_NEARER = 2
 
 
 @dataclass(frozen=True)
@@ -51,6 +53,16 @@ def task_text(parts: Sequence[object], field: str = "state") -> str:
     return text
 
 
+def out_of_scope(version: TaskVersion, vector: NDArray[np.float32]) -> float:
+    """The distance to the nearest row, raised if a row that fits no option is about as near."""
+    inside, outside = (version.tensors[key] @ vector for key in ("in_scope", "out_of_scope"))
+    similarity = min(1.0, float(inside.max(initial=0)))
+    if len(outside):
+        ratio = max(0.0, 1 - float(outside.max())) / max(1 - similarity, _MIN_DISTANCE)
+        similarity *= min(1.0, ratio / _CLEARLY_NEARER)
+    return 1 - similarity
+
+
 def classify(version: TaskVersion, question: Question, embedding: Embedding) -> System1Result:
     weight, bias = version.tensors["weight"], version.tensors["bias"]
     if weight.shape[1] != len(embedding.vector):
@@ -58,4 +70,5 @@ def classify(version: TaskVersion, question: Question, embedding: Embedding) -> 
     probabilities = softmax((weight @ embedding.vector + bias).tolist())
     usage = Usage(embedding.tokens, passes=1)
     result = System1Result(probabilities, "native", True, usage, encoder=version.task.model)
+    result = replace(result, out_of_scope=out_of_scope(version, embedding.vector))
     return as_asked(result, question, version.task, embedding.identity)

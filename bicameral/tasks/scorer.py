@@ -47,10 +47,15 @@ class TaskScorer:
             # The worker writes the classifier's scores over the logits of the first token ids.
             prompt, start = classifier_prompt(scorer.tokenizer, task.question, question.state)
             pooling = Pooling(start, info.digest, weights)
-            read = Read(prompt, list(range(len(task.options))), pooling=pooling)
+            read = Read(prompt, list(range(task.outputs)), pooling=pooling)
             scores, adaptation = (await counted.read(read)).values, "native"
-        result = System1Result(softmax(scores), adaptation, True, counted.usage, counted.reads)
-        return as_asked(result, question, task, self._spec.identity)
+        count = len(task.options)
+        probabilities = softmax(scores[:count])
+        in_scope = max(probabilities) * softmax(scores[count:] or [0])[0]
+        result = System1Result(probabilities, adaptation, True, counted.usage, counted.reads)
+        return as_asked(
+            replace(result, out_of_scope=1 - in_scope), question, task, self._spec.identity
+        )
 
     def _scorer_for(self, task: Task) -> Scorer:
         key = task.version == 1

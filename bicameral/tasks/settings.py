@@ -5,7 +5,7 @@ from typing import Annotated, Literal, NamedTuple, Self
 
 from pydantic import AfterValidator, ConfigDict, Field, model_validator
 
-from bicameral.config.types import FIXED_OPTIONS, MAX_OPTIONS, Kind, Section
+from bicameral.config.types import FIXED_OPTIONS, MAX_OPTIONS, Kind, Probability, Section
 from bicameral.data.questions import BOOLEAN_LABELS, fold_label
 from bicameral.errors import BadRequest
 from bicameral.tasks.catalog import listed
@@ -27,6 +27,13 @@ Label = Annotated[str, Field(max_length=MAX_LABEL_LENGTH), AfterValidator(_check
 Sentence = Annotated[str, Field(max_length=10_000, pattern=r"\S")]
 
 
+class LogSettings(Section):
+    model_config = ConfigDict(strict=True)
+
+    days: Annotated[float, Field(gt=0, le=3650)]
+    max_decisions: Annotated[int, Field(ge=1, le=1_000_000)] = 100_000
+
+
 class TaskSettings(Section):
     model_config = ConfigDict(strict=True)
 
@@ -38,6 +45,9 @@ class TaskSettings(Section):
     )
     none_label: Label | None = None
     model: str | None = None
+    max_error: Annotated[float, Field(gt=0, lt=1)] | None = None
+    log: LogSettings | None = None
+    audit_rate: Probability = 0.05
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
@@ -64,6 +74,14 @@ class FitRequest(Section):
 
     features: Features = "auto"
     promote: bool | Literal["if_better"] = False
+    use_model_labels: bool = False
+    min_model_confidence: Probability = 0.9
+
+    @model_validator(mode="after")
+    def _nothing_ignored(self) -> Self:
+        if "min_model_confidence" in self.model_fields_set and not self.use_model_labels:
+            raise BadRequest("needs use_model_labels", "min_model_confidence")
+        return self
 
 
 class NewRow(NamedTuple):

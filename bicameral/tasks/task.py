@@ -8,7 +8,7 @@ from pydantic import Field, model_validator
 from bicameral.config.types import FIXED_OPTIONS, MAX_OPTIONS, Kind, Strategy
 from bicameral.config.validation import FileSchema
 from bicameral.decision.readouts import ReadoutName
-from bicameral.decision.types import TaskInfo
+from bicameral.decision.types import Policy, TaskInfo
 from bicameral.model.identity import Identity
 
 TASK_VERSION: Literal[3] = 3
@@ -18,10 +18,15 @@ class LinearClassifier(FileSchema):
     """Its numbers are in head.safetensors: `weight` [options, 2 x width] and `bias` [options]."""
 
     method: Literal["head"] = "head"
+    scores_scope: bool = False
+    """Whether two more rows follow the options': the scores of in scope and of out of scope."""
 
 
 class EncoderClassifier(FileSchema):
-    """Its numbers are in head.safetensors: `weight` [options, width] and `bias` [options]."""
+    """Its numbers are in head.safetensors: `weight` [options, width] and `bias` [options].
+
+    `in_scope` and `out_of_scope` [rows, width] are embeddings of rows, to compare a text with.
+    """
 
     method: Literal["encoder"] = "encoder"
 
@@ -70,13 +75,23 @@ class Task(FileSchema):
             answers = {answer for _, answer in answerer.examples}
             if len(answerer.bias) != count or not answers <= set(range(count)):
                 raise ValueError("the bias or the examples do not fit the options")
+        if self.outputs > MAX_OPTIONS:
+            raise ValueError("it has too many options to score the scope too")
         if not self.descriptions.keys() <= set(self.options):
             raise ValueError("a description is of no option")
         return self
 
-    def info(self, name: str, number: int, digest: str, model: str) -> TaskInfo:
+    def info(
+        self, name: str, number: int, digest: str, model: str, policy: Policy | None = None
+    ) -> TaskInfo:
         asks = self.kind, self.question, self.options, self.answerer.method, self.descriptions
-        return TaskInfo(name, number, digest, model, *asks)
+        return TaskInfo(name, number, digest, model, *asks, self.none_label, policy or Policy())
+
+    @property
+    def outputs(self) -> int:
+        """The rows of its classifier."""
+        scores_scope = isinstance(self.answerer, LinearClassifier) and self.answerer.scores_scope
+        return len(self.options) + 2 * scores_scope
 
     def mismatch(self, loaded: Identity) -> str | None:
         """A warning if the model is not the one that was fitted to. Old formats do not say."""

@@ -12,15 +12,15 @@ from safetensors import SafetensorError, deserialize
 from safetensors.numpy import save
 
 from bicameral.errors import BadRequest
-from bicameral.tasks.task import BiasCorrection, Task
+from bicameral.tasks.task import BiasCorrection, EncoderClassifier, Task
 
 _TYPES = {"F64": "<f8", "F32": "<f4", "F16": "<f2", "BF16": "<u2", "U8": "u1"}
-_KEY_BYTES = 16
+KEY_BYTES = 16
 
 
 def text_key(text: str) -> bytes:
     """Identifies a text in the store, and among the rows that a version was fitted to."""
-    return hashlib.blake2b(text.encode(), digest_size=_KEY_BYTES).digest()
+    return hashlib.blake2b(text.encode(), digest_size=KEY_BYTES).digest()
 
 
 def _digest(document: str, weights: bytes) -> str:
@@ -48,7 +48,7 @@ class TaskVersion:
         """`texts` are those that it was fitted to. Only their hashes are kept."""
         keys = np.frombuffer(b"".join(sorted(set(map(text_key, texts)))), "u1")
         stored = {name: np.ascontiguousarray(one, "f4") for name, one in tensors.items()}
-        weights = save({**stored, "rows": keys.reshape(-1, _KEY_BYTES)})
+        weights = save({**stored, "rows": keys.reshape(-1, KEY_BYTES)})
         checksum = hashlib.sha256(weights).hexdigest()
         return cls(task.model_copy(update={"weights_sha256": checksum}), weights)
 
@@ -90,12 +90,15 @@ class TaskVersion:
             tensors = self.tensors
         except (SafetensorError, KeyError, ValueError) as error:
             raise BadRequest(f"is not a safetensors file of numbers: {error}", "weights") from None
-        if "rows" in tensors and tensors["rows"].shape[1:] != (_KEY_BYTES,):
-            raise BadRequest(f"its rows must be hashes of {_KEY_BYTES} bytes", "weights")
+        if "rows" in tensors and tensors["rows"].shape[1:] != (KEY_BYTES,):
+            raise BadRequest(f"its rows must be hashes of {KEY_BYTES} bytes", "weights")
         if isinstance(self.task.answerer, BiasCorrection):
             return
-        count, shapes = len(self.task.options), {key: one.shape for key, one in tensors.items()}
+        count, shapes = self.task.outputs, {key: one.shape for key, one in tensors.items()}
         fits = shapes.get("bias") == (count,) and shapes.get("weight", ())[:-1] == (count,)
+        if isinstance(self.task.answerer, EncoderClassifier):
+            width = shapes.get("weight", ())[1:]
+            fits &= all(shapes.get(key, ())[1:] == width for key in ("in_scope", "out_of_scope"))
         if not fits or not all(np.isfinite(one).all() for one in tensors.values()):
             needed = f"a finite weight and bias for each of {count} options"
             raise BadRequest(f"has {shapes}; this task needs {needed}", "weights")

@@ -1,13 +1,23 @@
 """Decision metrics, for Ray's Prometheus endpoint. Each Engine exports vLLM's own."""
 
+from itertools import compress
+
 from ray.util.metrics import Counter, Histogram
 
 from bicameral.decision.pipeline import Decision
 from bicameral.decision.types import Question
+from deployments.serve.scrape import scrape_cluster
 
 _SECONDS = [0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 300]
 _CONFIDENCES = [0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 0.95, 0.99]
 _TOKENS = [16, 64, 256, 1024, 4096, 16384]
+_OUT_OF_SCOPE = 0.5
+_TASK_COUNTERS = {
+    "decisions": "Decisions answered by a task.",
+    "accepted": "Those within its error budget.",
+    "thoughts": "Those handed to System 2.",
+    "out_of_scope": f"Those with an out_of_scope of {_OUT_OF_SCOPE} or more.",
+}
 
 
 class RayMetrics:
@@ -27,6 +37,14 @@ class RayMetrics:
         self._prompt = Counter("bicameral_prompt_tokens", "Prompt tokens of decisions.", model)
         self._cached = Counter("bicameral_cached_tokens", "Those that the cache held.", model)
         self._refusals = Counter("bicameral_refusals", "Requests over capacity.", (*model, "lane"))
+        task = ("task", "version")
+        self._task_counters = {
+            name: Counter(f"bicameral_task_{name}", description, task)
+            for name, description in _TASK_COUNTERS.items()
+        }
+        self._task_seconds = Histogram("bicameral_task_seconds", "Time to decide.", _SECONDS, task)
+        self._feedback = Counter("bicameral_task_feedback", "Labels received.", (*task, "agreed"))
+        self._dropped = Counter("bicameral_task_log_dropped", "Decisions not logged.", ("task",))
 
     def record_decision(
         self, model: str, question: Question, decision: Decision, seconds: float
@@ -44,6 +62,24 @@ class RayMetrics:
         for counter, count in zip((self._passes, self._prompt, self._cached), counts, strict=True):
             if count:  # Ray refuses to add zero.
                 counter.inc(count, tags)
+        if decision.task and first:
+            own = {"task": decision.task.name, "version": str(decision.task.version)}
+            self._task_seconds.observe(seconds, own)
+            outside = (first.out_of_scope or 0) >= _OUT_OF_SCOPE
+            happened = (True, decision.accepted, second, outside)
+            for counter in compress(self._task_counters.values(), happened):
+                counter.inc(1, own)
+
+    def record_dropped(self, task: str) -> None:
+        self._dropped.inc(1, {"task": task})
+
+    def record_feedback(self, task: str, version: int, agreed: bool) -> None:
+        self._feedback.inc(
+            1, {"task": task, "version": str(version), "agreed": str(agreed).lower()}
+        )
+
+    async def scrape(self) -> bytes:
+        return await scrape_cluster()
 
     def record_refusal(self, model: str, queue: str) -> None:
         self._refusals.inc(1, {"model": model, "lane": queue})

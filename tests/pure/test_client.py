@@ -80,9 +80,12 @@ async def test_a_file_keeps_the_rows_ahead_of_one_that_the_server_fails_on(tmp_p
     decided = DecidedFile(source, tmp_path / "out.jsonl", query, {})
     with pytest.raises(Unavailable):
         await decided.write(
-            Mock(decide_batch=decide_batch), decided.resume(False, 7), Batches(3, 2), print
+            Mock(decide_batch=decide_batch),
+            decided.resume(False, {"version": 7, "max_error": None}),
+            Batches(3, 2),
+            print,
         )
-    progress = decided.resume(False, 8)
+    progress = decided.resume(False, {"version": 8, "max_error": None})
     assert (progress.rows, progress.task_version) == (4, 7)
 
 

@@ -18,6 +18,7 @@ from bicameral.errors import BadRequest
 from bicameral.jobs.check_config import checked_config
 from bicameral.registry.registry import Registry
 from bicameral.tasks.cache import TaskCache
+from bicameral.tasks.log import LogWriter
 from bicameral.tasks.scorer import TaskScorer
 from tests.support.forkserver import forked
 from tests.support.server import Server, until
@@ -29,8 +30,10 @@ class LocalGraph:
     def __init__(self, config):
         self.config, self.engines, self.metrics = config, {}, Mock()
         self._scorers, self._reasoners, self._encoder = {}, {}, None
+        self.metrics.scrape = AsyncMock(return_value=b"")
         self.registry = Registry(config, self, AsyncMock(return_value=1))
         self.tasks = TaskCache(config, self.registry)
+        self.log = LogWriter(self.registry.log)
 
     async def start(self, cleanup):
         from bicameral.backend.engine import VllmEngine
@@ -48,6 +51,7 @@ class LocalGraph:
         self.tasks.start()
         cleanup.push_async_callback(self.registry.stop)
         cleanup.callback(self.tasks.stop)
+        cleanup.push_async_callback(self.log.close)
 
     async def encoder(self):
         return self._encoder

@@ -19,6 +19,7 @@ from bicameral.model.identity import Identity
 from bicameral.registry.registry import Registry
 from bicameral.tasks.cache import TaskCache
 from bicameral.tasks.embeddings import Embeddings
+from bicameral.tasks.log import LogWriter
 from bicameral.tasks.scorer import TaskScorer
 from tests.support.pure import RecordingReader, spec_of
 
@@ -67,6 +68,7 @@ class Router:
         self.registry, self.encode = _Handle(graph, self), graph.words.encode
         self.tasks = TaskCache(graph.config, self.registry)
         self.tasks.start()
+        self.log = LogWriter(self.registry.log)
         self._scorer = TaskScorer(graph.config.models[0], graph.spec)
         transport = httpx.ASGITransport(create_app(graph.config, self))
         self.http = httpx.AsyncClient(transport=transport, base_url="http://localhost")
@@ -168,6 +170,7 @@ async def task_graph(folder, env=None, model=None, **settings):
         patch.dict(os.environ, env or {}),
         patch("bicameral.registry.registry.REFRESH_SECONDS", 0.05),
         patch("bicameral.tasks.cache._RETRY_SECONDS", 0.01),
+        patch("bicameral.tasks.log.FLUSH_SECONDS", 0.05),
     ):
         graph = TaskGraph({**args, "state_dir": folder / "state", **settings})
         await graph.start_registry()
@@ -177,6 +180,7 @@ async def task_graph(folder, env=None, model=None, **settings):
         finally:
             for router in graph.routers:
                 router.tasks.stop()
+                await router.log.close()
             if graph.registry:
                 await graph.kill_registry()
 

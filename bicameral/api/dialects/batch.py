@@ -57,10 +57,6 @@ class BatchResult:
     decisions: list[Decision]
 
     @property
-    def distributions(self) -> list[Distribution]:
-        return [decision.probabilities for decision in self.decisions]
-
-    @property
     def usage(self) -> Usage:
         return sum((decision.usage for decision in self.decisions), Usage())
 
@@ -113,6 +109,11 @@ def extensions(
     thought = next((decision for decision in answers.decisions if decision.system2), None)
     echo = thought.controls.echo() if thought else {}
     return {**added, **{f"x_{key}": value for key, value in echo.items()}}
+
+
+def acceptance(decision: Decision) -> dict[str, bool]:
+    """For each answer itself. Both SDKs tolerate a field that they do not know."""
+    return {} if decision.accepted is None else {"accepted": decision.accepted}
 
 
 def choice_confidence(probabilities: Distribution) -> float:

@@ -97,6 +97,8 @@ def task_fields(decision: Decision) -> dict[str, Any]:
         "task": task and task.name,
         "task_version": task and task.version,
         "id": decision.id,
+        "accepted": decision.accepted,
+        "out_of_scope": first and first.out_of_scope,
         "encoder": first and first.encoder,
         "task_warning": first and first.warning,
         "task_skipped": decision.skipped and asdict(decision.skipped),

@@ -20,7 +20,7 @@ from bicameral.decision.types import Example, ModelInfo, Question, TaskInfo
 from bicameral.errors import BadRequest
 
 MAX_ITEMS = 1024
-_TASK_KEYS = ("kind", "question", "options", "method", "version")
+_TASK_KEYS = ("kind", "question", "options", "method", "version", "none_label")
 
 
 class DecideRequest(DecisionControls):
@@ -97,6 +97,10 @@ def decide_reply(asked: DecideRequest, question: Question, decision: Decision) -
     return reply
 
 
+def _task_entry(task: TaskInfo) -> dict[str, Any]:
+    return {key: getattr(task, key) for key in _TASK_KEYS} | {"max_error": task.policy.max_error}
+
+
 def info_reply(model: ModelConfig, info: ModelInfo, tasks: list[TaskInfo]) -> dict[str, Any]:
     config = model.decide
     has_effort = "reasoning_effort" in info.template_variables
@@ -117,7 +121,7 @@ def info_reply(model: ModelConfig, info: ModelInfo, tasks: list[TaskInfo]) -> di
             "mix": config.mix,
             "think_budget": config.think_budget,
         },
-        "tasks": {task.name: {key: getattr(task, key) for key in _TASK_KEYS} for task in tasks},
+        "tasks": {task.name: _task_entry(task) for task in tasks},
         "system2_available": info.system2_available,
         "reasoning_controls": {
             "enable_thinking": "enable_thinking" in info.template_variables,

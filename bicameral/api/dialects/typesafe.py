@@ -117,10 +117,13 @@ async def _to_batch(
 
 
 def _to_reply(asked: SystemOneRequest, result: batch.BatchResult) -> dict[str, Any]:
-    pairs, usage = zip(asked.questions.items(), result.distributions, strict=True), result.usage
+    pairs, usage = zip(asked.questions.items(), result.decisions, strict=True), result.usage
     return {
         "model": result.model,
-        "answers": {key: _answer(question, p) for (key, question), p in pairs},
+        "answers": {
+            key: _answer(question, one.probabilities) | batch.acceptance(one)
+            for (key, question), one in pairs
+        },
         "usage": {"input_tokens": usage.prompt_tokens, "output_tokens": usage.completion_tokens},
         **batch.extensions(asked, result, list(asked.questions)),
     }

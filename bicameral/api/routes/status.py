@@ -68,6 +68,11 @@ def status_routes(config: Config, graph: Graph, documents: EngineDocuments) -> A
             raise Unavailable(_outage(down))
         return Response()
 
+    @routes.get("/metrics", response_class=Response)
+    async def metrics() -> Response:
+        """Ours, vLLM's and Ray Serve's, from every node, for Prometheus."""
+        return Response(await graph.metrics.scrape(), media_type="text/plain; version=0.0.4")
+
     @routes.get("/v1/status")
     async def replicas() -> dict[str, Any]:
         """Each deployment's replicas, as Ray Serve counted them a moment ago."""

@@ -7,7 +7,7 @@ from typing import Annotated, Any, Literal
 from fastapi import APIRouter, Path, Query, Request
 from starlette.responses import JSONResponse, Response, StreamingResponse
 
-from bicameral.api.body import body_schema
+from bicameral.api.body import body_schema, read_body
 from bicameral.api.graph import Graph
 from bicameral.api.routes.tasks import Name
 from bicameral.api.uploads import RowsRequest, read_rows
@@ -33,7 +33,8 @@ def row_routes(config: Config, graph: Graph) -> APIRouter:
         label_column: str | None = None,
     ) -> dict[str, int]:
         """Add rows, as JSON or as a file: all of them or none. A known text gets its new label."""
-        rows = await read_rows(request, config, Columns(state_column, label_column))
+        body = await read_body(request, config.max_body_bytes)
+        rows = await read_rows(request, body, config, Columns(state_column, label_column))
         return await graph.registry.add_rows(name, rows)
 
     @routes.get("")

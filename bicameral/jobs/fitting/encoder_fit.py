@@ -11,7 +11,10 @@ from bicameral.jobs.fitting.training_set import HeldOut, TrainingSet
 from bicameral.tasks.task import EncoderClassifier
 from bicameral.tasks.version import TaskVersion
 from bicameral.training.embedding_classifier import Labelled, fit_embeddings
+from bicameral.training.metrics import Floats, Ints
 
+MAX_EXEMPLARS = 2048
+"""Each decision is compared with these, in the Router."""
 _WORD_BREAK = re.compile(r"[_-]+|(?<=[a-z])(?=[A-Z][a-z])")
 
 
@@ -26,6 +29,16 @@ def has_two_answers(data: TrainingSet) -> bool:
     return len({*data.answers.tolist(), *(answer for _, answer in name_rows(data))}) > 1
 
 
+def _sample(vectors: Floats, answers: Ints) -> Floats:
+    """Taken from each label in turn, so that a rare one keeps all of its rows."""
+    order = np.random.default_rng(0).permutation(len(answers))
+    turns = np.zeros(len(answers))
+    for answer in np.unique(answers):
+        own = order[answers[order] == answer]
+        turns[own] = np.arange(len(own))
+    return np.asarray(vectors[np.argsort(turns, kind="stable")[:MAX_EXEMPLARS]])
+
+
 async def fit_encoder(
     data: TrainingSet, resources: Resources
 ) -> tuple[TaskVersion, HeldOut | None]:
@@ -34,7 +47,9 @@ async def fit_encoder(
     if not has_two_answers(data):
         raise BadRequest(f"an encoder needs rows or descriptions for two answers of a {data.kind}")
     names, count, done = name_rows(data), len(data.rows), 0.0
-    vectors, identity = await resources.embeddings([*data.texts, *(text for text, _ in names)])
+    inside = [*data.texts, *(text for text, _ in names)]
+    vectors, identity = await resources.embeddings([*inside, *data.outside])
+    vectors, outside = vectors[: len(inside)], vectors[len(inside) :]
 
     def advance(share: float) -> None:
         nonlocal done
@@ -47,6 +62,10 @@ async def fit_encoder(
         fitted = fit_embeddings(rows, named, data.groups, len(data.options), advance)
         held_out = None if fitted.held_out is None else HeldOut(np.arange(count), fitted.held_out)
         task = data.task(encoder.source, identity, EncoderClassifier(), held_out)
-        return TaskVersion.of(task, asdict(fitted.classifier), data.texts), held_out
+        tensors = asdict(fitted.classifier) | {
+            "in_scope": np.vstack([_sample(rows.features, data.answers), named.features]),
+            "out_of_scope": _sample(outside, np.zeros(len(outside), dtype=np.int64)),
+        }
+        return TaskVersion.of(task, tensors, [*data.texts, *data.outside]), held_out
 
     return await compute(fit)

@@ -9,6 +9,8 @@ from typing import Any, Self
 import numpy as np
 from scipy.special import softmax
 
+from bicameral.config.types import MAX_OPTIONS
+from bicameral.data.labelled_rows import MIN_PER_LABEL
 from bicameral.decision.fan_out import fan_out
 from bicameral.decision.probability import log_floored
 from bicameral.decision.reader import BackgroundReader, FeatureReader
@@ -54,14 +56,20 @@ class ModelFitter:
 
     async def fit(self, compare: bool) -> tuple[TaskVersion, dict[str, HeldOut]]:
         """The task, and each method's held-out probabilities."""
-        data, features = self._data, await self._features()
+        data = self._data
+        scores_scope = len(data.outside) >= MIN_PER_LABEL and self._options + 2 <= MAX_OPTIONS
+        outside = data.outside if scores_scope else ()
+        every = await self._features([*data.texts, *outside])
+        features = every[: len(data.rows)]
         by_classifier = await compute(self._cross_validate, features)
         examples, compared = self._split_rows()
-        answerers: dict[str, Answerer] = {"head": LinearClassifier()}
+        answerers: dict[str, Answerer] = {"head": LinearClassifier(scores_scope=scores_scope)}
         found = {"head": HeldOut(compared, by_classifier[compared])}
         skipped = {}
         for method, shown in {"prior": [], "examples": examples}.items() if compare else ():
             try:
+                if scores_scope:
+                    raise BadRequest("it cannot learn from rows that are out of scope")
                 answerers[method], found[method] = await self._corrected(method, shown, compared)
             except BadRequest as error:
                 skipped[method] = error.message
@@ -76,13 +84,17 @@ class ModelFitter:
                 fit_classifier, features, data.answers, self._options, data.groups
             )
             tensors = asdict(fitted)
+        if scores_scope:
+            is_outside = (np.arange(len(every)) >= len(features)).astype(np.int64)
+            scope = asdict(await compute(fit_classifier, every, is_outside, 2))
+            tensors = {key: np.concatenate([one, scope[key]]) for key, one in tensors.items()}
         report: dict[str, Any] = {
             "compared": {key: asdict(one) for key, one in scores.items()},
             "skipped": skipped,
         }
         model = self._resources.model.source, self._spec.identity
         task = data.task(*model, answerers[best], found[best], **report)
-        return TaskVersion.of(task, tensors, data.texts), found
+        return TaskVersion.of(task, tensors, [*data.texts, *outside]), found
 
     def _cross_validate(self, features: Floats) -> Floats:
         answers, groups, done = self._data.answers, self._data.groups, iter(range(FOLDS))
@@ -94,7 +106,7 @@ class ModelFitter:
 
         return held_out(answers, self._options, predict, groups)
 
-    async def _features(self) -> Floats:
+    async def _features(self, texts: Sequence[str]) -> Floats:
         data, tokenizer = self._data, self._scorer.tokenizer
 
         async def one_row(text: str) -> list[float]:
@@ -102,10 +114,11 @@ class ModelFitter:
                 prompt, start = classifier_prompt(tokenizer, data.question, (text,))
                 return await self._reader.features(prompt, start)
             except PromptTooLong as error:
-                origin = data.rows[data.texts.index(text)].origin
+                origins = (row.origin for row in data.rows if row.state == text)
+                origin = next(origins, f"a row labelled {data.none_label}")
                 raise BadFile(f"{origin}: {error.message}") from None
 
-        return await self._each("Reading rows", [tokenizer.text_prefix], data.texts, one_row)
+        return await self._each("Reading rows", [tokenizer.text_prefix], texts, one_row)
 
     def _split_rows(self) -> tuple[list[int], Ints]:
         """Rows to show as examples, as many of each answer, and unlike rows to compare on."""

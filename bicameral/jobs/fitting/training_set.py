@@ -34,6 +34,8 @@ class TrainingSet:
     descriptions: dict[str, str] = field(default_factory=dict)
     none_label: str | None = None
     source: str = "the task"
+    outside: Sequence[str] = ()
+    """Texts that are labelled as fitting no option."""
 
     @cached_property
     def texts(self) -> list[str]:
@@ -73,7 +75,7 @@ class TrainingSet:
         options, rows = tuple(self.options[i] for i in kept), (self.rows[i] for i in indices)
         renumbered = [replace(row, answer=kept.index(row.answer)) for row in rows]
         described = {name: text for name, text in self.descriptions.items() if name in options}
-        return replace(self, options=options, rows=renumbered, descriptions=described)
+        return replace(self, options=options, rows=renumbered, descriptions=described, outside=())
 
     def task(
         self,
@@ -83,13 +85,16 @@ class TrainingSet:
         held_out: HeldOut | None,
         **report: Any,
     ) -> Task:
-        figures, detail = None, {}
+        figures, detail = None, dict[str, Any]()
         if held_out:
             chosen, answers = held_out.probabilities.argmax(1), self.answers[held_out.indices]
             figures = asdict(score(held_out.probabilities, answers))
             detail["labels"] = label_scores(chosen, answers, self.options)
             detail["confusions"] = confusions(chosen, answers, self.options)
         common = {"rows": len(self.rows), "chosen": answerer.method, "held_out": figures}
+        used = answerer.method == "encoder" or getattr(answerer, "scores_scope", False)
+        detail["out_of_scope_rows"] = len(self.outside) if used else 0
+        detail["model_labelled_rows"] = sum(row.by_model for row in self.rows)
         compared = {answerer.method: figures} if figures else {}
         return Task(
             version=TASK_VERSION,

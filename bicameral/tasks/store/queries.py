@@ -12,13 +12,23 @@ from bicameral.errors import Conflict, NotFound, TooLarge
 from bicameral.tasks.settings import MAX_ROWS, TaskSettings
 from bicameral.tasks.store.schema import features, rows, tasks, versions
 from bicameral.tasks.task import Task
-from bicameral.tasks.version import TaskVersion, text_key
+from bicameral.tasks.version import KEY_BYTES, TaskVersion, text_key
 
 T = TypeVar("T")
 Json = dict[str, Any]
 
 _KEYS_AT_ONCE = 500
-_SUMMARY = ("number", "status", "created", "method", "digest", "error", "promotion", "was_live")
+_SUMMARY = (
+    "number",
+    "status",
+    "created",
+    "method",
+    "digest",
+    "error",
+    "promotion",
+    "was_live",
+    "certificate",
+)
 _CUT_OFF = "the fit was cut off; fit again, and the rows that it had read are not read twice"
 
 
@@ -28,6 +38,8 @@ class StoredTask:
     name: str
     settings: TaskSettings
     live: int | None
+    dropped: int
+    """The decisions that its log had no room for."""
 
 
 def chunks(items: Sequence[T]) -> Iterator[Sequence[T]]:
@@ -35,10 +47,13 @@ def chunks(items: Sequence[T]) -> Iterator[Sequence[T]]:
     return (items[i : i + _KEYS_AT_ONCE] for i in range(0, len(items), _KEYS_AT_ONCE))
 
 
-def all_tasks(db: sa.Connection, name: str | None = None) -> list[StoredTask]:
+def all_tasks(
+    db: sa.Connection, name: str | None = None, id: int | None = None
+) -> list[StoredTask]:
     query = sa.select(tasks).order_by(tasks.c.id)
+    query = query if id is None else query.where(tasks.c.id == id)
     found = db.execute(query if name is None else query.where(tasks.c.name == name))
-    return [StoredTask(t.id, t.name, TaskSettings(**t.settings), t.live) for t in found]
+    return [StoredTask(t.id, t.name, TaskSettings(**t.settings), t.live, t.dropped) for t in found]
 
 
 def put_task(db: sa.Connection, name: str, settings: TaskSettings) -> StoredTask:
@@ -156,6 +171,28 @@ def set_live(db: sa.Connection, task: int, number: int) -> None:
         raise Conflict(f"the status of version {number} is {status}, not ready", "version")
     db.execute(tasks.update().where(tasks.c.id == task).values(live=number))
     db.execute(versions.update().where(is_version(task, number)).values(was_live=True))
+
+
+def save_certificate(
+    db: sa.Connection, task: int, number: int, certificate: Json, keys: Collection[bytes]
+) -> None:
+    values = {"certificate": certificate, "certified_keys": b"".join(sorted(keys))}
+    db.execute(versions.update().where(is_version(task, number)).values(**values))
+
+
+def certified_keys(db: sa.Connection, task: StoredTask) -> set[bytes]:
+    """The audited rows under the live version's certificate, and under the newest one."""
+    query = sa.select(versions.c.number, versions.c.certificate, versions.c.certified_keys)
+    found = db.execute(
+        query.where(versions.c.task_id == task.id, versions.c.certified_keys.is_not(None))
+    ).all()
+    newest = max((one.certificate["created"] for one in found), default=None)
+    joined = b"".join(
+        one.certified_keys
+        for one in found
+        if one.number == task.live or one.certificate["created"] == newest
+    )
+    return {joined[i : i + KEY_BYTES] for i in range(0, len(joined), KEY_BYTES)}
 
 
 def load_versions(db: sa.Connection, digests: Sequence[str]) -> list[TaskVersion]:

@@ -18,6 +18,7 @@ tasks = sa.Table(
     sa.Column("name", sa.Text, nullable=False, unique=True),
     sa.Column("settings", sa.JSON, nullable=False),
     sa.Column("live", sa.Integer),
+    sa.Column("dropped", sa.BigInteger, nullable=False, server_default="0"),
     sqlite_autoincrement=True,
 )
 rows = sa.Table(
@@ -47,6 +48,9 @@ versions = sa.Table(
     sa.Column("was_live", sa.Boolean, nullable=False, server_default=sa.false()),
     sa.Column("document", sa.Text),
     sa.Column("weights", sa.LargeBinary),
+    sa.Column("certificate", sa.JSON),
+    # The text keys of the audited rows that the certificate rests on, end to end.
+    sa.Column("certified_keys", sa.LargeBinary),
 )
 features = sa.Table(
     "features",
@@ -54,4 +58,25 @@ features = sa.Table(
     sa.Column("text_key", sa.LargeBinary, primary_key=True),
     sa.Column("space", sa.Text, primary_key=True),
     sa.Column("vector", sa.LargeBinary, nullable=False),
+)
+decisions = sa.Table(
+    "decisions",
+    metadata,
+    sa.Column("id", sa.Text, primary_key=True),
+    _task_id(),
+    sa.Column("version", sa.Integer, nullable=False),
+    sa.Column("created", sa.Double, nullable=False),
+    sa.Column("text_key", sa.LargeBinary, nullable=False),
+    sa.Column("state", sa.JSON, nullable=False),
+    sa.Column("choice", sa.JSON, nullable=False),
+    sa.Column("probability", sa.Double, nullable=False),
+    sa.Column("margin", sa.Double, nullable=False),
+    sa.Column("out_of_scope", sa.Double, nullable=False),
+    sa.Column("accepted", sa.Boolean),
+    sa.Column("audit", sa.Boolean, nullable=False),
+    sa.Column("suggestion", sa.JSON),
+    sa.Column("suggestion_probability", sa.Double),
+    sa.Column("label", sa.Text),
+    sa.Column("skipped", sa.Boolean, nullable=False, server_default=sa.false()),
+    sa.Index("decisions_by_time", "task_id", "created"),
 )

@@ -1,0 +1,79 @@
+"""The routes by which a task earns trust and learns from use: certify, review and feedback."""
+
+from typing import Annotated, Any, Self
+
+from fastapi import APIRouter, Query, Request
+from pydantic import ConfigDict, model_validator
+
+from bicameral.api.body import body_schema, read_body
+from bicameral.api.dialects.decision_fields import Fields, as_text
+from bicameral.api.graph import Graph
+from bicameral.api.routes.tasks import Name, Number, read_fields
+from bicameral.api.uploads import RowsRequest, read_rows
+from bicameral.config.server import Config
+from bicameral.config.validation import validate
+from bicameral.data.questions import Columns
+from bicameral.errors import BadRequest
+
+Json = dict[str, Any]
+
+
+class FeedbackRequest(Fields):
+    model_config = ConfigDict(extra="forbid")
+
+    id: str
+    label: str | bool | int | None = None
+    skip: bool = False
+
+    @model_validator(mode="after")
+    def _one_of_them(self) -> Self:
+        if self.skip == (self.label is not None):
+            raise BadRequest("give either a label or skip: true", "label")
+        return self
+
+
+def learning_routes(config: Config, graph: Graph) -> APIRouter:
+    routes = APIRouter(tags=["tasks"])
+
+    @routes.post(
+        "/v1/tasks/{name}/versions/{version}/certify", openapi_extra=body_schema(RowsRequest)
+    )
+    async def certify(
+        name: Name,
+        version: Number,
+        request: Request,
+        state_column: str | None = None,
+        label_column: str | None = None,
+    ) -> Json:
+        """Find what can be accepted within the task's max_error. With no body, on its audits."""
+        body, columns = (
+            await read_body(request, config.max_body_bytes),
+            Columns(state_column, label_column),
+        )
+        if body.strip() not in (b"", b"{}"):
+            return await graph.registry.certify(
+                name, version, await read_rows(request, body, config, columns)
+            )
+        if columns != Columns():
+            raise BadRequest("columns are for a file, and there is none", "query")
+        return await graph.registry.certify(name, version, None)
+
+    @routes.get("/v1/tasks/{name}/review")
+    async def review(name: Name, limit: Annotated[int, Query(ge=1, le=1000)] = 50) -> Json:
+        """Logged decisions that wait for a label: the audits in order, then the most useful."""
+        await graph.log.flush()
+        return {"decisions": await graph.registry.review(name, limit)}
+
+    @routes.post("/v1/feedback", openapi_extra=body_schema(FeedbackRequest))
+    async def feedback(request: Request) -> Json:
+        """Label a logged decision, which becomes a row of its task."""
+        asked = validate(FeedbackRequest, await read_fields(request, config))
+        await graph.log.flush()
+        reply = await graph.registry.feedback(
+            asked.id, None if asked.skip else as_text(asked.label)
+        )
+        if reply["label"] is not None and reply["previous_label"] is None:
+            graph.metrics.record_feedback(reply["task"], reply["task_version"], reply["agreed"])
+        return reply
+
+    return routes

@@ -1,0 +1,44 @@
+"""The tables of `bicameral eval`, for the terminal and for the report."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from bicameral.cli.output import SCORE_HEADER, one_line, score_cells
+
+Table = tuple[Sequence[str], Sequence[Sequence[str]]]
+
+_ACCEPTANCE = ("", "seen on this file", "can certify", "rows out of scope", "their AUROC")
+_ACCEPTANCE_KEYS = ("decidable", "certifiable", "out_of_scope_rows", "out_of_scope_auroc")
+_THINKING = ("threshold", "share that thinks", "mean tokens", "accuracy", "log-loss")
+_DETAILS = {
+    "labels": ("Labels", ("label", "rows", "precision", "recall")),
+    "confusions": ("Commonest confusions", ("label", "taken for", "rows")),
+    "mistakes": ("Most confident mistakes", ("row", "text", "label", "taken for", "probability")),
+}
+
+
+def evaluation_tables(results: Mapping[str, Any], thinking: bool, mix: float) -> dict[str, Table]:
+    seconds = f"seconds{' with thinking' * thinking}, median / p95"
+    scores = [
+        [name, *score_cells(one), f"{one['median_seconds']:.2f} / {one['p95_seconds']:.2f}"]
+        for name, one in results.items()
+    ]
+    acceptance = [
+        [name, *(_cell(one[key]) for key in _ACCEPTANCE_KEYS)] for name, one in results.items()
+    ]
+    tables: dict[str, Table] = {
+        "System 1": (["", *SCORE_HEADER, seconds], scores),
+        "Decidable at 5% error": (_ACCEPTANCE, acceptance),
+    }
+    sections = {"thresholds": (f"Thinking at mix {mix:g}", _THINKING), **_DETAILS}
+    for name, result in results.items():
+        for key, (title, header) in sections.items():
+            if rows := [list(map(_cell, one.values())) for one in result[key]]:
+                tables[f"{title}: {name}"] = header, rows
+    return tables
+
+
+def _cell(value: object) -> str:
+    if isinstance(value, float):
+        return f"{value:.3g}"
+    return "-" if value is None else one_line(str(value), 120)

@@ -1,0 +1,69 @@
+"""The figures of one run over labelled rows, some of which may fit no option."""
+
+from dataclasses import asdict
+from typing import Any
+
+import numpy as np
+from sklearn.metrics import roc_auc_score
+
+from bicameral.data.questions import RowQuery
+from bicameral.decision.types import acceptance_score
+from bicameral.jobs.evaluate import Run
+from bicameral.training import error_budget, metrics
+from bicameral.training.metrics import TOLERATED_ERROR, Ints
+from bicameral.training.thresholds import Thoughts, threshold_curve
+
+_MISTAKES = 10
+_OUT_OF_SCOPE = "(out of scope)"
+
+
+class Evaluation:
+    def __init__(self, run: Run, query: RowQuery, answers: Ints, mix: float) -> None:
+        """The answer of a row that is out of scope is the number of options."""
+        self._run, self._query, self._answers = run, query, answers
+        self._labels = [*query.options, _OUT_OF_SCOPE]
+        self._inside = inside = answers < len(query.options)
+        self._chosen = run.system1.argmax(1)
+        self._wrong = self._chosen != answers
+        self._scores = np.vectorize(acceptance_score)(run.system1.max(1), run.out_of_scope)
+        _, accepted, errors = error_budget.error_curve(self._scores, self._wrong)
+        self.coverage_curve = accepted / len(answers), errors / accepted
+        self.bins = metrics.reliability(run.system1[inside], answers[inside])
+        self.thinking = []
+        if run.thoughts:
+            thoughts = Thoughts(run.thoughts.system2[inside], run.thoughts.tokens[inside])
+            self.thinking = threshold_curve(run.system1[inside], thoughts, answers[inside], mix)
+
+    @property
+    def figures(self) -> dict[str, Any]:
+        run, answers, inside = self._run, self._answers, self._inside
+        coverage, error = self.coverage_curve
+        bound = error_budget.certify(self._scores, self._wrong, TOLERATED_ERROR)
+        tells_scope = run.task is not None and not inside.all()
+        return {
+            **asdict(metrics.score(run.system1[inside], answers[inside])),
+            "decidable": float(coverage[error <= TOLERATED_ERROR].max(initial=0)),
+            "certifiable": 0.0 if bound.threshold is None else bound.accepted / len(answers),
+            "out_of_scope_rows": int((~inside).sum()),
+            "out_of_scope_auroc": roc_auc_score(~inside, run.out_of_scope) if tells_scope else None,
+            "median_seconds": float(np.median(run.seconds)),
+            "p95_seconds": float(np.quantile(run.seconds, 0.95)),
+            "thresholds": list(map(asdict, self.thinking)),
+            "labels": metrics.label_scores(self._chosen, answers, self._labels)[:-1],
+            "confusions": metrics.confusions(self._chosen, answers, self._labels),
+            "mistakes": self._mistakes(),
+        }
+
+    def _mistakes(self) -> list[dict[str, Any]]:
+        """Those that would be accepted first."""
+        surest = np.argsort(-self._scores, kind="stable")
+        return [
+            {
+                "row": self._run.rows[index].number,
+                "state": self._query.columns.state_of(self._run.rows[index]),
+                "label": self._labels[self._answers[index]],
+                "choice": self._labels[self._chosen[index]],
+                "probability": float(self._run.system1[index].max()),
+            }
+            for index in surest[self._wrong[surest]][:_MISTAKES]
+        ]

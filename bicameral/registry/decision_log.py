@@ -1,0 +1,129 @@
+"""The registry's side of the decision log: storing it, review, feedback and drift."""
+
+import asyncio
+import math
+import time
+from collections import deque
+from contextlib import suppress
+from typing import Any
+
+import sqlalchemy as sa
+
+from bicameral.errors import BadRequest, Conflict, NotFound
+from bicameral.registry.drift import drift_reason
+from bicameral.registry.state import State, in_force
+from bicameral.tasks.catalog import listed
+from bicameral.tasks.log import DRIFT_WINDOW, LogBatch, parse_id
+from bicameral.tasks.settings import Labels
+from bicameral.tasks.store import log_queries, queries
+from bicameral.tasks.store.queries import Json, StoredTask
+
+ARRIVAL_SECONDS = 10
+"""How long feedback waits for a decision that another Router has not sent yet."""
+PRUNE_SECONDS = 30
+_EXPIRED = "that decision has expired from the log, or the log had to drop it"
+
+
+class DecisionLog:
+    def __init__(self, state: State) -> None:
+        self._state = state
+        self._passed: dict[tuple[int, int], tuple[float, deque[bool]]] = {}
+        """By task and version: a threshold, and whether the latest decisions passed it."""
+        self._arrival = asyncio.Event()
+        self._pruned_at = -math.inf
+
+    async def add(self, batch: LogBatch) -> None:
+        if batch.entries or batch.dropped:
+            async with self._state.lock:
+                policies = (entry.policy for entry in self._state.publisher.catalog.entries)
+                logging = {
+                    one.owner for one in policies if one.owner and one.audit_rate is not None
+                }
+                await self._state.run(log_queries.add, batch, logging)
+            self._arrival.set()
+            self._arrival = asyncio.Event()
+        for (task, version, threshold), passed in batch.passed.items():
+            known, window = self._passed.get((task, version), (None, deque()))
+            # A new one each time, because `status` reads these from the database's thread.
+            recent = deque([*(window if known == threshold else ()), *passed], DRIFT_WINDOW)
+            self._passed[task, version] = threshold, recent
+
+    def forget(self, task: int) -> None:
+        self._passed = {key: value for key, value in self._passed.items() if key[0] != task}
+
+    async def prune(self) -> None:
+        def prune_all(db: sa.Connection) -> None:
+            for task in (task for task in queries.all_tasks(db) if task.settings.log):
+                log_queries.prune(db, task)
+
+        if self._state.database.exists and time.monotonic() > self._pruned_at + PRUNE_SECONDS:
+            self._pruned_at = time.monotonic()
+            await self._state.run(prune_all)
+
+    async def review(self, name: str, limit: int) -> list[Json]:
+        if not (task := await self._state.task(name)).settings.log:
+            raise Conflict(f'{name} keeps no log; set its log, as in {{"days": 30}}', "task")
+        return await self._state.run(log_queries.review, task, limit)
+
+    async def feedback(self, decision: str, label: str | None) -> Json:
+        if (parsed := parse_id(decision)) is None or not self._state.database.exists:
+            raise NotFound("no logged decision has that id", "id")
+        if not parsed[0]:
+            raise NotFound("that decision was not logged, because its task keeps no log", "id")
+        deadline = min(parsed[1], time.time()) + ARRIVAL_SECONDS
+        while True:
+            arrival = self._arrival
+            async with self._state.lock:
+                if reply := await self._state.run(_store_feedback, decision, label):
+                    return reply
+            if (left := deadline - time.time()) <= 0:
+                raise NotFound(f"no decision has that id, or {_EXPIRED}", "id")
+            with suppress(TimeoutError):
+                await asyncio.wait_for(arrival.wait(), left)
+
+    def status(self, db: sa.Connection, task: StoredTask, versions: list[Json]) -> Json:
+        """`drift` is None without a certificate to compare with."""
+        logged = log_queries.count(db, task) if task.settings.log else 0
+        counts = {"logged": logged, "log_dropped": task.dropped}
+        stored = next((one["certificate"] for one in versions if one["version"] == task.live), None)
+        if not (certificate := in_force(stored, task.settings)) or not task.live:
+            return counts | {"drift": None, "drift_reason": None}
+        threshold, passed = self._passed.get((task.id, task.live), (None, deque()))
+        audits = log_queries.audits(db, task, since=certificate["created"])
+        wrong = [
+            one.label != one.choice for one in audits if one.accepted and one.version == task.live
+        ]
+        current = passed if threshold == certificate["threshold"] else ()
+        reason = drift_reason(certificate, current, wrong[-DRIFT_WINDOW:])
+        return counts | {"drift": reason is not None, "drift_reason": reason}
+
+
+def _store_feedback(db: sa.Connection, decision: str, label: str | None) -> Json | None:
+    """The same label again changes nothing, and another takes its place."""
+    if (logged := log_queries.find(db, decision)) is None:
+        return None
+    (task,) = queries.all_tasks(db, id=logged.task_id)
+    if logged.created < log_queries.oldest_kept(task):
+        raise NotFound(_EXPIRED, "id")
+    if label is None and logged.label is not None:
+        raise Conflict(f"that decision already has the label {logged.label!r}", "skip")
+    if label is not None:
+        label = _spelled(db, task, label)
+    repeated = logged.skipped if label is None else label == logged.label
+    if not repeated:
+        log_queries.set_label(db, decision, label)
+        if label is not None:
+            queries.add_rows(db, task.id, {logged.state: label})
+    about: dict[str, Any] = {"id": decision, "task": task.name, "task_version": logged.version}
+    agreed = None if label is None else label == logged.choice
+    outcome = {"label": label, "agreed": agreed, "repeated": repeated}
+    return about | outcome | {"previous_label": logged.label}
+
+
+def _spelled(db: sa.Connection, task: StoredTask, label: str) -> str:
+    """Feedback takes an ordinary key, so it cannot add an option."""
+    labels = Labels(task.settings, queries.label_counts(db, task.id)[task.id])
+    if (found := labels.find(label)) is None:
+        known = [*labels.options, *filter(None, [task.settings.none_label])]
+        raise BadRequest(f"{label[:100]!r} is not one of the task's: {listed(known)}", "label")
+    return found
