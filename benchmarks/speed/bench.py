@@ -85,10 +85,10 @@ class Bench:
         path.write_bytes(pickle.dumps(self.described.spec))
         return path
 
-    def with_task(self) -> dict[str, Any]:
+    def with_task(self, again: bool = False) -> dict[str, Any]:
         """The model with Banking77 as a task, which is fitted once for each set of settings."""
         tasks, fitted_for = self.folder / "tasks", self.folder / "fitted_for.json"
-        if not fitted_for.exists() or json.loads(fitted_for.read_text()) != self.model:
+        if again or not fitted_for.exists() or json.loads(fitted_for.read_text()) != self.model:
             config = self._write_config([_ours({"models": [self.model]})], 0)
             command = [_BICAMERAL, "fit", str(DATA / "train.csv"), "--question", QUESTION]
             command += ["--out", str(tasks / "banking"), "--config", str(config)]

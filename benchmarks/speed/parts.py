@@ -1,17 +1,15 @@
-"""The three parts of a run. In each, the sides take turns, and one server runs at a time."""
+"""The parts of a run. In each, the sides take turns, and one server runs at a time."""
 
-from collections.abc import AsyncIterator
 from typing import Any
 
 from benchmarks.speed import workloads as work
 from benchmarks.speed.bench import Bench
 from benchmarks.speed.servers import Server
 from benchmarks.speed.sides import Baseline, SystemOne, by_decide
+from benchmarks.speed.task_part import Measured, tasks
 from benchmarks.speed.workloads import Figures, decisions, intent_cases, unshared_cases
 from bicameral.config.environment import THROUGHPUT_VARIABLES
 from bicameral.model.tokenizer import PromptTokenizer
-
-Measured = AsyncIterator[tuple[str, Figures]]
 
 FLAG_SETS: dict[str, dict[str, str | None]] = {
     "Ray's own flags": {**dict.fromkeys(THROUGHPUT_VARIABLES), "RAY_SERVE_ENABLE_HA_PROXY": "0"},
@@ -107,4 +105,4 @@ async def graph(bench: Bench, rounds: int) -> Measured:
                         yield f"{side} {flags}", figures
 
 
-PARTS = {"versus": versus, "engines": engines, "graph": graph}
+PARTS = {"versus": versus, "engines": engines, "graph": graph, "tasks": tasks}

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from statistics import median
 
 from benchmarks.speed.parts import FLAG_SETS
+from benchmarks.speed.task_part import SETTINGS
 from benchmarks.speed.workloads import Figures
 
 _UNITS = {"rate": "/s", "share": "", "memory": " GB"}
@@ -48,6 +49,27 @@ def _rows() -> Iterator[Row]:
     yield Row("A decision beside four thoughts, against idle", *thoughts, "≤ 3")
     yield Row("Start", "ours server:start", "plain server:start", "≤ 1.4")
     yield Row("Memory", "ours server:memory", "plain server:memory", "≤ 2 GB")
+    for name, setting in SETTINGS.items():
+        yield Row(
+            f"Encoder task against model task, {setting}",
+            f"{name}:rate",
+            f"{name} model:rate",
+            "≥ 10",
+        )
+        batch = f"{name} batch:rate", f"{name} bare:rate"
+        yield Row(f"Batch route against the bare encoder, {setting}", *batch, "≥ 0.7")
+        # The model's fit has 770 rows in each.
+        target = "≤ 1" if name == "large" else "≤ 0.1"
+        yield Row(
+            f"Encoder fit against model fit, {setting}", f"{name}:fit", "model task:fit", target
+        )
+        yield Row(
+            f"Refit with ten more rows against the fit, {setting}",
+            f"{name}:refit",
+            f"{name}:fit",
+            "≤ 1",
+        )
+    yield Row("Decisions with the log on, against off", "logged:rate", "unlogged:rate", "≥ 0.9")
 
 
 class Report:

@@ -19,6 +19,9 @@ from bicameral.tasks.version import TaskVersion, text_key
 from bicameral.training import error_budget
 from bicameral.training.error_budget import CONFIDENCE, Bound, rows_needed
 
+_ROUNDING = 1e-5
+"""A text's score varies a little with its batch, and one at the threshold must stay accepted."""
+
 Sample = list[tuple[str, str | None]]
 """Texts and their labels. An audit that was skipped has none, and so is never right."""
 
@@ -62,7 +65,7 @@ async def certify(
         "rows": len(kept),
         "left_out": len(sample) - len(kept),
         "skipped": sum(label is None for _, label in kept),
-        "threshold": bound.threshold,
+        "threshold": None if bound.threshold is None else bound.threshold - _ROUNDING,
         "coverage": bound.accepted / len(kept) if passed else 0.0,
         "errors": bound.errors if passed else 0,
         "source": "audits" if rows is None else "rows",

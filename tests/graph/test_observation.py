@@ -1,10 +1,15 @@
 """The dashboard, the metrics and the logs."""
 
 import json
+import random
 import re
 import uuid
 from pathlib import Path
 
+from prometheus_client.parser import text_string_to_metric_families
+
+from bicameral.client import Client
+from tests.support.models import ADMIN_KEY
 from tests.support.replies import says
 from tests.support.server import until
 
@@ -30,6 +35,19 @@ def total(samples, name, **labels):
     return sum(s.value for s in samples if s.name == name and labels.items() <= s.labels.items())
 
 
+def use_a_task(server):
+    """Fitted on the running engine to labels that mean nothing, so it is unsure of every text."""
+    draw, colours = random.Random(0), ["red", "green", "blue", "grey"]
+    with Client(server.url, ADMIN_KEY) as client:
+        settings = {"model": "qwen", "max_error": 0.9, "log": {"days": 1}}
+        client.put_task("colour", question="Which colour?", **settings)
+        client.add_rows("colour", [(f"{draw.random()}", colours[i % 4]) for i in range(40)])
+        client.fit("colour", promote=True)
+        client.certify("colour", 1, [("a", colour) for colour in colours * 5])
+        client.decide("a", task="colour", thinking="on", think_budget=1)
+        client.feedback(client.decide("a", task="colour").id, "red")
+
+
 def test_a_scrape_counts_decisions_and_has_every_name_that_grafana_and_the_docs_use(server):
     own = {"model": "qwen", "kind": "score"}
     counted = "ray_bicameral_decisions_total"
@@ -46,19 +64,29 @@ def test_a_scrape_counts_decisions_and_has_every_name_that_grafana_and_the_docs_
         ]
 
     until(lambda: gained() == [3, 2, 1], "the decisions in a scrape")
+    use_a_task(server)
     texts = [(ROOT / name).read_text() for name in ("examples/grafana.json", "docs/metrics.md")]
     assert len(json.loads(texts[0])["panels"]) > 8
-    # Only an overloaded server has refusals; tests/full holds that name.
+    # Only an overloaded server has refusals or drops; tests/full holds the first.
     used = set(re.findall(r"\bray_(?:bicameral|vllm|serve)_\w+", " ".join(texts)))
-    used -= {"ray_bicameral_refusals_total"}
+    used -= {"ray_bicameral_refusals_total", "ray_bicameral_task_log_dropped_total"}
     assert len(used) > 12
 
+    def scraped():
+        """From the API's own port, with an ordinary key."""
+        families = text_string_to_metric_families(server.get("/metrics").raise_for_status().text)
+        return [sample for family in families for sample in family.samples]
+
     def missing():
-        return used - {
-            re.sub(end, "", s.name) for s in server.samples() for end in ("$", "_bucket$")
-        }
+        return used - {re.sub(end, "", s.name) for s in scraped() for end in ("$", "_bucket$")}
 
     until(lambda: not missing(), f"{missing()} in a scrape")
+    counts = {"decisions": 2, "accepted": 1, "thoughts": 1, "feedback": 1}
+    for name, count in counts.items():
+        metric = f"ray_bicameral_task_{name}_total"
+        until(
+            lambda m=metric, c=count: total(scraped(), m, task="colour", version="1") == c, metric
+        )
 
 
 def test_logs_have_the_request_id_and_none_of_the_prompt(server):

@@ -10,3 +10,4 @@ EMBEDDER = "sentence-transformers/all-MiniLM-L6-v2"
 RANKER = "cross-encoder/ms-marco-MiniLM-L6-v2"
 WHISPER = "openai/whisper-tiny"
 KEYS = ("first-key", "second-key")
+ADMIN_KEY = "admin-key"

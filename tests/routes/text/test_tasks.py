@@ -215,7 +215,7 @@ def test_eval_compares_variants_and_writes_a_report(server, tmp_path):
     )
     page = (tmp_path / "report.html").read_text()
     assert "&lt;b&gt;Team?" in page
-    assert page.count("<img") == 2
+    assert page.count("<img") == 3
 
 
 def test_calibrate_builds_on_the_served_temperature_and_keeps_other_kinds(server, tmp_path):
