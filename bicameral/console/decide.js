@@ -102,6 +102,9 @@ function showAnswer(reply) {
     `${counted(usage.prompt_tokens, "prompt token")} (${usage.cached_tokens} cached)`,
     thinking?.used && counted(thinking.think_tokens, "thinking token"),
     reply.task && `task ${reply.task}`,
+    reply.task_skipped && `task ${reply.task_skipped.task} not used: ${reply.task_skipped.reason}`,
+    reply.task_warning,
+    "accepted" in reply && (reply.accepted ? "accepted" : "not accepted"),
     reply.calibrated ? "calibrated" : "not calibrated",
   ];
   byId("decide-note").textContent = facts.filter(Boolean).join(" · ");

@@ -1,6 +1,7 @@
 # Not run on Kubernetes: a test builds the graph of serveConfigV2, and loads no model.
 #   docker build -f examples/kuberay/Dockerfile -t bicameral:0.1.0 .
 #   kubectl create secret generic bicameral --from-literal=BICAMERAL_API_KEYS=...
+#   For tasks, add BICAMERAL_ADMIN_KEYS and BICAMERAL_DATABASE_URL: a pod's SQLite file ends with it.
 #   kubectl apply -f examples/kuberay/rayservice.yaml
 apiVersion: ray.io/v1
 kind: RayService
