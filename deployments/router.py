@@ -1,7 +1,7 @@
 """Router: owns HTTP, and calls the rest of the graph."""
 
 from collections.abc import Sequence
-from contextlib import aclosing
+from contextlib import aclosing, suppress
 from typing import Any, TypeVar
 
 from fastapi import FastAPI
@@ -12,7 +12,7 @@ from bicameral.api.graph import ReplicaStatus, Service
 from bicameral.chat.http import HttpRequest, Reply
 from bicameral.config.server import Config
 from bicameral.decision.types import ModelInfo, Question, System1Result, System2Result, Thinking
-from bicameral.errors import ModelChanged
+from bicameral.errors import ModelChanged, Unavailable
 from bicameral.tasks.cache import TaskCache
 from bicameral.tasks.embeddings import Embeddings
 from bicameral.tasks.log import LogWriter
@@ -46,6 +46,9 @@ class Router:
         self.tasks = TaskCache(config, self.registry)
         self.tasks.start()
         self.log = LogWriter(self.registry.log)
+        # Until it has the catalog it cannot decide, and the other Routers should get the traffic.
+        with suppress(Unavailable):
+            await self.tasks.catalog()
 
     async def __del__(self) -> None:
         if hasattr(self, "log"):

@@ -56,17 +56,16 @@ class AuthMiddleware:
             await send(message)
 
         path = route_path(scope)
-        refusal = (
-            None
-            if path in _OPEN_PATHS
-            else self._error_for(headers, _needs_admin(scope["method"], path))
-        )
+        refusal = None if path in _OPEN_PATHS else self._error_for(headers, scope["method"], path)
         app = error_response(path, refusal) if refusal else self._app
         await app(scope, receive, send_with_id)
 
-    def _error_for(self, headers: Headers, needs_admin: bool) -> BicameralError | None:
-        if not self._digests and not (needs_admin and self._admin_digests):
-            return self._foreign(headers) if needs_admin else None
+    def _error_for(self, headers: Headers, method: str, path: str) -> BicameralError | None:
+        needs_admin = _needs_admin(method, path)
+        if not (self._digests or self._admin_digests):
+            return self._foreign(headers) if needs_admin or path == "/v1/feedback" else None
+        if not (self._digests or needs_admin):
+            return None
         scheme, _, token = headers.get("authorization", "").partition(" ")
         # Anthropic's clients send the key in a header of their own.
         key = token.strip() if scheme.lower() == "bearer" else headers.get("x-api-key")

@@ -91,11 +91,22 @@ class RequestContext:
         started = time.perf_counter()
         task, skipped = await self.match(model, question, thinking)
         question = replace(question, task=task)
+        if task and task.policy.owner is not None:
+            if question.traced and task.method == "examples":
+                raise BadRequest(
+                    "would show the task's rows, which are in its prompt", "debug_info"
+                )
+            # The text that it is fitted to, certified on and logged with.
+            question = replace(question, state=(task_text(question.state),))
         decision = await decide(self, model, question, thinking, steering)
-        decision = replace(decision, id=new_id(task.policy) if task else None, skipped=skipped)
+        decision = replace(
+            decision,
+            id=new_id(question.logged and task.policy.audit_rate is not None) if task else None,
+            skipped=skipped,
+        )
         seconds = time.perf_counter() - started
         self._graph.metrics.record_decision(model.name, question, decision, seconds)
-        if task and not self._graph.log.record(question, decision):
+        if task and question.logged and not self._graph.log.record(question, decision):
             self._graph.metrics.record_dropped(task.name)
         return decision
 

@@ -18,7 +18,7 @@ from bicameral.api.images import ImageLoader
 from bicameral.config.server import Config
 from bicameral.config.validation import validate
 from bicameral.data.questions import Columns
-from bicameral.errors import BadFile, BadRequest, TooLarge
+from bicameral.errors import BadFile, BadRequest, TooLarge, Unavailable
 from bicameral.tasks.embeddings import task_text
 from bicameral.tasks.files import rows_in
 from bicameral.tasks.settings import MAX_ROWS, NewRow
@@ -39,6 +39,17 @@ class RowsRequest(Fields):
 
 
 async def read_rows(
+    request: Request, body: bytes, config: Config, columns: Columns
+) -> list[NewRow]:
+    try:
+        return await _read_rows(request, body, config, columns)
+    except OSError as error:
+        raise Unavailable(
+            f"the file cannot be held in a temporary folder: {error.strerror}"
+        ) from None
+
+
+async def _read_rows(
     request: Request, body: bytes, config: Config, columns: Columns
 ) -> list[NewRow]:
     name = "the file"

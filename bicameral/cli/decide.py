@@ -61,7 +61,10 @@ def decide(
             decided = DecidedFile(file, out, query, {**fields, **thoughts})
             thinks = (thinking or info["defaults"]["thinking"]) != "off"
             batches = Batches.plan(concurrency, info["tasks"].get(task), thinks)
-            progress = decided.resume(overwrite, info["tasks"].get(task))
+            answering = info["tasks"].get(task)
+            if not (task or readout or layout or strategy):
+                answering = next(filter(query.is_asked_by, info["tasks"].values()), None)
+            progress = decided.resume(overwrite, answering)
             resumed = progress.rows
             with progress_bar() as bar:
                 line = bar.add_task("Deciding", total=decided.total, completed=resumed)

@@ -42,7 +42,7 @@ def certify(
         found = client.certify(
             name, number, file, state_column=state_column, label_column=label_column
         )
-    left_out = f" {found.left_out} rows that it was fitted to were left out." * bool(found.left_out)
+    left_out = f" {found.left_out} rows were left out, because of its fit." * bool(found.left_out)
     print(found.model_dump_json() if as_json else found.message + left_out)
     raise typer.Exit(found.threshold is None)
 

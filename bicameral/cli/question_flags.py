@@ -54,5 +54,6 @@ class QuestionFlags:
         """What to ask, and the model's `/v1/decide/info`."""
         self.check(labelled=labelled)
         self.columns.found_in(file, labelled=labelled)
-        info = await client.get("/v1/decide/info", {"model": model, "task": self.task})
+        asked = {"model": model, "task": self.task, "brief": self.task is not None}
+        info = await client.get("/v1/decide/info", asked)
         return self.query(file, info["tasks"], labelled=labelled), info

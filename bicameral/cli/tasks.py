@@ -10,10 +10,17 @@ from bicameral.api.body import parse_object
 from bicameral.cli import options as opt
 from bicameral.cli.output import print_table, print_version
 from bicameral.client import Certificate, Client, Task
-from bicameral.config.validation import validate
+from bicameral.config.validation import load_file, validate
 from bicameral.errors import BadRequest, Conflict
 from bicameral.tasks import task as document
-from bicameral.tasks.folder import ROWS_FILE, check_task_folder, read_task, write_task
+from bicameral.tasks.folder import (
+    ROWS_FILE,
+    SETTINGS_FILE,
+    check_task_folder,
+    read_task,
+    write_task,
+)
+from bicameral.tasks.settings import SavedSettings, TaskSettings
 from bicameral.tasks.version import TaskVersion
 
 app = typer.Typer(no_args_is_help=True, help="Manage the tasks of a running server.")
@@ -104,6 +111,9 @@ def push(
     """Store a folder's task on the server as a new version, with its rows if it has them."""
     files, name = read_task(folder, "folder"), name or folder.resolve().name
     with Client(url) as client:
+        if (folder / SETTINGS_FILE).exists() and name not in (one.name for one in client.tasks()):
+            settings = load_file(SavedSettings, folder / SETTINGS_FILE, "folder").settings
+            client.put_task(name, **settings.model_dump(exclude_defaults=True))
         version = client.upload(
             name, files.task.model_dump(mode="json"), files.weights, promote=live
         )
@@ -124,15 +134,19 @@ def pull(
 ) -> None:
     """Write a version to a folder, which `push` or a config's decide.tasks can take."""
     with Client(url) as client:
-        if (number := client.task(name).live if version is None else version) is None:
+        held = client.task(name)
+        if (number := held.live if version is None else version) is None:
             raise BadRequest(f"is needed, because {name} has no live version", "--version")
-        check_task_folder(out := (out or Path("tasks", name)).resolve(), overwrite, ROWS_FILE)
+        check_task_folder(
+            out := (out or Path("tasks", name)).resolve(), overwrite, ROWS_FILE, SETTINGS_FILE
+        )
         task, weights = client.download(name, number)
         stored = client.rows(name) if rows else []
     lines = "".join(row.model_dump_json(exclude={"id"}) + "\n" for row in stored)
-    write_task(
-        out, TaskVersion(validate(document.Task, task), weights), {ROWS_FILE: lines.encode()}
-    )
+    more = {ROWS_FILE: lines.encode()}
+    if held.source == "registry":
+        more[SETTINGS_FILE] = _saved_settings(held)
+    write_task(out, TaskVersion(validate(document.Task, task), weights), more)
     result = {"out": str(out), "version": number, "rows": len(stored)}
     print(json.dumps(result) if as_json else f"{out}: version {number}, and {len(stored)} rows")
 
@@ -152,6 +166,13 @@ def delete(
             typer.confirm(f"Delete {name}, with its {held}?", abort=True, err=True)
         client.delete_task(name)
     print(json.dumps({"name": name, "deleted": True}) if as_json else f"Deleted {name}.")
+
+
+def _saved_settings(task: Task) -> bytes:
+    """Without the model, whose name is one server's, and options that the rows gave."""
+    fields = task.model_dump(include=set(TaskSettings.model_fields) - {"model", "options"})
+    fields["options"] = task.options if task.options_fixed else None
+    return SavedSettings(settings=validate(TaskSettings, fields)).model_dump_json(indent=2).encode()
 
 
 def _newest_ready(task: Task) -> int:

@@ -64,6 +64,8 @@ class Task(Reply):
     kind: Kind | None
     question: str | None
     options: list[str]
+    options_fixed: bool = True
+    """False if the rows' labels give the options."""
     none_label: str | None
     live: int | None
     versions: list[VersionSummary]

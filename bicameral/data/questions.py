@@ -83,6 +83,11 @@ class RowQuery:
             return {"task": self.task}
         return {"kind": self.kind, "question": self.question, "options": self.options}
 
+    def is_asked_by(self, task: dict[str, Any]) -> bool:
+        """For one of the tasks in `/v1/decide/info`."""
+        theirs = task["kind"], task["question"].strip(), sorted(task["options"])
+        return theirs == (self.kind, (self.question or "").strip(), sorted(self.options))
+
     def item(self, row: Row) -> dict[str, Any]:
         column = self.columns.question
         own = {"question": row.text(column)} if column else {}

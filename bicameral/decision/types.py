@@ -87,6 +87,8 @@ class Question:
     """Passes share cached prefixes only with others of the same key."""
     traced: bool = False
     """Whether System 1 returns the reads that it made."""
+    logged: bool = True
+    """False for a test of a task, which must not pass for its traffic."""
     fingerprint: str = ""
     """The fingerprint of the `ModelInfo` that the question was checked against."""
 

@@ -66,7 +66,7 @@ class DecidedFile:
         digest.update(json.dumps([asdict(self._query), self._fields]).encode())
         fresh = Progress(digest.hexdigest())
         if task:
-            fresh.task_version = task["version"]
+            fresh.task_version = task["version"] if self._query.task else None
             fresh.task_fields = [*["accepted"] * (task["max_error"] is not None), "out_of_scope"]
         if overwrite or not self._out.exists():
             return fresh

@@ -38,7 +38,11 @@ async def run(
 ) -> Run:
     """With `thinking: on` among the fields, every row thinks, and any threshold can be replayed."""
 
-    shared = query.shared | fields | {"debug": True, "task_version": batches.task_version}
+    shared = (
+        query.shared
+        | fields
+        | {"debug": True, "task_version": batches.task_version, "log_decision": False}
+    )
     slots = asyncio.Semaphore(batches.in_flight)
 
     async def ask(some: Sequence[Row]) -> list[Decision]:

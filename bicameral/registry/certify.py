@@ -4,6 +4,7 @@ import time
 from collections.abc import Sequence
 
 import numpy as np
+import sqlalchemy as sa
 
 from bicameral.decision.probability import first_maximum
 from bicameral.decision.types import acceptance_score
@@ -19,9 +20,6 @@ from bicameral.tasks.version import TaskVersion, text_key
 from bicameral.training import error_budget
 from bicameral.training.error_budget import CONFIDENCE, Bound, rows_needed
 
-_ROUNDING = 1e-5
-"""A text's score varies a little with its batch, and one at the threshold must stay accepted."""
-
 Sample = list[tuple[str, str | None]]
 """Texts and their labels. An audit that was skipped has none, and so is never right."""
 
@@ -33,10 +31,9 @@ async def certify(
     if (max_error := task.settings.max_error) is None:
         raise Conflict(f"{name} has no error budget; set its max_error first", "max_error")
     version = await state.ready_version(name, number)
+    too_early = 0
     if rows is None:
-        sample: Sample = [
-            (one.state, one.label) for one in await state.run(log_queries.audits, task)
-        ]
+        sample, too_early = await state.run(_audited, task, number)
     else:
         sample = _spelled(
             task, version, (await state.run(queries.label_counts, task.id))[task.id], rows
@@ -46,7 +43,8 @@ async def certify(
         fitted = {text_key(row["state"]) for row in await state.run(queries.page_of_rows, task.id)}
     kept = [(text, label) for text, label in sample if text_key(text) not in (fitted or ())]
     if not kept:
-        cause = f"the version was fitted to all {len(sample)}" if sample else "no audit has a label"
+        cause = "no audit since its fit has a label"
+        cause = f"the version was fitted to all {len(sample)}" if sample else cause
         raise Conflict(f"there are no rows to certify on: {cause}; {_needed(max_error)}", "rows")
 
     model = model_for(state.config, version.task, task.settings.model)
@@ -58,19 +56,19 @@ async def certify(
     choices = (version.task.options[first_maximum(one.probabilities)] for one in results)
     wrong = [choice != label for choice, (_, label) in zip(choices, kept, strict=True)]
     bound = error_budget.certify(np.array(scores), np.array(wrong), max_error)
-    passed = bound.threshold is not None
+    passed, skipped = bound.threshold is not None, sum(label is None for _, label in kept)
     certificate = {
         "max_error": max_error,
         "confidence": CONFIDENCE,
         "rows": len(kept),
-        "left_out": len(sample) - len(kept),
-        "skipped": sum(label is None for _, label in kept),
-        "threshold": None if bound.threshold is None else bound.threshold - _ROUNDING,
+        "left_out": len(sample) - len(kept) + too_early,
+        "skipped": skipped,
+        "threshold": bound.threshold,
         "coverage": bound.accepted / len(kept) if passed else 0.0,
         "errors": bound.errors if passed else 0,
         "source": "audits" if rows is None else "rows",
         "created": time.time(),
-        "message": _message(bound, len(kept), max_error, unrecorded),
+        "message": _message(bound, len(kept), max_error, skipped, unrecorded),
     }
     keys = {text_key(text) for text, _ in kept} if rows is None else set()
     async with state.changing():
@@ -78,6 +76,18 @@ async def certify(
             raise Conflict(f"{name} was replaced while it was being certified", "task")
         await state.run(queries.save_certificate, task.id, number, certificate, keys)
     return certificate
+
+
+def _audited(db: sa.Connection, task: StoredTask, number: int) -> tuple[Sample, int]:
+    """The audits that can certify the version, and how many others there are.
+
+    A fit takes the audits that people have corrected, so the rest of those before it are too good.
+    They count only if a certificate kept their whole run out of the fit.
+    """
+    fitted_at, kept_out = queries.kept_out_of(db, task.id, number)
+    audits = log_queries.audits(db, task)
+    usable = [one for one in audits if one.created > fitted_at or one.text_key in kept_out]
+    return [(one.state, one.label) for one in usable], len(audits) - len(usable)
 
 
 def _spelled(
@@ -102,7 +112,7 @@ def _needed(max_error: float) -> str:
     return f"it takes at least {rows_needed(max_error)} rows without an error"
 
 
-def _message(bound: Bound, rows: int, max_error: float, unrecorded: bool) -> str:
+def _message(bound: Bound, rows: int, max_error: float, skipped: int, unrecorded: bool) -> str:
     if bound.threshold is not None:
         message = (
             f"On traffic like these {rows} rows, about {bound.accepted / rows:.0%} is accepted, "
@@ -115,6 +125,8 @@ def _message(bound: Bound, rows: int, max_error: float, unrecorded: bool) -> str
             message += f", which would take {rows_needed(max_error, bound.errors)} rows to allow."
         else:
             message += f" There were {rows}."
+    if skipped:
+        message += f" {skipped} audits have no label, and count as errors."
     if unrecorded:
         message += " The version does not record what it was fitted to: it must not be these rows."
     return message

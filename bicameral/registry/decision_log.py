@@ -69,7 +69,9 @@ class DecisionLog:
         if (parsed := parse_id(decision)) is None or not self._state.database.exists:
             raise NotFound("no logged decision has that id", "id")
         if not parsed[0]:
-            raise NotFound("that decision was not logged, because its task keeps no log", "id")
+            raise NotFound(
+                "that decision was not logged: its task keeps no log, or it opted out", "id"
+            )
         deadline = min(parsed[1], time.time()) + ARRIVAL_SECONDS
         while True:
             arrival = self._arrival
@@ -90,9 +92,9 @@ class DecisionLog:
             return counts | {"drift": None, "drift_reason": None}
         threshold, passed = self._passed.get((task.id, task.live), (None, deque()))
         audits = log_queries.audits(db, task, since=certificate["created"])
-        wrong = [
-            one.label != one.choice for one in audits if one.accepted and one.version == task.live
-        ]
+        accepted = (one for one in audits if one.accepted and one.version == task.live)
+        # One with no label counts as right, or people's corrections alone would raise the alarm.
+        wrong = [one.label not in (None, one.choice) for one in accepted]
         current = passed if threshold == certificate["threshold"] else ()
         reason = drift_reason(certificate, current, wrong[-DRIFT_WINDOW:])
         return counts | {"drift": reason is not None, "drift_reason": reason}

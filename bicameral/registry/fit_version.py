@@ -22,7 +22,8 @@ from bicameral.tasks.version import text_key
 
 async def fit_version(state: State, models: Models, fit: Fit) -> None:
     began, name, request = time.monotonic(), fit.task.name, fit.request
-    task = await state.task(name)
+    if (task := await state.task(name)).id != fit.task.id:
+        return  # It was deleted, and another has its name.
     rows, certifying = await state.run(_stored_rows, task, request)
     data = await compute(_training_set, fit.task.settings, rows)
     people = sum(not row.by_model for row in data.rows) + len(data.outside)

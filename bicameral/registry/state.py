@@ -55,7 +55,7 @@ class State:
         """A stored task hides a folder of the same name."""
         taken = {entry.name for entry in self._stored}
         folders = (task.entry for task in self.folders.tasks.values())
-        self.publisher.publish((*(one for one in folders if one.name not in taken), *self._stored))
+        self.publisher.publish((*self._stored, *(one for one in folders if one.name not in taken)))
 
     def folder(self, name: str) -> FolderTask | None:
         entries = (one for one in self.publisher.catalog.entries if one.name == name)

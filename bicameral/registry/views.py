@@ -34,6 +34,7 @@ def stored_task(task: StoredTask, counts: dict[str, int], versions: list[Json]) 
         "source": "registry",
         **task.settings.model_dump(),
         "options": list(labels.options),
+        "options_fixed": task.settings.stated_options is not None,
         "live": task.live,
         "versions": brief,
         "rows": sum(counts.values()),

@@ -4,6 +4,7 @@ import asyncio
 import contextvars
 import logging
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Protocol
 from uuid import uuid4
 
@@ -16,7 +17,8 @@ from bicameral.errors import BicameralError, Conflict, NotFound, Unavailable
 from bicameral.tasks.catalog import Catalog, Entry, model_for
 from bicameral.tasks.version import TaskVersion
 
-MAX_BYTES = 1024 * MEBIBYTE
+MAX_BYTES = 256 * MEBIBYTE
+"""For the versions that are not live. The live ones are always held."""
 _DOCUMENT_BYTES = 64 << 10
 _FETCHED_AT_ONCE = 16
 _FIRST_CATALOG_SECONDS = 30
@@ -43,6 +45,7 @@ class TaskCache:
         self._catalog = Catalog()
         self._loaded = asyncio.Event()
         self._versions: LRUCache[str, TaskVersion] = LRUCache(MAX_BYTES, _size)
+        self._live: dict[str, TaskVersion] = {}
         self._fetching = asyncio.Lock()
         self._follower: asyncio.Task[None] | None = None
 
@@ -79,19 +82,22 @@ class TaskCache:
         )
 
     async def version(self, digest: str) -> TaskVersion:
-        if digest not in self._versions:
+        if (version := self._held(digest)) is None:
             async with self._fetching:
-                await self._fetch([digest])
-        if (version := self._versions.get(digest)) is None:
-            raise NotFound("that version has been deleted", "task")
-        assert isinstance(version, TaskVersion)
+                found = (
+                    [held] if (held := self._held(digest)) else await self._source.fetch([digest])
+                )
+            if not found:
+                raise NotFound("that version has been deleted", "task")
+            self._keep(version := found[0])
         return version
 
-    async def _fetch(self, digests: Sequence[str]) -> None:
-        missing = [digest for digest in digests if self._versions.get(digest) is None]
-        for start in range(0, len(missing), _FETCHED_AT_ONCE):
-            for version in await self._source.fetch(missing[start : start + _FETCHED_AT_ONCE]):
-                self._versions[version.digest] = version
+    def _held(self, digest: str) -> TaskVersion | None:
+        return self._live.get(digest) or self._versions.get(digest)
+
+    def _keep(self, version: TaskVersion) -> None:
+        if _size(version) <= self._versions.maxsize:
+            self._versions[version.digest] = version
 
     async def _follow(self) -> None:
         router, failing = uuid4().hex, False
@@ -109,7 +115,17 @@ class TaskCache:
 
     async def _adopt(self, catalog: Catalog) -> None:
         """Live versions are fetched first, so that they answer if the registry then goes down."""
-        had, live = ({e.live.digest for e in c.entries if e.live} for c in (self._catalog, catalog))
-        await self._fetch(sorted(live - had))
-        self._catalog = catalog
-        self._loaded.set()
+        wanted = {entry.live.digest for entry in catalog.entries if entry.live}
+        if not self._loaded.is_set():
+            self._catalog = replace(catalog, revision="")  # Unconfirmed, so it is sent again.
+        try:
+            live = {digest: held for digest in wanted if (held := self._held(digest))}
+            missing = sorted(wanted - live.keys())
+            for start in range(0, len(missing), _FETCHED_AT_ONCE):
+                fetched = await self._source.fetch(missing[start : start + _FETCHED_AT_ONCE])
+                live |= {version.digest: version for version in fetched}
+        finally:
+            self._loaded.set()  # With the database down, questions that have no task still work.
+        for digest in self._live.keys() - wanted:
+            self._keep(self._live[digest])
+        self._catalog, self._live = catalog, live

@@ -16,8 +16,8 @@ from typing import Any
 from bicameral.config.types import MEBIBYTE
 from bicameral.decision.pipeline import Decision
 from bicameral.decision.probability import first_maximum
-from bicameral.decision.types import Policy, Question
-from bicameral.errors import BadRequest, BicameralError
+from bicameral.decision.types import Question
+from bicameral.errors import BicameralError
 from bicameral.tasks.embeddings import task_text
 from bicameral.tasks.version import text_key
 
@@ -31,9 +31,8 @@ _ID = re.compile(r"dec_([01])([0-9a-f]{14})[0-9a-f]{20}")
 logger = logging.getLogger("ray.serve")
 
 
-def new_id(policy: Policy) -> str:
+def new_id(logged: bool) -> str:
     """It tells whether and when the decision was logged, and cannot be guessed."""
-    logged = policy.audit_rate is not None
     return f"dec_{logged:d}{time.time_ns() // 1000:014x}{secrets.token_hex(10)}"
 
 
@@ -80,13 +79,12 @@ class LogWriter:
                 del passed[:-DRIFT_WINDOW]
         if policy.audit_rate is None:
             return True
-        with suppress(BadRequest):  # A model's task takes texts that a row cannot hold.
-            text = task_text(question.state)
-            if self._size + len(text) + _ENTRY_SIZE <= MAX_BUFFERED:
-                self._size += len(text) + _ENTRY_SIZE
-                audit = random.random() < policy.audit_rate
-                self._batch.entries.append(_entry(text, question, decision) | {"audit": audit})
-                return True
+        text = task_text(question.state)
+        if self._size + len(text) + _ENTRY_SIZE <= MAX_BUFFERED:
+            self._size += len(text) + _ENTRY_SIZE
+            audit = random.random() < policy.audit_rate
+            self._batch.entries.append(_entry(text, question, decision) | {"audit": audit})
+            return True
         self._batch.dropped[policy.owner] += 1
         return False
 

@@ -51,7 +51,8 @@ class TaskScorer:
             scores, adaptation = (await counted.read(read)).values, "native"
         count = len(task.options)
         probabilities = softmax(scores[:count])
-        in_scope = max(probabilities) * softmax(scores[count:] or [0])[0]
+        above_chance = max(0.0, (count * max(probabilities) - 1) / (count - 1))
+        in_scope = above_chance * softmax(scores[count:] or [0])[0]
         result = System1Result(probabilities, adaptation, True, counted.usage, counted.reads)
         return as_asked(
             replace(result, out_of_scope=1 - in_scope), question, task, self._spec.identity

@@ -6,13 +6,15 @@ from typing import Annotated, Literal, NamedTuple, Self
 from pydantic import AfterValidator, ConfigDict, Field, model_validator
 
 from bicameral.config.types import FIXED_OPTIONS, MAX_OPTIONS, Kind, Probability, Section
+from bicameral.config.validation import FileSchema
 from bicameral.data.questions import BOOLEAN_LABELS, fold_label
 from bicameral.errors import BadRequest
 from bicameral.tasks.catalog import listed
 
 NAME_PATTERN = r"[^\W_][\w.-]{0,99}"
 MAX_ROWS = 100_000
-MAX_LABEL_LENGTH = 1000
+MAX_LABEL_LENGTH = 500
+"""In any script, that fits in an entry of a PostgreSQL index."""
 
 Features = Literal["auto", "encoder", "model"]
 
@@ -45,7 +47,7 @@ class TaskSettings(Section):
     )
     none_label: Label | None = None
     model: str | None = None
-    max_error: Annotated[float, Field(gt=0, lt=1)] | None = None
+    max_error: Annotated[float, Field(ge=1e-4, lt=1)] | None = None
     log: LogSettings | None = None
     audit_rate: Probability = 0.05
 
@@ -67,6 +69,13 @@ class TaskSettings(Section):
     def stated_options(self) -> tuple[str, ...] | None:
         """None if they are left to the rows' labels."""
         return FIXED_OPTIONS.get(self.kind) or (tuple(self.options) if self.options else None)
+
+
+class SavedSettings(FileSchema):
+    """settings.json, in a folder that `bicameral tasks pull` wrote."""
+
+    version: Literal[1] = 1
+    settings: TaskSettings
 
 
 class FitRequest(Section):

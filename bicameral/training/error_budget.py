@@ -17,6 +17,8 @@ CONFIDENCE = 0.9
 _FIRST_COVERAGE = 0.2
 """Fewer rows than this share could fail on one unlucky error, and so end the whole sequence."""
 _STEP = 0.01
+_ROUNDING = 1e-5
+"""A text's score varies a little with its batch, and one at the threshold must stay accepted."""
 
 
 @dataclass(frozen=True)
@@ -58,10 +60,11 @@ def certify(scores: Floats, wrong: NDArray[np.bool_], max_error: float) -> Bound
     sizes = [*range(first, count, math.ceil(_STEP * count)), count]
     passed = None
     # Rows with equal scores are accepted together.
-    for index in np.unique(np.searchsorted(accepted, sizes)):
+    for threshold in thresholds[np.unique(np.searchsorted(accepted, sizes))] - _ROUNDING:
+        index = np.searchsorted(-thresholds, -threshold, side="right") - 1
         counts = int(accepted[index]), int(errors[index])
         if not within_budget(counts[1], counts[0], max_error):
             return passed or Bound(None, *counts)
-        passed = Bound(float(thresholds[index]), *counts)
+        passed = Bound(float(threshold), *counts)
     assert passed is not None
     return passed

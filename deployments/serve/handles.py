@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from bicameral.registry.registry import Registry
 
 _WATCH_SECONDS = 20
+_CALL_SECONDS = 120
 
 
 @dataclass(frozen=True)
@@ -33,19 +34,23 @@ class _RemoteRegistry:
         self._method, self._replicas = handle.call, replicas
 
     async def watch(self, *args: Any) -> Any:
-        """It waits for a replica that is starting, and gives up on one that has hung."""
-        try:
-            async with asyncio.timeout(_WATCH_SECONDS):
-                return await call(self._method, object, "watch", *args, attempts=1)
-        except TimeoutError:
-            raise Unavailable("it does not answer") from None
+        """Unlike the others, it waits for a replica that is starting."""
+        return await self._within(_WATCH_SECONDS, "watch", args)
 
     def __getattr__(self, name: str) -> Any:
         return partial(self._call, name)
 
     async def _call(self, name: str, *args: Any) -> Any:
         async with self._replicas.serving(Service.REGISTRY):
-            return await call(self._method, object, name, *args, attempts=1)
+            # Certifying a model's task reads every row, which can take many minutes.
+            return await self._within(None if name == "certify" else _CALL_SECONDS, name, args)
+
+    async def _within(self, seconds: float | None, name: str, args: tuple[Any, ...]) -> Any:
+        try:
+            async with asyncio.timeout(seconds):
+                return await call(self._method, object, name, *args, attempts=1)
+        except TimeoutError:
+            raise Unavailable("the task registry or its database does not answer") from None
 
 
 def remote_registry(handle: DeploymentHandle, replicas: ReplicaWatcher) -> "Registry":

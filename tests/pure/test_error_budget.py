@@ -56,9 +56,11 @@ def test_testing_stops_at_the_first_failure_and_never_splits_a_tie():
     assert within_budget(20, 1000, 0.05)
     assert certify(scores, wrong, 0.05).accepted == 300 + 10 * within_budget(10, 310, 0.05)
     tied = certify(np.repeat([0.9, 0.5], 100), np.arange(200) >= 180, 0.05)
-    assert (tied.threshold, tied.accepted) == (0.9, 100)
+    assert (tied.threshold, tied.accepted) == (pytest.approx(0.9, abs=1e-4), 100)
+    # Scores that only rounding could tell apart are a tie too.
+    assert certify(np.repeat([1, 1 - 1e-6], 100), np.arange(200) >= 180, 0.05).threshold is None
     assert certify(scores[:44], wrong[:44], 0.05).threshold is None
-    assert certify(scores[:45], wrong[:45], 0.05).threshold == scores[44]
+    assert certify(scores[:45], wrong[:45], 0.05).accepted == 45
 
 
 def test_drift_needs_a_significant_change():

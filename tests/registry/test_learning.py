@@ -95,6 +95,7 @@ async def test_feedback_works_at_once_from_another_router_and_becomes_a_row(stor
     with pytest.raises(NotFound, match="keeps no log"):
         await client.feedback(unlogged.id, "login")
     await client.put_task("team", log=LOG)
+    await client.decide("a test row", task="team", log_decision=False)
     answer = await client.decide("refund\0", task="team")
     reply = await other.client.feedback(answer.id, "Billing")
     assert (reply.label, reply.agreed, reply.repeated) == ("billing", True, False)
@@ -111,7 +112,7 @@ async def test_feedback_works_at_once_from_another_router_and_becomes_a_row(stor
     ]
     assert (await client.task("team")).logged == 1
 
-    unknown = new_id((await stored.routers[0].tasks.catalog()).find("team").policy)
+    unknown = new_id(logged=True)
     with patch("bicameral.registry.decision_log.ARRIVAL_SECONDS", 0.05):
         for decision in ("nonsense", "\0", unknown):
             with pytest.raises(NotFound, match="has that id"):
@@ -152,7 +153,9 @@ async def test_only_audits_certify_a_skipped_one_is_an_error_and_fits_leave_them
     corrected = rows_about(*TEAMS, seed=3)
     for answer, (_, label) in zip(await decide_all(stored, corrected), corrected, strict=True):
         await client.feedback(answer.id, label)
-    with pytest.raises(Conflict, match="no audit has a label; it takes at least 11 rows"):
+    with pytest.raises(
+        Conflict, match="no audit since its fit has a label; it takes at least 11 rows"
+    ):
         await client.certify("team", 1)
 
     await client.put_task("team", audit_rate=1)
@@ -170,6 +173,19 @@ async def test_only_audits_certify_a_skipped_one_is_an_error_and_fits_leave_them
     assert (await client.certify("team", 2)).left_out == 0
     await client.certify("team", 2, rows_about(*TEAMS, seed=4))
     assert (await client.fit("team", features="encoder")).rows == 80
+
+
+async def test_audits_that_were_left_when_a_fit_took_the_corrected_ones_do_not_certify(graph):
+    await graph.fitted("team", *TEAMS, log=LOG, audit_rate=1, max_error=0.2)
+    traffic = rows_about(*TEAMS, each=20, seed=1)
+    answers = await decide_all(graph, traffic)
+    await graph.client.feedback(answers[0].id, "login")
+    await graph.client.fit("team", features="encoder")
+    for answer, (_, label) in zip(answers[1:], traffic[1:], strict=True):
+        await graph.client.feedback(answer.id, label)
+    assert (await graph.client.certify("team", 1)).rows == 40
+    with pytest.raises(Conflict, match="no audit since its fit"):
+        await graph.client.certify("team", 2)
 
 
 async def test_a_skipped_audit_counts_against_the_budget(graph):
@@ -225,6 +241,7 @@ async def test_drift_rises_with_other_traffic_and_with_audited_errors(graph):
     await client.put_task("team", log=LOG, audit_rate=1)
     await client.certify("team", 1, rows_about(*TEAMS, each=100, seed=4))
     answers = await decide_all(graph, rows_about("billing", each=10, seed=5))
+    await client.feedback(answers[-1].id, "login")  # The audits before it are still waiting.
     assert await drift() is False
     for answer in answers:
         await client.feedback(answer.id, "login")

@@ -3,12 +3,14 @@
 import asyncio
 import io
 import zipfile
+from unittest.mock import patch
 
 import openpyxl
 import pytest
 
 from bicameral.errors import BadRequest, NotFound
 from tests.support.task_graph import task_graph
+from tests.support.tasks import MOOD_TASK
 
 ASKED = {"kind": "choice", "question": "Which team?"}
 CSV = "Text;Label\r\nCafé charge;billing\r\n\r\nlocked out;login\r\n"
@@ -139,6 +141,10 @@ BAD = [
     ),
     ("PUT", "/v1/tasks/t", {"options": ["a", "b"], "none_label": "A"}, 400, "none_label"),
     ("PUT", "/v1/tasks/t", {"model": "absent"}, 404, "no model is named"),
+    ("PUT", "/v1/tasks/t", {"max_error": 1e-30}, 400, "max_error"),
+    ("PUT", "/v1/tasks/t", {"audit_rate": 0.5}, 400, "audit_rate: needs a log"),
+    ("GET", "/v1/tasks/t/review", None, 409, "keeps no log"),
+    ("POST", "/v1/feedback", {"id": "a"}, 400, "either a label or skip"),
     ("POST", "/v1/tasks/t/rows", {"rows": []}, 400, "rows"),
     ("POST", "/v1/tasks/t/rows", {"rows": [{"state": "a"}]}, 400, "rows[0].label"),
     ("POST", "/v1/tasks/t/rows", {"rows": [{"state": " ", "label": "a"}]}, 400, "state: is empty"),
@@ -190,6 +196,22 @@ async def test_bad_input_names_its_cause_and_changes_nothing(tmp_path):
             request = {"content" if isinstance(body, bytes) else "json": body}
             assert cause in await graph.refusal(method, path, status, **request), (method, path)
         assert await graph.client.tasks() == before
+
+
+async def test_an_upload_with_a_full_temporary_folder_says_so(graph):
+    await graph.client.put_task("t", question="Which?")
+    with patch("pathlib.Path.write_bytes", side_effect=OSError(28, "No space left on device")):
+        assert "No space left" in await graph.refusal("POST", "/v1/tasks/t/rows", 503, content=CSV)
+
+
+async def test_a_decision_does_not_show_the_rows_in_a_tasks_prompt(graph):
+    answerer = MOOD_TASK["answerer"] | {"prompt": "chat"}
+    await graph.client.upload(
+        "mood", MOOD_TASK | {"model": "m", "answerer": answerer}, b"", promote=True
+    )
+    assert (await graph.client.decide("a", task="mood")).task == "mood"
+    with pytest.raises(BadRequest, match="debug_info: would show the task's rows"):
+        await graph.client.decide("a", task="mood", debug_info=True)
 
 
 async def test_without_an_encoder_its_features_are_refused(tmp_path):

@@ -204,11 +204,14 @@ async def test_while_postgresql_is_down_tasks_answer_and_writes_get_503(postgres
         postgres.stop()
         try:
             assert (await graph.client.decide("refund", task="team")).choice == "billing"
+            late = graph.add_router()
+            assert (await late.client.decide("a", kind="noul", question="So?")).task is None
             said = await graph.refusal("PUT", "/v1/tasks/team", 503, json={"question": "New?"})
             assert ("the task database cannot be used" in said, "secret" in said) == (True, False)
         finally:
             postgres.start()
         assert (await graph.client.put_task("team", question="New?")).rows == 16
+        assert (await late.client.decide("refund", task="team")).choice == "billing"
 
 
 async def test_a_state_folder_that_cannot_be_written_gives_503_and_decisions_go_on(tmp_path):

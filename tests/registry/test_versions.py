@@ -109,17 +109,18 @@ async def test_a_decision_needs_neither_the_registry_nor_the_language_model(grap
 async def test_versions_are_fetched_once_and_again_only_after_they_were_evicted(graph):
     for _ in range(2):
         await graph.fitted("team", "billing", "login")
-    for bound, fetches in ((1 << 20, 1), (100_000, 4)):
+    await graph.fitted("team", "billing", "login")
+    for bound, fetches in ((1 << 20, 2), (100_000, 4)):
         with patch("bicameral.tasks.cache.MAX_BYTES", bound):
             router = graph.add_router()
         await router.tasks.catalog()
         graph.registry_calls.clear()
-        for number in (1, 2, 1, 2):
+        for number in (1, 2, 3, 1, 2, 3):
             answer = await router.client.decide("a", task="team", task_version=number)
             assert answer.task_version == number
         assert graph.registry_calls.count("fetch") == fetches
-    with pytest.raises(NotFound, match="no version 3"):
-        await graph.client.decide("a", task="team", task_version=3)
+    with pytest.raises(NotFound, match="no version 4"):
+        await graph.client.decide("a", task="team", task_version=4)
 
 
 async def test_a_version_whose_encoder_has_changed_says_so(graph, tmp_path):

@@ -44,6 +44,7 @@ class DecisionControls(Fields):
     system2_only: bool = False
     return_reasoning: bool = False
     debug: bool = False
+    log_decision: bool = True
 
     def question_of(
         self,
@@ -56,7 +57,9 @@ class DecisionControls(Fields):
     ) -> Question:
         strategy = None if self.strategy == "auto" else self.strategy
         settings = strategy, self.readout, self.layout, task
-        return Question(kind, text, options, state, tuple(examples), *settings)
+        return Question(
+            kind, text, options, state, tuple(examples), *settings, logged=self.log_decision
+        )
 
     def thinking_params(self) -> Thinking:
         variables = dict(self.chat_template_kwargs)

@@ -101,8 +101,14 @@ def _task_entry(task: TaskInfo) -> dict[str, Any]:
     return {key: getattr(task, key) for key in _TASK_KEYS} | {"max_error": task.policy.max_error}
 
 
+def brief_reply(model: ModelConfig, tasks: list[TaskInfo]) -> dict[str, Any]:
+    defaults = model.decide.model_dump(include={"thinking", "threshold", "mix", "think_budget"})
+    entries = {task.name: _task_entry(task) for task in tasks}
+    return {"model": model.name, "defaults": defaults, "tasks": entries}
+
+
 def info_reply(model: ModelConfig, info: ModelInfo, tasks: list[TaskInfo]) -> dict[str, Any]:
-    config = model.decide
+    brief = brief_reply(model, tasks)
     has_effort = "reasoning_effort" in info.template_variables
     return {
         "protocol": info.protocol,
@@ -114,14 +120,8 @@ def info_reply(model: ModelConfig, info: ModelInfo, tasks: list[TaskInfo]) -> di
         "max_options": info.max_options,
         "native_choice_options": info.native_choice_options,
         "temperatures": {kind: info.temperatures.get(kind, 1.0) for kind in KINDS},
-        "defaults": {
-            "strategy": info.strategy,
-            "thinking": config.thinking,
-            "threshold": config.threshold,
-            "mix": config.mix,
-            "think_budget": config.think_budget,
-        },
-        "tasks": {task.name: _task_entry(task) for task in tasks},
+        "defaults": {"strategy": info.strategy, **brief["defaults"]},
+        "tasks": brief["tasks"],
         "system2_available": info.system2_available,
         "reasoning_controls": {
             "enable_thinking": "enable_thinking" in info.template_variables,

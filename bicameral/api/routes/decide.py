@@ -13,6 +13,7 @@ from bicameral.api.dialects.native import (
     MAX_ITEMS,
     BatchRequest,
     DecideRequest,
+    brief_reply,
     decide_reply,
     info_reply,
 )
@@ -58,11 +59,15 @@ def decide_routes(config: Config, contexts: Contexts) -> APIRouter:
         return Response(to_json({"results": results}), media_type="application/json")
 
     @routes.get("/v1/decide/info")
-    async def get_info(model: str | None = None, task: str | None = None) -> JSONResponse:
-        """How a model decides, and its defaults."""
+    async def get_info(
+        model: str | None = None, task: str | None = None, brief: bool = False
+    ) -> JSONResponse:
+        """How a model decides, and its defaults. `brief` has only what needs no running model."""
         context = contexts.new()
         chosen, _ = await context.find(model, task)
         tasks = (await context.catalog()).live_tasks(chosen.name)
+        if brief:
+            return JSONResponse(brief_reply(chosen, tasks))
         return JSONResponse(info_reply(chosen, await context.info(chosen.name), tasks))
 
     return routes

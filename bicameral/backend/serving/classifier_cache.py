@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
-from safetensors.numpy import load
+from safetensors.torch import load
 from vllm.v1.engine.async_llm import AsyncLLM
 
 from bicameral.config.types import MEBIBYTE

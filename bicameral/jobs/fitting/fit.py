@@ -59,7 +59,7 @@ async def _trial(
 ) -> tuple[bool, dict[str, Any]]:
     """Whether to use the model, and why. Both learn from the same rows, in the same folds."""
     if whole.shortfall:
-        raise BadRequest(whole.shortfall)
+        raise BadRequest(f"it needs {MIN_ROWS} rows, and {MIN_PER_LABEL} for each label")
     first, second = (_sample(whole, rows) for rows in TRIAL_ROWS)
     use_model, report = await _round(first, resources, compare)
     means = {side: figures["log_loss"] for side, figures in report["trial"].items()}

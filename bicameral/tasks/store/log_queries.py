@@ -88,7 +88,9 @@ def review(db: sa.Connection, task: StoredTask, limit: int) -> list[Json]:
 
 def audits(db: sa.Connection, task: StoredTask, since: float = 0) -> list[sa.Row[Any]]:
     """Up to the last that was answered. One before it with no label was skipped."""
-    wanted = decisions.c["state", "text_key", "label", "skipped", "version", "choice", "accepted"]
+    wanted = decisions.c[
+        "created", "state", "text_key", "label", "skipped", "version", "choice", "accepted"
+    ]
     query = sa.select(*wanted).where(_kept(task), decisions.c.audit, decisions.c.created > since)
     answered = sa.select(sa.func.max(decisions.c.created)).where(
         _kept(task), decisions.c.audit, ~_WAITING

@@ -192,6 +192,24 @@ def certified_keys(db: sa.Connection, task: StoredTask) -> set[bytes]:
         for one in found
         if one.number == task.live or one.certificate["created"] == newest
     )
+    return _split_keys(joined)
+
+
+def kept_out_of(db: sa.Connection, task: int, number: int) -> tuple[float, set[bytes]]:
+    """When a version began, and the audited rows under its certificate or under earlier ones."""
+    wanted = versions.c["number", "created", "certificate", "certified_keys"]
+    found = {
+        one.number: one for one in db.execute(sa.select(*wanted).where(versions.c.task_id == task))
+    }
+    began = found[number].created
+    certified = (one for one in found.values() if one.certified_keys)
+    earlier = (
+        one for one in certified if one.number == number or one.certificate["created"] < began
+    )
+    return began, _split_keys(b"".join(one.certified_keys for one in earlier))
+
+
+def _split_keys(joined: bytes) -> set[bytes]:
     return {joined[i : i + KEY_BYTES] for i in range(0, len(joined), KEY_BYTES)}
 
 

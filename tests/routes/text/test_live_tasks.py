@@ -151,6 +151,7 @@ def test_the_commands_move_roll_back_and_label_a_task(server, client, tickets, t
 
     assert run("pull", "tickets", "--out", "moved")["rows"] == 60
     assert run("push", "moved")["live"]
+    assert client.task("moved").max_error == client.task("tickets").max_error
     assert run("push", "moved", "--no-promote")["version"] == 2
     client.fit("moved", features="encoder")
     assert (run("promote", "moved")["live"], run("rollback", "moved")["live"]) == (3, 1)
@@ -182,7 +183,7 @@ def test_a_model_task_is_fitted_on_the_running_engine_and_equals_transformers(cl
         answer, expected = client.decide(text, task="by-model"), softmax(scores[:4])
         assert answer.probabilities == pytest.approx(expected, abs=1e-3)
         assert 1 - answer.out_of_scope == pytest.approx(
-            max(expected) * softmax(scores[4:])[0], abs=1e-3
+            (4 * max(expected) - 1) / 3 * softmax(scores[4:])[0], abs=1e-3
         )
     client.put_task("by-model", max_error=0.5)
     found = client.certify("by-model", 1, TRAFFIC[:10])
