@@ -32,6 +32,7 @@ async def features_of(texts: list[str], source: str, dtype: str) -> dict[str, Fl
     tokenizer = PromptTokenizer(engine.spec)
     found: list[Floats] = []
     await engine.start()
+    engine.reader.dedicate_to_fitting()
     try:
         for start in range(0, len(texts), _BATCH):
             prompts = (

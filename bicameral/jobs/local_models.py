@@ -47,5 +47,6 @@ class LocalModels:
                     )
                 await engine.start()
             self._cleanup.push_async_callback(engine.stop)
+            engine.reader.dedicate_to_fitting()
             self._loaded = engine.spec, engine.reader
         return self._loaded

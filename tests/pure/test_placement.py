@@ -24,6 +24,13 @@ def options(gpus, *models, **settings):
     return graph_options(parse_config({"models": named, **settings}), gpus)
 
 
+def test_an_encoders_share_of_a_gpu_comes_out_of_the_models():
+    found = options(2, {}, encoder={"source": "e", "gpus_per_replica": 0.25})
+    assert (found.encoder["ray_actor_options"]["num_gpus"], most(found.engines["m0"])) == (0.25, 1)
+    with pytest.raises(ConfigError, match=r"encoder\.gpus_per_replica"):
+        options(0, {}, encoder={"source": "e", "gpus_per_replica": 0.25})
+
+
 def most(deployment):
     return deployment["autoscaling_config"]["max_replicas"]
 
@@ -112,7 +119,8 @@ def test_each_shipped_config_builds(path, gpus):
     ServeDeploySchema.model_validate(document)
     config = parse_config(application_args(document)[0])
     names = {one.name for one in build_app(bind(config, gpus), name="app").deployments}
-    assert len(names - {"Router", "System1", "System2"}) == len(names) - 3 == len(config.models)
+    others = {"Router", "System1", "System2", "TaskRegistry", *["Encoder"] * bool(config.encoder)}
+    assert len(names - others) == len(names) - len(others) == len(config.models)
     assert document["http_options"]["host"] == "127.0.0.1" or config.require_api_key
 
 

@@ -1,6 +1,6 @@
 """What a dialect is, and the batch of questions that it translates a request to."""
 
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, Generic, Literal, TypeVar
 
@@ -18,6 +18,7 @@ MAX_CHOICES = 255
 MAX_LEVELS = 10
 
 R = TypeVar("R", bound=DecisionControls)
+Q = TypeVar("Q")
 Uploads = dict[str, bytes]
 
 
@@ -55,6 +56,10 @@ class Batch:
 class BatchResult:
     model: str
     decisions: list[Decision]
+
+    @property
+    def distributions(self) -> list[Distribution]:
+        return [decision.probabilities for decision in self.decisions]
 
     @property
     def usage(self) -> Usage:
@@ -111,9 +116,15 @@ def extensions(
     return {**added, **{f"x_{key}": value for key, value in echo.items()}}
 
 
-def acceptance(decision: Decision) -> dict[str, bool]:
-    """For each answer itself. Both SDKs tolerate a field that they do not know."""
-    return {} if decision.accepted is None else {"accepted": decision.accepted}
+def answers(
+    spell: Callable[[Q, Distribution], dict[str, Any]], questions: Iterable[Q], result: BatchResult
+) -> list[dict[str, Any]]:
+    """Each question's answer, with `accepted`. Both SDKs tolerate a field that they do not know."""
+    spelled = map(spell, questions, result.distributions)
+    return [
+        answer if one.accepted is None else answer | {"accepted": one.accepted}
+        for answer, one in zip(spelled, result.decisions, strict=True)
+    ]
 
 
 def choice_confidence(probabilities: Distribution) -> float:

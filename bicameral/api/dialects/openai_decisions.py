@@ -71,10 +71,7 @@ async def _to_batch(asked: DecisionsRequest, images: ImageLoader, _: batch.Uploa
 
 
 def _to_reply(asked: DecisionsRequest, result: batch.BatchResult) -> dict[str, Any]:
-    pairs = zip(asked.questions, result.decisions, strict=True)
-    answers = [
-        _answer(question, one.probabilities) | batch.acceptance(one) for question, one in pairs
-    ]
+    answers = batch.answers(_answer, asked.questions, result)
     reply = {"model": result.model, "answers": answers, "usage": _usage(result)}
     return reply | batch.extensions(asked, result, None)
 

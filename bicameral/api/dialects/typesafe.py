@@ -117,13 +117,10 @@ async def _to_batch(
 
 
 def _to_reply(asked: SystemOneRequest, result: batch.BatchResult) -> dict[str, Any]:
-    pairs, usage = zip(asked.questions.items(), result.decisions, strict=True), result.usage
+    answers, usage = batch.answers(_answer, asked.questions.values(), result), result.usage
     return {
         "model": result.model,
-        "answers": {
-            key: _answer(question, one.probabilities) | batch.acceptance(one)
-            for (key, question), one in pairs
-        },
+        "answers": dict(zip(asked.questions, answers, strict=True)),
         "usage": {"input_tokens": usage.prompt_tokens, "output_tokens": usage.completion_tokens},
         **batch.extensions(asked, result, list(asked.questions)),
     }

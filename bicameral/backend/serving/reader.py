@@ -63,6 +63,12 @@ class EngineReader:
         self._background_slots = asyncio.Semaphore(max(1, min(share, scheduler.max_num_seqs - 1)))
         self._classifiers = ClassifierCache(llm)
 
+    def dedicate_to_fitting(self) -> None:
+        """For an engine that has no live traffic to make way for."""
+        self._background_slots = asyncio.Semaphore(
+            self._llm.vllm_config.scheduler_config.max_num_seqs
+        )
+
     async def read(self, read: Read) -> Logprobs:
         async with (
             self._background_slots if read.background else nullcontext(),
