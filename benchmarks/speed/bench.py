@@ -13,6 +13,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from multiprocessing import get_context
 from pathlib import Path
+from shutil import rmtree
 from typing import Any
 
 import yaml
@@ -104,7 +105,8 @@ class Bench:
         import_path: str | None = None,
         variables: Mapping[str, str | None] | None = None,
     ) -> AbstractAsyncContextManager[Server]:
-        port, application = free_port(), _ours(args)
+        port, application = free_port(), _ours({"state_dir": str(self.folder / "state"), **args})
+        rmtree(self.folder / "state", ignore_errors=True)
         config = str(self._write_config([application, *others], port))
         command = [_BICAMERAL, "serve", config]
         if import_path:

@@ -5,7 +5,6 @@ import time
 from collections.abc import AsyncIterator
 from concurrent.futures import ProcessPoolExecutor
 from multiprocessing import get_context
-from shutil import rmtree
 from typing import Any
 
 from benchmarks.banking77 import QUESTION, rows_of, texts_by_intent
@@ -65,8 +64,7 @@ async def tasks(bench: Bench, rounds: int) -> Measured:
     began = time.perf_counter()
     model = await asyncio.to_thread(bench.with_task, True)
     yield "model task", {"fit": time.perf_counter() - began}
-    rmtree(state := bench.folder / "state", ignore_errors=True)
-    args = {"models": [model], "encoder": {"source": ENCODER}, "state_dir": str(state)}
+    args = {"models": [model], "encoder": {"source": ENCODER}}
     texts = [case.state for case in intent_cases(1023, 0)]
     with ProcessPoolExecutor(1, get_context("spawn")) as pool:
         async with bench.graph(args) as server, AsyncClient(server.url) as client:

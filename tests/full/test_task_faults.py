@@ -25,7 +25,6 @@ def start(tiny_models, tmp_path_factory):
         "models": [tiny_model(tiny_models, autoscaling={"min_replicas": 0})],
         "encoder": {"source": EMBEDDER, "cpu_threads": 1},
         "autoscaling": {"router": {"min_replicas": 2, "max_replicas": 2}},
-        "state_dir": str(folder / "state"),
     }
     return lambda: running_graph(folder, args)
 

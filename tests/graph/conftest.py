@@ -16,7 +16,7 @@ def server(tiny_models, tmp_path_factory):
     qwen = {"name": "qwen", "source": str(tiny_models.qwen), "engine": TINY_ENGINE | LOGGED}
     args["models"].append(qwen | {"cpu_threads": 1})
     folder, keys = tmp_path_factory.mktemp("graph"), {"BICAMERAL_API_KEYS": ", ".join(KEYS)}
-    keys["BICAMERAL_ADMIN_KEYS"], args["state_dir"] = ADMIN_KEY, str(folder / "state")
+    keys["BICAMERAL_ADMIN_KEYS"] = ADMIN_KEY
     with running_graph(folder, args, keys, cwd=LAST_RELEASE) as graph:
         graph.headers["authorization"] = f"Bearer {KEYS[0]}"
         yield graph

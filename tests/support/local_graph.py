@@ -126,7 +126,8 @@ class LocalServer(Server):
 def local_server(args, env=None):
     """Serves on a loopback port from a thread, so that SDKs and commands can call it."""
     with patch.dict(os.environ, env or {}):
-        graph = LocalGraph(checked_config(args))
+        # Never the tasks of a server that was run in this checkout.
+        graph = LocalGraph(checked_config({"state_dir": "/nonexistent", **args}))
         app = with_request_ids(create_app(graph.config, graph))
     loop, cleanup = asyncio.new_event_loop(), AsyncExitStack()
     thread = threading.Thread(target=loop.run_forever, daemon=True)

@@ -177,6 +177,8 @@ def lives(process):
 
 def running_graph(folder, args, env=None, cwd=None):
     port, log = free_port(), folder / "server.log"
-    command = serve_command(write_config(folder, args, port))
+    command = serve_command(
+        write_config(folder, {"state_dir": str(folder / "state"), **args}, port)
+    )
     url = f"http://127.0.0.1:{port}"
     return running(command, url, log, lambda: "Bicameral is ready" in log.read_text(), env, cwd)
