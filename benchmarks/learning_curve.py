@@ -66,7 +66,7 @@ def curve(
         found = score(fitted.probabilities(test_features), np.array([index[i] for _, i in test]))
         print(
             f"{size or 'all'} for each, {len(rows)} rows: accuracy {found.accuracy:.3f}, "
-            f"calibration error {found.calibration_error:.3f}, decidable {found.decidable:.2f}",
+            f"calibration error {found.calibration_error:.3f}",
             flush=True,
         )
 
