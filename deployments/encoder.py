@@ -1,5 +1,6 @@
 """Encoder: turns texts into sentence embeddings. It knows nothing of tasks."""
 
+import os
 from collections.abc import Sequence
 
 from bicameral.config.encoder import EncoderConfig
@@ -11,6 +12,8 @@ from deployments.serve.retries import returns_errors
 class Encoder:
     def __init__(self, config: EncoderConfig) -> None:
         announce(f"{config.source}: loading the encoder")
+        # By default torch's threads spin while they wait, and so starve each other on busy cores.
+        os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
         # Imported here, because the builder imports this module.
         from bicameral.backend.encoder import SentenceEncoder
 

@@ -1,6 +1,7 @@
 """A sentence encoder, which batches its callers' texts and pools over the windows of long ones."""
 
 import asyncio
+import math
 import os
 from collections import deque
 from collections.abc import Sequence
@@ -22,6 +23,8 @@ _DEFAULT_THREADS = 4
 _MAX_WINDOW = 512
 _BATCH_TOKENS = {"cpu": 768, "cuda": 32_768}
 """With padding. A live request waits for one batch at the most."""
+_PASS_TOKENS = {"cpu": 40, "cuda": 32_768}
+"""About what a pass costs by itself, in tokens."""
 _BACKGROUND_TURN = 5
 """Under constant traffic, a fit still gets one batch in this many."""
 
@@ -104,7 +107,7 @@ class SentenceEncoder:
             turn += 1
             batch = self._next_batch(prefer_background=turn % _BACKGROUND_TURN == 0)
             try:
-                forward = self._thread.submit(self._forward, [ids for _, _, ids in batch])
+                forward = self._thread.submit(self._embed, [ids for _, _, ids in batch])
                 vectors = await asyncio.wrap_future(forward)
             except Exception as error:  # noqa: BLE001 (its callers get it)
                 for job in (job for job, _, _ in batch if not job.done.done()):
@@ -127,6 +130,22 @@ class SentenceEncoder:
                     return batch
                 batch.append((job, *job.windows.popleft()))
         return batch
+
+    def _embed(self, windows: list[list[int]]) -> NDArray[np.float32]:
+        """In groups of like length, wherever padding would cost more than another pass."""
+        groups: list[list[int]] = []
+        for index in sorted(range(len(windows)), key=lambda index: len(windows[index])):
+            last = groups[-1] if groups else []
+            padding = (
+                len(last) * (len(windows[index]) - len(windows[last[-1]])) if last else math.inf
+            )
+            if padding > _PASS_TOKENS[self._device]:
+                groups.append([])
+            groups[-1].append(index)
+        vectors = np.empty((len(windows), self._width), "f4")
+        for group in groups:
+            vectors[group] = self._forward([windows[index] for index in group])
+        return vectors
 
     @torch.inference_mode()
     def _forward(self, windows: list[list[int]]) -> NDArray[np.float32]:
