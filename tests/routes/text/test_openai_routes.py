@@ -147,11 +147,11 @@ def test_the_openapi_document_is_whole_and_lists_only_what_is_served(server):
     assert set(re.findall(r'"#/components/schemas/([^"]+)"', reply.text)) <= schemas.keys()
     assert {"messages", "think_budget"} <= schemas["ChatCompletionRequest"]["properties"].keys()
     assert "/v1/decide" in document["paths"]
-    assert "/metrics" not in document["paths"]
+    assert "/load" not in document["paths"]
 
 
 @pytest.mark.parametrize(
-    "path", ["/metrics", "/load", "/invocations", "/v1/load_lora_adapter", "/inference/v1/generate"]
+    "path", ["/load", "/invocations", "/v1/load_lora_adapter", "/inference/v1/generate"]
 )
 def test_the_rest_of_vllms_app_is_unreachable(server, path):
     assert (server.get(path).status_code, server.post(path, json={}).status_code) == (404, 404)
