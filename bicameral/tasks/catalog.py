@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Literal
 
+from bicameral.config.encoder import EncoderConfig
 from bicameral.config.model import ModelConfig
 from bicameral.config.server import Config
 from bicameral.config.types import Kind
@@ -123,12 +124,17 @@ def _unsupported(question: Question, thinking: Thinking) -> BadRequest | None:
 def model_problem(config: Config, model: ModelConfig, task: Task) -> str | None:
     """Why this server cannot run the task on that model."""
     if isinstance(task.answerer, EncoderClassifier):
-        if config.encoder and task.model in config.encoder.own_names:
+        if config.encoder and _is_named(config.encoder, task.model):
             return None
         return f"was fitted to the encoder {task.model}; set that as the config's encoder.source"
-    if task.model in model.own_names:
+    if _is_named(model, task.model):
         return None
     return f"was fitted for {task.model}; if that is this model, add it to aliases"
+
+
+def _is_named(model: ModelConfig | EncoderConfig, name: str) -> bool:
+    """Each decision asks, and `own_names` resolves a path on the disk."""
+    return name == model.source or name in model.own_names
 
 
 def model_for(config: Config, task: Task | None, preferred: str | None) -> ModelConfig:
