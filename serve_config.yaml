@@ -11,7 +11,7 @@ applications:
     import_path: deployments.app:build
     route_prefix: /
     args:
-      version: 1
+      version: 2
       encoder:  # For tasks that fit in seconds. Leave it out to save its memory.
         source: sentence-transformers/all-MiniLM-L6-v2
       models:  # The first is the default.

@@ -11,6 +11,8 @@ import numpy as np
 import typer
 
 from benchmarks.banking77 import QUESTION, rows_of, texts_by_intent
+from benchmarks.in_process import json_lines
+from benchmarks.questions import SENTIMENT
 from bicameral.client import Client, Decision, Version
 from bicameral.client.asynchronous import Settings
 from bicameral.client.transport import DEFAULT_URL
@@ -20,7 +22,6 @@ from bicameral.training.metrics import score
 Rows = list[tuple[str, str]]
 
 HINT3_NONE = "NO_NODES_DETECTED"
-_VADER = "How positive is the text, from 0 (very negative) to 4 (very positive)?"
 _STRATEGY = "Is the answer to the last question yes?"
 _VADER_ROWS = 500
 
@@ -28,10 +29,6 @@ _VADER_ROWS = 500
 def hint3_rows(path: Path) -> Rows:
     with path.open(newline="", encoding="utf-8") as file:
         return [(row["sentence"], row["label"]) for row in csv.DictReader(file)]
-
-
-def _json_lines(path: Path) -> list[dict[str, str]]:
-    return [json.loads(line) for line in path.read_text(encoding="utf-8").splitlines()]
 
 
 def cases(data: Path, name: str) -> Iterator[tuple[str, Settings, Rows, Rows]]:
@@ -52,14 +49,14 @@ def cases(data: Path, name: str) -> Iterator[tuple[str, Settings, Rows, Rows]]:
         yield name, Settings(question=QUESTION), hint3_rows(data / name / "train.csv"), live
     elif name == "vader":
         rated, held = (
-            [(row["text"], str(row["level"])) for row in _json_lines(data / name / file)]
+            [(row["text"], str(row["level"])) for row in json_lines(data / name / file)]
             for file in ("train.jsonl", "test.jsonl")
         )
-        yield name, Settings(kind="score", question=_VADER), rated[:_VADER_ROWS], held
+        yield name, Settings(kind="score", question=SENTIMENT), rated[:_VADER_ROWS], held
     elif name == "strategyqa":
         rows = [
             ("\n".join([*row["facts"], row["question"]]), json.dumps(row["answer"]))
-            for row in _json_lines(data / name / "dev.jsonl")
+            for row in json_lines(data / name / "dev.jsonl")
         ]
         yield name, Settings(kind="noul", question=_STRATEGY), rows, []
     else:

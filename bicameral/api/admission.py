@@ -17,7 +17,7 @@ from bicameral.config.model import ModelConfig
 from bicameral.config.server import Config
 from bicameral.config.types import MEBIBYTE
 from bicameral.decision.readouts import READOUTS
-from bicameral.decision.strategies import GROUP_SIZE, SHUFFLES
+from bicameral.decision.strategies import GROUP_SIZE, count_passes
 from bicameral.decision.types import ModelInfo, Question
 from bicameral.errors import Overloaded
 from bicameral.model.prompt import Image
@@ -42,9 +42,9 @@ def expected_passes(info: ModelInfo, question: Question) -> int:
     if question.task and question.task.method == "head":
         return 1
     count, adaptation = len(question.options), info.adaptation(question)
-    prompts = 1 + SHUFFLES if adaptation == "permute" else 1
-    if adaptation == "tournament" and count > GROUP_SIZE:
-        prompts, count = math.ceil(count / GROUP_SIZE) + 1, GROUP_SIZE
+    prompts = count_passes(adaptation, count)
+    if adaptation == "tournament":
+        count = min(count, GROUP_SIZE)
     readout = READOUTS[question.readout or info.readout]
     return prompts * (1 if info.has_adapter else readout.expected_reads(count))
 

@@ -14,6 +14,7 @@ from bicameral.config.model import ModelConfig
 from bicameral.config.server import Config
 from bicameral.config.types import MEBIBYTE
 from bicameral.decision.pipeline import Decision, SkippedTask, decide
+from bicameral.decision.strategies import count_passes
 from bicameral.decision.types import (
     ModelInfo,
     Question,
@@ -98,7 +99,8 @@ class RequestContext:
                 )
             # The text that it is fitted to, certified on and logged with.
             question = replace(question, state=(task_text(question.state),))
-        decision = await decide(self, model, question, thinking, steering)
+        thinker = self._config.system2_model(model, thinking.model)
+        decision = await decide(self, model, thinker, question, thinking, steering)
         decision = replace(
             decision,
             id=new_id(question.logged and task.policy.audit_rate is not None) if task else None,
@@ -146,7 +148,8 @@ class RequestContext:
                 )
 
     async def system2(self, model: str, question: Question, thinking: Thinking) -> System2Result:
-        async with self._places.reserve(model, "thoughts", size_factor(question)):
+        thoughts = count_passes(thinking.strategy(question), len(question.options))
+        async with self._places.reserve(model, "thoughts", thoughts * size_factor(question)):
             return await self._graph.system2(model, question, thinking)
 
     async def _embed(self, text: str) -> Embedding:

@@ -3,6 +3,7 @@
 import asyncio
 import json
 from dataclasses import asdict
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +13,11 @@ from bicameral.cli.output import print_scores
 from bicameral.cli.question_flags import QuestionFlags
 from bicameral.data.files import check_writable, replace_file
 from bicameral.data.questions import Columns
-from bicameral.jobs.calibration_file import existing_calibration, with_temperature
+from bicameral.jobs.calibration_file import (
+    check_same_prompts,
+    existing_calibration,
+    with_temperature,
+)
 
 
 def calibrate(
@@ -42,11 +47,10 @@ def calibrate(
     columns = Columns(state_column, label_column, question_column)
     flags = QuestionFlags(question, kind, options, columns)
     job = LabelledRun(file, flags, limit, url, model, concurrency, thinking, think_budget)
-    query, info, answers, (run,) = asyncio.run(job.ask(None))
+    query, info, answers, (run,) = asyncio.run(job.ask(None, partial(check_same_prompts, existing)))
     fitted = calibration.calibrate(run.system1, answers)
     temperature = info["temperatures"][query.kind] * fitted.factor
-    served = {name: value for name, value in info["temperatures"].items() if value != 1}
-    replace_file(out, with_temperature(existing, served, query.kind, temperature))
+    replace_file(out, with_temperature(existing, info, query.kind, temperature))
 
     compared = {"before": run.system1, "held_out": fitted.held_out}
     scores = {name: asdict(score(one, answers)) for name, one in compared.items()}
@@ -62,5 +66,7 @@ def calibrate(
     print_scores("", {name.replace("_", " "): one for name, one in scores.items()})
     print(f"The temperature of {query.kind} is {temperature:.3g}. Under the model's decide, set:")
     print("\n".join(f"  {key}: {value}" for key, value in {"calibration": out, **advice}.items()))
+    if query.kind == "choice" and (default := info["defaults"]["strategy"]) != "single":
+        print(f"It was fitted to single passes: where {default} makes more, calibrated is false.")
     if advice and query.kind == "score":
         print("A score thinks only if its request says so: send these as request fields too.")

@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import sys
 from itertools import product
 from pathlib import Path
 from typing import Annotated
@@ -17,6 +18,7 @@ from bicameral.cli.question_flags import QuestionFlags
 from bicameral.config.validation import validate
 from bicameral.data.files import check_writable, replace_file
 from bicameral.data.questions import Columns
+from bicameral.jobs.label_mass import LABEL_MASS_REMEDY, label_mass_problem
 
 Several = Annotated[str | None, typer.Option(help="Several, separated by commas, are compared.")]
 
@@ -35,6 +37,9 @@ def evaluate(
     ] = None,
     thinking: Thinks = False,
     think_budget: opt.ThinkBudget = None,
+    reverse: Annotated[
+        bool, typer.Option(help="Ask a choice again with its options reversed, for order bias.")
+    ] = True,
     report: Path = Path("report.html"),
     state_column: opt.StateColumn = None,
     label_column: opt.LabelColumn = None,
@@ -58,7 +63,8 @@ def evaluate(
         validate(DecisionControls, variant)
     columns = Columns(state_column, label_column, question_column)
     flags = QuestionFlags(question, kind, options, columns, task, none_label)
-    job = LabelledRun(file, flags, limit, url, model, concurrency, thinking, think_budget, examples)
+    asking = url, model, concurrency, thinking, think_budget, examples, reverse
+    job = LabelledRun(file, flags, limit, *asking)
     query, info, answers, found = asyncio.run(job.ask(variants))
 
     names = [
@@ -73,6 +79,9 @@ def evaluate(
     asked = query.question or "Each row has its own question."
     subject = f"{asked} ({info['model']}, {len(answers)} rows)"
     replace_file(report, html_report(file.name, subject, tables, evaluations))
+    for name, result in results.items():
+        if problem := label_mass_problem(result["median_label_mass"]):
+            print(f"Warning ({name}): {problem}. {LABEL_MASS_REMEDY}.", file=sys.stderr)
     if as_json:
         print(json.dumps({"model": info["model"], "report": str(report), "results": results}))
         return

@@ -9,6 +9,8 @@ Table = tuple[Sequence[str], Sequence[Sequence[str]]]
 
 _ACCEPTANCE = ("", "seen on this file", "can certify", "rows out of scope", "their AUROC")
 _ACCEPTANCE_KEYS = ("decidable", "certifiable", "out_of_scope_rows", "out_of_scope_auroc")
+_PROMPT = ("", "median label mass", "choices changed by reversing", "mean shift by reversing")
+_PROMPT_KEYS = ("median_label_mass", "reversed_choices_changed", "reversed_mean_shift")
 _THINKING = ("threshold", "share that thinks", "mean tokens", "accuracy", "log-loss")
 _DETAILS = {
     "labels": ("Labels", ("label", "rows", "precision", "recall")),
@@ -23,13 +25,16 @@ def evaluation_tables(results: Mapping[str, Any], thinking: bool, mix: float) ->
         [name, *score_cells(one), f"{one['median_seconds']:.2f} / {one['p95_seconds']:.2f}"]
         for name, one in results.items()
     ]
-    acceptance = [
-        [name, *(_cell(one[key]) for key in _ACCEPTANCE_KEYS)] for name, one in results.items()
-    ]
+
+    def columns(keys: Sequence[str]) -> list[list[str]]:
+        return [[name, *(_cell(one[key]) for key in keys)] for name, one in results.items()]
+
     tables: dict[str, Table] = {
         "System 1": (["", *SCORE_HEADER, seconds], scores),
-        "Decidable at 5% error": (_ACCEPTANCE, acceptance),
+        "Decidable at 5% error": (_ACCEPTANCE, columns(_ACCEPTANCE_KEYS)),
     }
+    if any(one[key] is not None for one in results.values() for key in _PROMPT_KEYS):
+        tables["Prompt"] = _PROMPT, columns(_PROMPT_KEYS)
     sections = {"thresholds": (f"Thinking at mix {mix:g}", _THINKING), **_DETAILS}
     for name, result in results.items():
         for key, (title, header) in sections.items():

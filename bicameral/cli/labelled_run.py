@@ -1,6 +1,7 @@
 """What `eval` and `calibrate` share: asking a running server about labelled rows."""
 
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 from functools import partial
 from itertools import islice
 from pathlib import Path
@@ -11,6 +12,7 @@ import typer
 from bicameral.cli.output import progress_bar
 from bicameral.cli.question_flags import QuestionFlags
 from bicameral.client import AsyncClient
+from bicameral.config.types import Kind
 from bicameral.data.questions import RowQuery, is_none
 from bicameral.data.tables import Row
 from bicameral.errors import BadFile, BadRequest
@@ -21,6 +23,7 @@ if TYPE_CHECKING:
     from bicameral.training.metrics import Ints
 
 _MIN_ROWS = 20
+_NO_THOUGHT = {"thinking": "off", "think_budget": None}
 
 Thinks = Annotated[bool, typer.Option("--thinking", help="Let every row think too.")]
 
@@ -36,12 +39,17 @@ class LabelledRun:
     thinking: bool
     think_budget: int | None
     examples: Path | None = None
+    reverse: bool = False
+    """Whether a choice that no task answers is asked again, with its options reversed."""
 
     async def ask(
-        self, variants: list[dict[str, str]] | None
+        self,
+        variants: list[dict[str, str]] | None,
+        check: Callable[[Kind, dict[str, Any]], None] | None = None,
     ) -> tuple[RowQuery, dict[str, Any], "Ints", list["Run"]]:
         """`variants` is None for calibration, which uses the `single` strategy and no task.
 
+        `check` gets the kind and the server's info before any row is asked.
         The answer of a row that is out of scope is the number of options.
         """
         import numpy as np
@@ -52,6 +60,8 @@ class LabelledRun:
             raise BadRequest("needs --thinking", "--think-budget")
         async with AsyncClient(self.url, concurrency=self.concurrency) as client:
             query, info = await self.flags.on_server(client, self.file, self.model, labelled=True)
+            if check:
+                check(query.kind, info)
             rows = list(islice(query.columns.rows(self.file), self.limit))
             none_label = self.flags.none_label or info["tasks"].get(query.task, {}).get(
                 "none_label"
@@ -80,12 +90,19 @@ class LabelledRun:
             }
             batches = Batches.plan(self.concurrency, info["tasks"].get(query.task), self.thinking)
             with progress_bar() as bar:
-                line = bar.add_task("Asking", total=len(rows) * len(variants))
-                advance = partial(bar.advance, line)
-                runs = [
-                    await run(client, query, rows, fields | one, batches, advance)
-                    for one in variants
-                ]
+
+                async def ask_all(title: str, asked: RowQuery, own: dict[str, Any]) -> "Run":
+                    advance = partial(bar.advance, bar.add_task(title, total=len(rows)))
+                    return await run(client, asked, rows, fields | own, batches, advance)
+
+                runs = []
+                for one in variants:
+                    found = await ask_all("Asking", query, one)
+                    if self.reverse and query.kind == "choice" and not found.task:
+                        turned = replace(query, options=query.options[::-1])
+                        again = await ask_all("Reversed", turned, one | _NO_THOUGHT)
+                        found = replace(found, when_reversed=again.system1[:, ::-1])
+                    runs.append(found)
         return query, info, answers, runs
 
 

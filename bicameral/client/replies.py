@@ -25,6 +25,7 @@ class Decision(Reply):
     calibrated: bool
     model: str
     elapsed_seconds: float
+    label_mass: float | None = None
     thinking: dict[str, Any] | None = None
     id: str | None = None
     task: str | None = None

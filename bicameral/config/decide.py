@@ -1,6 +1,6 @@
 """A model's `decide` section."""
 
-from typing import Annotated, Literal, Self
+from typing import Annotated, Self
 
 from pydantic import BeforeValidator, Field, model_validator
 
@@ -9,6 +9,8 @@ from bicameral.config.types import (
     LocalPath,
     Name,
     Probability,
+    PromptForm,
+    PromptVersion,
     Section,
     Strategy,
     ThinkingMode,
@@ -19,6 +21,16 @@ from bicameral.config.types import (
 def _switch_as_text(value: object) -> object:
     """YAML reads a bare `on` or `off` as a boolean."""
     return {True: "on", False: "off"}[value] if isinstance(value, bool) else value
+
+
+class EarlyExit(Section):
+    reads: Annotated[int, Field(ge=1)] = 3
+    confidence: Probability = 0.9
+    step_tokens: Annotated[int, Field(ge=1)] = 32
+
+
+def _switch_as_rule(value: object) -> object:
+    return {True: {}, False: None}[value] if isinstance(value, bool) else value
 
 
 class AdapterConfig(Section):
@@ -41,17 +53,21 @@ class DecideConfig(Section):
     head: AdapterConfig | None = None
     calibration: LocalPath | None = None
     tasks: LocalPath | None = None
-    prompt: Literal["chat", "plain"] = "chat"
+    prompt: PromptForm = "chat"
+    prompt_version: PromptVersion = 1
+    """Its default is the config's `version`."""
     readout: Name = "letters"
     layout: Layout = "auto"
     prune_below: Annotated[float, Field(ge=0, lt=1)] = 1e-4
     strategy: Strategy | None = None
     tournament_merge: TournamentMerge | None = None
     system2: bool | None = None
+    system2_model: Name | None = None
     thinking: Annotated[ThinkingMode, BeforeValidator(_switch_as_text)] = "off"
     threshold: Probability = 0.8
     mix: Probability = 0.5
     think_budget: Annotated[int, Field(ge=0)] | None = None
+    early_exit: Annotated[EarlyExit | None, BeforeValidator(_switch_as_rule)] = None
     max_thoughts: Annotated[int, Field(ge=1)] | None = None
     instruction: Name = (
         "Think it through carefully. Then end with one last line of the form Answer: (X), "
@@ -63,8 +79,20 @@ class DecideConfig(Section):
         given = self.model_fields_set
         if not self.enabled and (unused := given - {"enabled"}):
             raise ValueError(f"{min(unused)} has no effect with enabled: false")
-        if self.head and (unused := given & {"prompt", "readout", "layout", "prune_below"}):
+        stock = {"prompt", "prompt_version", "readout", "layout", "prune_below"}
+        if self.head and (unused := given & stock):
             raise ValueError(f"{min(unused)} applies to a stock model, not to a trained head")
-        if self.system2 is False and self.thinking != "off":
-            raise ValueError("thinking needs system2")
+        if self.system2 is False and not self.system2_model:
+            if self.thinking != "off":
+                raise ValueError("thinking needs system2")
+            if self.early_exit:
+                raise ValueError("early_exit needs system2")
         return self
+
+    def with_default_prompts(self, version: PromptVersion) -> Self:
+        """The result still tells a key that was given from a default."""
+        if "prompt_version" in self.model_fields_set:
+            return self
+        return self.model_construct(
+            set(self.model_fields_set), **{**dict(self), "prompt_version": version}
+        )

@@ -5,14 +5,14 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-from pydantic import AfterValidator, Field, ValidationError, field_validator
+from pydantic import AfterValidator, Field, ValidationError, ValidationInfo, field_validator
 
 from bicameral.config.autoscaling import GraphAutoscaling
 from bicameral.config.encoder import EncoderConfig
 from bicameral.config.model import ModelConfig
 from bicameral.config.steering import STRENGTH_SUFFIX
 from bicameral.config.types import MEBIBYTE, LocalPath, Name, Seconds, Section
-from bicameral.errors import ConfigError, NotFound, field_path
+from bicameral.errors import BadRequest, ConfigError, NotFound, field_path
 
 DEFAULT_MODEL_ALIAS = "jev-latest"
 
@@ -30,7 +30,8 @@ class MediaConfig(Section):
 
 
 class Config(Section):
-    version: Literal[1] = 1
+    version: Literal[1, 2] = 1
+    """2 differs only in the default of `decide.prompt_version`."""
     models: Annotated[tuple[ModelConfig, ...], Field(min_length=1)]
     encoder: EncoderConfig | None = None
     state_dir: LocalPath = Field(Path(".bicameral"), validate_default=True)
@@ -53,6 +54,30 @@ class Config(Section):
         if any(DEFAULT_MODEL_ALIAS in model.served_names for model in models[1:]):
             raise ValueError(f"{DEFAULT_MODEL_ALIAS!r} always means the first model")
         return models
+
+    @field_validator("models")
+    @classmethod
+    def _default_prompts(
+        cls, models: tuple[ModelConfig, ...], info: ValidationInfo
+    ) -> tuple[ModelConfig, ...]:
+        version = info.data.get("version", 1)
+        return tuple(
+            model.model_copy(update={"decide": model.decide.with_default_prompts(version)})
+            for model in models
+        )
+
+    def system2_model(self, model: ModelConfig, asked: str | None = None) -> ModelConfig:
+        """The model that thinks about this model's questions. `asked` is a request's choice."""
+        if (name := asked or model.decide.system2_model) is None:
+            return model
+        found = next((one for one in self.models if name in (one.name, *one.aliases)), None)
+        if found is None:
+            served = ", ".join(one.name for one in self.models)
+            problem = f"no model is named {name[:200]!r}; this server has {served}"
+            raise NotFound(problem, "system2_model")
+        if not found.decide.enabled or found.decide.system2 is False:
+            raise BadRequest(f"{found.name} has no System 2", "system2_model")
+        return found
 
     @property
     def default_task_model(self) -> ModelConfig:

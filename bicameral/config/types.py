@@ -9,6 +9,8 @@ MEBIBYTE = 1 << 20
 
 Strategy = Literal["single", "tournament", "permute"]
 Layout = Literal["auto", "question_first", "state_first"]
+PromptForm = Literal["chat", "plain"]
+PromptVersion = Literal[1, 2]
 TournamentMerge = Literal["odds", "jev"]
 Component = Literal["attention", "mlp"]
 ThinkingMode = Literal["off", "auto", "on"]

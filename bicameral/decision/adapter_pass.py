@@ -9,6 +9,7 @@ from bicameral.decision.probability import softmax
 from bicameral.decision.reader import Read, Reader
 from bicameral.decision.types import Distribution, Question
 from bicameral.errors import ConfigError
+from bicameral.model.calibration import Conditions
 from bicameral.model.prompt import Markup, Prompt
 from bicameral.model.spec import ModelSpec
 from bicameral.model.tokenizer import PromptTokenizer
@@ -28,7 +29,15 @@ class AdapterPass:
         self.native_options = len(adapter.bias[adapter.span("choice")])
         self._check_ids()
 
-    async def ask(self, reader: Reader, question: Question, shown: Sequence[int]) -> Distribution:
+    def order(self, question: Question) -> Sequence[int]:
+        return range(len(question.options))
+
+    def same_prompt(self, question: Question, fitted: Conditions) -> bool:
+        return True  # A request cannot change it.
+
+    async def ask(
+        self, reader: Reader, question: Question, shown: Sequence[int]
+    ) -> tuple[Distribution, None]:
         span = self._adapter.span(question.kind)
         options = [question.options[index] for index in shown]
         if question.kind == "choice":
@@ -47,7 +56,7 @@ class AdapterPass:
         logprobs = await reader.read(Read(tokens, ids, self._lora))
         bias = self._adapter.bias[span] + [0.0] * len(ids)
         scores = [value + shift for value, shift in zip(logprobs.values, bias, strict=False)]
-        return softmax(scores, self._spec.temperatures.get(question.kind, 1.0))
+        return softmax(scores, self._spec.temperatures.get(question.kind, 1.0)), None
 
     def _check_ids(self) -> None:
         adapter = self._adapter

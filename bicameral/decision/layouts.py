@@ -1,14 +1,14 @@
-"""The text that a stock model is shown. Tasks of method `prior` or `examples` depend on it."""
+"""The text that a stock model is shown. A change that alters it needs a new prompt version."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 from bicameral.config.types import Layout
 from bicameral.decision.labels import LABEL_LINE, indent_lookalikes
+from bicameral.decision.prompts import CUE, LabelKind, StockPrompt
 from bicameral.decision.types import Question, State, state_size
 from bicameral.model.prompt import Image
 
-CUE = "Answer:"
 _OWN_LINE = rf"{LABEL_LINE}|- |Text:|{CUE}"
 _NOUL_WORDS = ("No", "Yes")
 _MAX_PATTERN_LENGTH = 2500
@@ -24,7 +24,11 @@ class OptionList:
     texts: dict[int, str]
     answers: dict[int, str]
     """What the model writes to choose each: its label or its name."""
-    lettered: bool
+    kind: LabelKind
+
+    @property
+    def lettered(self) -> bool:
+        return self.kind == "letter"
 
     @property
     def listing(self) -> str:
@@ -38,11 +42,13 @@ def list_options(
     words = _NOUL_WORDS if question.kind == "noul" else question.options
     names = {index: indent_lookalikes(words[index], _OWN_LINE) for index in shown}
     answers = dict(zip(shown, labels, strict=True)) if labels else names
-    return OptionList(names, answers, lettered=bool(labels))
+    if question.kind != "choice":
+        return OptionList(names, answers, question.kind)
+    return OptionList(names, answers, "letter" if labels else "name")
 
 
 def build_prompt(
-    question: Question, listed: OptionList, *, state_first: bool, plain: bool
+    wording: StockPrompt, question: Question, listed: OptionList, *, state_first: bool, plain: bool
 ) -> list[str | Image]:
     """The prompt up to the cue. An example is shown only if its answer is on offer."""
     asked = f"Question: {question.text}\n"
@@ -51,15 +57,23 @@ def build_prompt(
         for example in question.examples
         if example.answer in listed.answers
     ]
+    opening = [f"{line}\n\n"] if (line := wording.instructions.get(listed.kind)) else []
+    again = asked if state_first or wording.repeats_question else ""
+
+    def cases(answered: list[tuple[State, str]]) -> list[str | Image]:
+        cue = wording.cue(listed.kind)
+        each = ((*_case(wording, text), again, f"{cue} {label}\n\n") for text, label in answered)
+        return [part for case in each for part in case]
+
+    state = _case(wording, question.state)
     if state_first:
-        state = _case(question.state) if state_size(question.state) else []
-        return [*_solved_cases(solved, asked), *state, listed.listing, asked]
-    named = not listed.lettered and question.kind != "score"
-    if plain and named and len(listed.listing) <= _MAX_PATTERN_LENGTH:
+        state = state if state_size(question.state) else []
+        return [*opening, *cases(solved), *state, listed.listing, asked]
+    if plain and listed.kind in ("name", "noul") and len(listed.listing) <= _MAX_PATTERN_LENGTH:
         # With no chat template, models pick the first listed name, so show examples instead.
         own = [((text,), listed.answers[index]) for index, text in listed.texts.items()]
-        return [asked, "\n", *_solved_cases([*own, *solved]), *_case(question.state)]
-    return [asked, listed.listing, "\n", *_solved_cases(solved), *_case(question.state)]
+        return [*opening, asked, "\n", *cases([*own, *solved]), *state, again]
+    return [*opening, asked, listed.listing, "\n", *cases(solved), *state, again]
 
 
 def state_goes_first(question: Question, listed: OptionList, layout: Layout) -> bool:
@@ -74,11 +88,9 @@ def state_goes_first(question: Question, listed: OptionList, layout: Layout) -> 
     return first and not question.examples
 
 
-def _case(state: State) -> list[str | Image]:
+def _case(wording: StockPrompt, state: State) -> list[str | Image]:
+    if wording.delimiters:
+        start, end = wording.delimiters
+        return [f"{start}\n", *state, f"\n{end}\n"]
     shown_first = next((part for part in state if part), "")
     return ["" if isinstance(shown_first, Image) else "Text: ", *state, "\n"]
-
-
-def _solved_cases(solved: list[tuple[State, str]], asked: str = "") -> list[str | Image]:
-    cases = ((*_case(state), asked, f"{CUE} {answer}\n\n") for state, answer in solved)
-    return [part for case in cases for part in case]

@@ -3,6 +3,7 @@
 from dataclasses import dataclass, replace
 from typing import Protocol
 
+from bicameral.config.decide import EarlyExit
 from bicameral.config.model import ModelConfig
 from bicameral.config.types import ThinkingMode
 from bicameral.decision.types import (
@@ -46,6 +47,7 @@ class SkippedTask:
 @dataclass(frozen=True)
 class Decision:
     model: str
+    system2_model: str
     protocol: str
     probabilities: Distribution
     mode: ThinkingMode
@@ -64,6 +66,28 @@ class Decision:
         return sum((system.usage for system in (self.system1, self.system2) if system), Usage())
 
     @property
+    def usage_by_model(self) -> dict[str, Usage]:
+        """By the model or the encoder that did the work."""
+        found = {self.system1.encoder or self.model: self.system1.usage} if self.system1 else {}
+        if self.system2:
+            found[self.system2_model] = found.get(self.system2_model, Usage()) + self.system2.usage
+        return found
+
+    @property
+    def adaptation(self) -> str:
+        return self._first.adaptation
+
+    @property
+    def label_mass(self) -> float | None:
+        return self._first.label_mass
+
+    @property
+    def _first(self) -> System1Result | System2Result:
+        system = self.system1 or self.system2
+        assert system is not None
+        return system
+
+    @property
     def accepted(self) -> bool | None:
         """A certificate covers System 1 alone."""
         passes = self.system1.passes(self.task.policy) if self.system1 and self.task else None
@@ -78,27 +102,32 @@ class Decision:
 async def decide(
     systems: Systems,
     model: ModelConfig,
+    thinker: ModelConfig,
     question: Question,
     thinking: Thinking,
     steering: SteeringRequest,
 ) -> Decision:
+    """`thinker` is the model of System 2, which may be `model` itself."""
     config, task = model.decide, question.task
     mode = thinking.mode or ("off" if question.kind == "score" else config.thinking)
     mode = "on" if thinking.system2_only else mode
     threshold = config.threshold if thinking.threshold is None else thinking.threshold
-    budget = config.think_budget if thinking.budget is None else thinking.budget
-    controls, protocol = Controls(), ENCODER_PROTOCOL
-    by_encoder = task is not None and task.uses_encoder
-    # An encoder alone needs no language model, which may be down or scaled to zero.
-    if not by_encoder or mode != "off" or thinking.variables or steering != _NO_STEERING:
-        info = await systems.info(model.name)
-        _check_supported(info, question, thinking, mode)
-        question = replace(question, fingerprint=info.fingerprint)
-        controls = resolve(steering, model.steering, info.steering)
-        protocol = protocol if by_encoder else info.protocol
-    if mode == "off" and steering.asks_for_any:
-        raise BadRequest("steering and nowait act on the thought, so it cannot be off", "thinking")
-    thinking = replace(thinking, budget=budget, controls=controls)
+    budgets = thinking.budget, config.think_budget, thinker.decide.think_budget
+    budget = next((one for one in budgets if one is not None), None)
+    _check_request(thinker, question, thinking, steering, mode)
+    rule = _exit_rule(thinking.early_exit, config.early_exit or thinker.decide.early_exit)
+    thinking = replace(thinking, mode=mode, budget=budget, early_exit=rule)
+
+    # A model is asked only once it is needed, because it may be down or scaled to zero.
+    protocol, awake = ENCODER_PROTOCOL, None
+    if not (task and task.uses_encoder):
+        awake = thinker if thinking.system2_only else model
+        info = await systems.info(awake.name)
+        _refuse_prompt_fields(question, "a trained head" if info.has_adapter else None)
+        protocol, question = info.protocol, replace(question, fingerprint=info.fingerprint)
+    if thinker is awake or mode == "on" or thinking.variables or steering != _NO_STEERING:
+        # Ahead of System 1, so that whether these are refused does not depend on its confidence.
+        _for_thinker(await systems.info(thinker.name), thinker, thinking, steering)
 
     first = second = None
     try:
@@ -109,31 +138,76 @@ async def decide(
             # The budget takes the place of the model's threshold, but not of the request's own.
             unsure = not passes or (unsure and thinking.threshold is not None)
         if mode == "on" or (mode == "auto" and unsure):
-            second = await systems.system2(model.name, question, thinking)
+            info = await systems.info(thinker.name)
+            thinking = _for_thinker(info, thinker, thinking, steering)
+            question = replace(question, fingerprint=info.fingerprint)
+            second = await systems.system2(thinker.name, question, thinking)
     except PromptTooLong as error:
         raise PromptTooLong(error.message, question.longest_field) from None
 
     answers = [system.probabilities for system in (first, second) if system]
     mixed = [(1 - config.mix) * p[0] + config.mix * p[-1] for p in zip(*answers, strict=True)]
     probabilities = mixed if len(answers) > 1 else answers[0]
-    settings = mode, threshold, budget, controls
-    return Decision(model.name, protocol, probabilities, *settings, first, second, task)
+    settings = mode, threshold, budget, thinking.controls
+    return Decision(
+        model.name, thinker.name, protocol, probabilities, *settings, first, second, task
+    )
 
 
-def _check_supported(
-    info: ModelInfo, question: Question, thinking: Thinking, mode: ThinkingMode
+def _exit_rule(asked: EarlyExit | bool | None, configured: EarlyExit | None) -> EarlyExit | None:
+    """A request's keys override the config's."""
+    if isinstance(asked, EarlyExit):
+        return (configured or EarlyExit()).model_copy(update=asked.model_dump(exclude_unset=True))
+    if asked is None:
+        return configured
+    return (configured or EarlyExit()) if asked else None
+
+
+def _check_request(
+    thinker: ModelConfig,
+    question: Question,
+    thinking: Thinking,
+    steering: SteeringRequest,
+    mode: ThinkingMode,
 ) -> None:
-    """Runs first, so that whether a request is refused never depends on System 1's confidence."""
-    if mode != "off" and not info.system2_available:
-        field = "system2_only" if thinking.system2_only else "thinking"
-        raise BadRequest("this model has no System 2", field)
+    """The checks that need no running model."""
+    if mode != "off":
+        if thinker.decide.system2 is False:
+            raise _no_system2(thinking)
+        _refuse_prompt_fields(question, "system2_only" if thinking.system2_only else None)
+    elif steering.asks_for_any:
+        raise BadRequest("steering and nowait act on the thought, so it cannot be off", "thinking")
+    elif thinking.early_exit or thinking.model:
+        field = "early_exit" if thinking.early_exit else "system2_model"
+        raise BadRequest(f"{field} acts on the thought, so it cannot be off", "thinking")
+
+
+def _refuse_prompt_fields(question: Question, reader: str | None) -> None:
+    for field in ("examples", "readout", "layout"):
+        if reader and getattr(question, field):
+            raise BadRequest(f"applies to System 1 with a stock model, not to {reader}", field)
+
+
+def _no_system2(thinking: Thinking) -> BadRequest:
+    field = "system2_only" if thinking.system2_only else "thinking"
+    return BadRequest("this model has no System 2", "system2_model" if thinking.model else field)
+
+
+def _for_thinker(
+    info: ModelInfo, thinker: ModelConfig, thinking: Thinking, steering: SteeringRequest
+) -> Thinking:
+    """Checks the request against System 2's model, and adds the steering that is in force."""
+    if thinking.mode != "off" and not info.system2_available:
+        raise _no_system2(thinking)
     for name in thinking.variables.keys() - info.template_variables - {"enable_thinking"}:
         field = name if name == "reasoning_effort" else "chat_template_kwargs"
         raise BadRequest(f"the model's chat template has no variable {name[:100]!r}", field)
     effort = thinking.variables.get("reasoning_effort")
     if info.efforts and effort is not None and effort not in info.efforts:
         raise BadRequest(f"this model takes {', '.join(info.efforts)}", "reasoning_effort")
-    for field in ("examples", "readout", "layout"):
-        if getattr(question, field) and (info.has_adapter or thinking.system2_only):
-            reader = "system2_only" if thinking.system2_only else "a trained head"
-            raise BadRequest(f"applies to System 1 with a stock model, not to {reader}", field)
+    controls = resolve(steering, thinker.steering, info.steering)
+    adaptive = controls.steering and controls.steering.is_adaptive
+    if adaptive and thinking.early_exit and thinking.mode != "off":
+        problem = "must be false with adaptive steering, whose reads cannot use the prefix cache"
+        raise BadRequest(problem, "early_exit")
+    return replace(thinking, controls=controls)

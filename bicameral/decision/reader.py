@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field, replace
 from typing import Protocol
 
+from bicameral.config.decide import EarlyExit
 from bicameral.decision.types import TracedRead, Usage
 from bicameral.model.prompt import Tokens
 from bicameral.steering.settings import Controls, Steering
@@ -40,6 +41,15 @@ class Logprobs:
 
 
 @dataclass(frozen=True)
+class ExitReads:
+    """Ends a generation once the labels, read after it and `closing`, satisfy the rule."""
+
+    rule: EarlyExit
+    closing: list[int]
+    labels: list[int]
+
+
+@dataclass(frozen=True)
 class Generation:
     prompt: Tokens
     max_tokens: int | None
@@ -50,6 +60,7 @@ class Generation:
     controls: Controls
     inside: bool
     """Whether the prompt has opened a thought."""
+    exit_reads: ExitReads | None = None
 
 
 @dataclass(frozen=True)
@@ -58,6 +69,8 @@ class Generated:
     """Up to and with the token that completes the stop string; never an end-of-text token."""
     ended_text: bool
     usage: Usage
+    exit_logprobs: list[float] | None = None
+    """The read after `ids` that ended it early."""
 
 
 class Reader(Protocol):

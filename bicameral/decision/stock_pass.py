@@ -1,18 +1,21 @@
 """One pass of System 1 with a stock model: frame the prompt, then read labels or names."""
 
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Iterable, Sequence
 from functools import cache, lru_cache
 
 from bicameral.config.decide import DecideConfig
 from bicameral.config.types import MAX_OPTIONS
 from bicameral.decision.affinity import pass_affinity, prompt_affinity
-from bicameral.decision.layouts import CUE, build_prompt, list_options, state_goes_first
+from bicameral.decision.layouts import OptionList, build_prompt, list_options, state_goes_first
 from bicameral.decision.probability import temper
+from bicameral.decision.prompts import PROMPTS, StockPrompt
 from bicameral.decision.reader import Read, Reader
 from bicameral.decision.readouts import find_readout
 from bicameral.decision.trie import Path, make_distinct, read_trie
 from bicameral.decision.types import Distribution, Question
 from bicameral.errors import ConfigError
+from bicameral.model.calibration import Conditions
 from bicameral.model.prompt import Image, Markup, Part
 from bicameral.model.spec import ModelSpec
 from bicameral.model.template import ChatTemplate, opens_thought
@@ -23,10 +26,17 @@ _MAX_CACHED_LENGTH = 256
 
 
 class StockPass:
-    protocol = "bicameral-stock-v1"
     native_options = 0
 
-    def __init__(self, config: DecideConfig, spec: ModelSpec, tokenizer: PromptTokenizer) -> None:
+    def __init__(
+        self,
+        config: DecideConfig,
+        spec: ModelSpec,
+        tokenizer: PromptTokenizer,
+        wording: StockPrompt | None = None,
+    ) -> None:
+        self.protocol = f"bicameral-stock-v{spec.prompt_version}"
+        self._wording = wording = wording or PROMPTS[spec.prompt_version, config.prompt]
         self._config = config
         self._spec = spec
         self._tokenizer = tokenizer
@@ -40,21 +50,43 @@ class StockPass:
         after_word = tokenizer.markup_ids("a" + end_of_answer)[len(tokenizer.markup_ids("a")) :]
         self._terminator = after_word[0] if after_word else spec.end_of_text
         self._cached_path = lru_cache(_CACHED_ANSWERS)(self._path)
-        self._labels = cache(lambda readout: find_readout(readout).labels(tokenizer, CUE))
+        cue = wording.cue("letter")
+        self._labels = cache(lambda readout: find_readout(readout).labels(tokenizer, cue))
         labels = self._labels(config.readout)
         self.max_options = len(labels.ids) if labels else MAX_OPTIONS
 
-    async def ask(self, reader: Reader, question: Question, shown: Sequence[int]) -> Distribution:
+    def order(self, question: Question) -> Sequence[int]:
+        """The options' indices, in the order that a strategy starts from."""
+        given = range(len(question.options))
+        named = self._labels(question.readout or self._config.readout) is None
+        sorts = self._wording.sorts_names and named and question.kind == "choice"
+        return sorted(given, key=question.options.__getitem__) if sorts else given
+
+    def same_prompt(self, question: Question, fitted: Conditions) -> bool:
+        """Whether the question gets the prompt that it would get under those conditions."""
         readout = question.readout or self._config.readout
-        labels = self._labels(readout) if question.kind == "choice" else None
-        listed = list_options(question, shown, labels.first(len(shown)).texts if labels else None)
+        if question.examples or (question.kind == "choice" and readout != fitted.readout):
+            return False
+        listed = self._listed(question, range(len(question.options)))
+        layouts = question.layout or self._config.layout, fitted.layout or "auto"
+        return len({state_goes_first(question, listed, layout) for layout in layouts}) == 1
+
+    async def ask(
+        self, reader: Reader, question: Question, shown: Sequence[int]
+    ) -> tuple[Distribution, float]:
+        """The probabilities, and the label mass."""
+        listed, wording = self._listed(question, shown), self._wording
         state_first = state_goes_first(question, listed, question.layout or self._config.layout)
-        content = build_prompt(question, listed, state_first=state_first, plain=not self._template)
-        prompt = self._tokenizer.encode(self._frame(content))
+        content = build_prompt(
+            wording, question, listed, state_first=state_first, plain=not self._template
+        )
+        cue = wording.cue(listed.kind)
+        prompt = self._tokenizer.encode(self._frame(content, cue))
         # One-token labels make a trie of one node, so both read-outs end here.
+        spellings = _spellings(listed.answers.values(), wording.sums_spellings)
         spelled = [
-            (self._cached_path if len(answer) <= _MAX_CACHED_LENGTH else self._path)(answer)
-            for answer in listed.answers.values()
+            (self._cached_path if len(text) <= _MAX_CACHED_LENGTH else self._path)(cue, text)
+            for _, text in spellings
         ]
         paths = make_distinct(spelled, self._spec.end_of_text)
         affinity = pass_affinity(question, shown, state_first=state_first)
@@ -65,12 +97,20 @@ class StockPass:
         async def read_after(path: Path, tokens: list[int]) -> list[float]:
             return (await reader.read(Read(prompt.extended(path), tokens))).values
 
-        probabilities = await read_trie(read_after, paths, self._config.prune_below)
-        return temper(probabilities, self._spec.temperatures.get(question.kind, 1.0))
+        by_path, mass = await read_trie(read_after, paths, self._config.prune_below)
+        probabilities = [0.0] * len(shown)
+        for (position, _), probability in zip(spellings, by_path, strict=True):
+            probabilities[position] += probability
+        return temper(probabilities, self._spec.temperatures.get(question.kind, 1.0)), mass
 
-    def _frame(self, content: list[str | Image]) -> list[Part]:
+    def _listed(self, question: Question, shown: Sequence[int]) -> OptionList:
+        readout = question.readout or self._config.readout
+        labels = self._labels(readout) if question.kind == "choice" else None
+        return list_options(question, shown, labels.first(len(shown)).texts if labels else None)
+
+    def _frame(self, content: list[str | Image], cue: str) -> list[Part]:
         if self._template is None:
-            return [Markup(self._tokenizer.text_prefix), *content, CUE]
+            return [Markup(self._tokenizer.text_prefix), *content, cue]
         turn = self._template.user_turn(content, {"enable_thinking": False})
         markers = self._spec.profile.markers
         if markers and opens_thought(turn, markers):
@@ -79,9 +119,25 @@ class StockPass:
             turn.append(Markup(header))
         # Some templates end on "Assistant:", and leave the space to the model.
         needs_space = isinstance(turn[-1], Markup) and turn[-1].text.endswith(":")
-        return [*turn, " " * needs_space + CUE]
+        return [*turn, " " * needs_space + cue]
 
-    def _path(self, answer: str) -> Path:
-        spaced = f" {answer}"
-        ids = self._tokenizer.continuation(CUE, spaced) or self._tokenizer.encode([spaced]).ids
+    def _path(self, cue: str, text: str) -> Path:
+        ids = self._tokenizer.continuation(cue, text) or self._tokenizer.encode([text]).ids
         return (*ids, self._terminator)
+
+
+def _spellings(answers: Iterable[str], every: bool) -> list[tuple[int, str]]:
+    """Each text that may follow the cue, with the position of the answer that it counts for."""
+    own = list(answers)
+    found = [(position, f" {answer}") for position, answer in enumerate(own)]
+    if not every:
+        return found
+    others = {
+        (position, gap + first + answer[1:])
+        for position, answer in enumerate(own)
+        for first in (answer[:1].lower(), answer[:1].upper())
+        for gap in (" ", "")
+    } - set(found)
+    # One that could stand for two different answers counts for neither.
+    meanings = Counter(text for _, text in {(own[i], text) for i, text in (*found, *others)})
+    return found + sorted(one for one in others if meanings[one[1]] == 1)

@@ -18,6 +18,27 @@ GROUP_SIZE = 16
 SHUFFLES = 3
 
 
+def count_passes(strategy: str, count: int) -> int:
+    if strategy == "tournament" and count > GROUP_SIZE:
+        return math.ceil(count / GROUP_SIZE) + 1
+    return 1 + SHUFFLES if strategy == "permute" else 1
+
+
+async def run_strategy(
+    strategy: str, ask: Pass, count: int, question: str, merge: TournamentMerge
+) -> Distribution:
+    if strategy == "tournament":
+        return await tournament(ask, count, merge)
+    if strategy == "permute":
+        return await permute(ask, count, question)
+    return await ask(range(count))
+
+
+def overall_label_mass(strategy: str, masses: Sequence[float]) -> float:
+    """Most groups of a tournament lack the right option, so only its final counts."""
+    return masses[-1] if strategy == "tournament" else math.fsum(masses) / len(masses)
+
+
 async def permute(ask: Pass, count: int, question: str) -> Distribution:
     random = Random(zlib.crc32(question.encode()))
     orders = [list(range(count))] + [random.sample(range(count), count) for _ in range(SHUFFLES)]

@@ -1,16 +1,19 @@
 """System 1: probabilities from forward passes alone."""
 
-from functools import partial
+from collections.abc import Sequence
+from dataclasses import replace
 
 from bicameral.config.decide import DecideConfig
 from bicameral.config.model import ModelConfig
 from bicameral.config.types import Strategy, TournamentMerge
 from bicameral.decision.adapter_pass import AdapterPass
+from bicameral.decision.prompts import StockPrompt
 from bicameral.decision.reader import Reader, UsageReader
 from bicameral.decision.stock_pass import StockPass
-from bicameral.decision.strategies import permute, tournament
-from bicameral.decision.types import ModelInfo, Question, System1Result
+from bicameral.decision.strategies import count_passes, overall_label_mass, run_strategy
+from bicameral.decision.types import Distribution, Example, ModelInfo, Question, System1Result
 from bicameral.errors import ConfigError
+from bicameral.model.calibration import Conditions
 from bicameral.model.decision_adapter import DecisionAdapter
 from bicameral.model.spec import ModelSpec
 from bicameral.model.template import template_variables
@@ -18,14 +21,17 @@ from bicameral.model.tokenizer import PromptTokenizer
 
 
 def prompt_form(config: DecideConfig, adapter: DecisionAdapter | None) -> str:
-    """Names the prompt that a task's bias correction is tied to."""
+    """Names the prompt that a calibration or a task's bias correction is tied to."""
     return f"head {adapter.digest}" if adapter else config.prompt
 
 
 class Scorer:
     """Its constructor checks that the settings, the adapter and the tokenizer fit together."""
 
-    def __init__(self, model: ModelConfig, spec: ModelSpec) -> None:
+    def __init__(
+        self, model: ModelConfig, spec: ModelSpec, wording: StockPrompt | None = None
+    ) -> None:
+        """`wording` takes the place of the spec's prompt version, to compare candidates."""
         config = model.decide
         self.tokenizer = tokenizer = PromptTokenizer(spec)
         self._pass: AdapterPass | StockPass
@@ -33,14 +39,23 @@ class Scorer:
             lora = config.head.name if config.head.adapter else None
             self._pass = AdapterPass(spec, tokenizer, lora)
         else:
-            self._pass = StockPass(config, spec, tokenizer)
+            self._pass = StockPass(config, spec, tokenizer, wording)
 
         has_adapter = spec.adapter is not None
         family = spec.profile.family
         default: Strategy = family.adapter_strategy if has_adapter else "single"
         self._merge: TournamentMerge = config.tournament_merge or ("jev" if has_adapter else "odds")
-        if spec.chat_template is None and (config.system2 or config.thinking != "off"):
+        thinks = config.system2 or (config.thinking != "off" and not config.system2_model)
+        if spec.chat_template is None and thinks:
             raise ConfigError("System 2 needs a model with a chat template", "decide.system2")
+        self.prompt_form = prompt_form(config, spec.adapter)
+        defaults = Conditions(
+            model=spec.identity,
+            prompt=self.prompt_form,
+            readout=None if has_adapter else config.readout,
+            layout=None if has_adapter else config.layout,
+            strategy=config.strategy or default,
+        )
         self.info = ModelInfo(
             name=model.name,
             model_type=spec.model_type,
@@ -49,7 +64,12 @@ class Scorer:
             max_options=self._pass.max_options,
             native_choice_options=self._pass.native_options,
             temperatures=spec.temperatures,
-            strategy=config.strategy or default,
+            prompt_version=spec.prompt_version,
+            defaults=defaults,
+            calibrated_for={
+                kind: spec.conditions.get(kind, defaults) for kind in spec.temperatures
+            },
+            strategy=defaults.strategy,
             system2_available=spec.chat_template is not None and config.system2 is not False,
             template_variables=template_variables(spec.chat_template),
             steering=spec.steering,
@@ -62,19 +82,40 @@ class Scorer:
             dtype=spec.dtype,
             identity=spec.identity,
         )
-        self.prompt_form = prompt_form(config, spec.adapter)
 
     async def decide(self, reader: Reader, question: Question) -> System1Result:
         counted = UsageReader(reader, question.cache_key, question.traced)
-        ask = partial(self._pass.ask, counted, question)
-        count = len(question.options)
-        adaptation = self.info.adaptation(question)
-        if adaptation == "tournament":
-            probabilities = await tournament(ask, count, self._merge)
-        elif adaptation == "permute":
-            probabilities = await permute(ask, count, question.text)
-        else:
-            probabilities = await ask(range(count))
-        calibrated = question.kind in self.info.temperatures
-        usage, reads = counted.usage, counted.reads
-        return System1Result(probabilities, adaptation, calibrated, usage, reads=reads)
+        order, adaptation = self._pass.order(question), self.info.adaptation(question)
+        arranged, masses = _arranged(question, order), []
+
+        async def ask(shown: Sequence[int]) -> Distribution:
+            probabilities, mass = await self._pass.ask(counted, arranged, shown)
+            if mass is not None:
+                masses.append(mass)
+            return probabilities
+
+        found = await run_strategy(adaptation, ask, len(order), question.text, self._merge)
+        return System1Result(
+            [probability for _, probability in sorted(zip(order, found, strict=True))],
+            adaptation,
+            self._is_calibrated(question, adaptation),
+            counted.usage,
+            counted.reads,
+            label_mass=overall_label_mass(adaptation, masses) if masses else None,
+        )
+
+    def _is_calibrated(self, question: Question, adaptation: str) -> bool:
+        """Whether the kind's temperature was fitted to questions that were asked in this way."""
+        info, count = self.info, len(question.options)
+        if (fitted := info.calibrated_for.get(question.kind)) is None:
+            return False
+        strategies = adaptation, info.adaptation(replace(question, strategy=fitted.strategy))
+        used = {one if count_passes(one, count) > 1 else "single" for one in strategies}
+        same_model = (fitted.model, fitted.prompt) == (info.identity, self.prompt_form)
+        return same_model and len(used) == 1 and self._pass.same_prompt(question, fitted)
+
+
+def _arranged(question: Question, order: Sequence[int]) -> Question:
+    position = {option: index for index, option in enumerate(order)}
+    examples = tuple(Example(one.state, position[one.answer]) for one in question.examples)
+    return replace(question, options=tuple(question.options[i] for i in order), examples=examples)

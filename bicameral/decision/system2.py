@@ -1,16 +1,21 @@
 """System 2: think, close the thought, then read the answer."""
 
+import asyncio
 import json
+import math
 import time
 import zlib
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
+from bicameral.config.decide import EarlyExit
 from bicameral.config.model import ModelConfig
 from bicameral.decision.affinity import prompt_affinity
 from bicameral.decision.labels import labels_between, option_lines
 from bicameral.decision.probability import softmax
-from bicameral.decision.reader import Generated, Generation, Read, Reader, UsageReader
-from bicameral.decision.types import Question, System2Result, Thinking
+from bicameral.decision.reader import ExitReads, Generated, Generation, Read, Reader, UsageReader
+from bicameral.decision.strategies import overall_label_mass, run_strategy
+from bicameral.decision.types import Distribution, Question, System2Result, Thinking, Usage
 from bicameral.errors import BadRequest
 from bicameral.model.spec import ModelSpec
 from bicameral.model.template import ChatTemplate, opens_thought
@@ -18,6 +23,7 @@ from bicameral.model.tokenizer import PromptTokenizer
 
 _CUE = "Answer: ("
 _NOUL_LINES = ("Yes (true)", "No (false)")
+_BETWEEN_THOUGHTS = "\n\n---\n\n"
 _SEED_BITS = 0x7FFFFFFF
 _SPARE_TOKENS = 4
 """Room for the read's own token, and for text that shared a token with the stop string."""
@@ -37,6 +43,7 @@ class Reasoner:
         if spec.chat_template is None:
             raise BadRequest("this model has no System 2", "thinking")
         self._instruction = model.decide.instruction
+        self._merge = model.decide.tournament_merge or "odds"
         self._tokenizer = PromptTokenizer(spec)
         self._template = ChatTemplate(spec.chat_template, spec)
         self._labels = labels_between(self._tokenizer, _CUE, after=")")
@@ -48,6 +55,33 @@ class Reasoner:
     async def think(self, reader: Reader, question: Question, thinking: Thinking) -> System2Result:
         if self._tokenizer.spells_control(json.dumps(thinking.variables, ensure_ascii=False)):
             raise BadRequest("a value spells a control token", "chat_template_kwargs")
+        if (strategy := thinking.strategy(question)) == "single":
+            return await self._think_once(reader, question, thinking)
+        passes: list[asyncio.Task[System2Result]] = []
+
+        async def ask(shown: Sequence[int]) -> Distribution:
+            part = replace(question, options=tuple(question.options[index] for index in shown))
+            passes.append(own := asyncio.create_task(self._think_once(reader, part, thinking)))
+            return (await own).probabilities
+
+        started, count = time.perf_counter(), len(question.options)
+        probabilities = await run_strategy(strategy, ask, count, question.text, self._merge)
+        thoughts = [one.result() for one in passes]  # In the order shown, whichever ended first.
+        return System2Result(
+            probabilities=probabilities,
+            reasoning=_BETWEEN_THOUGHTS.join(one.reasoning for one in thoughts),
+            tokens=sum(one.tokens for one in thoughts),
+            seconds=time.perf_counter() - started,
+            finished=all(one.finished for one in thoughts),
+            usage=sum((one.usage for one in thoughts), Usage()),
+            ended_early=any(one.ended_early for one in thoughts),
+            label_mass=overall_label_mass(strategy, [one.label_mass or 0 for one in thoughts]),
+            adaptation=strategy,
+        )
+
+    async def _think_once(
+        self, reader: Reader, question: Question, thinking: Thinking
+    ) -> System2Result:
         options = _NOUL_LINES if question.kind == "noul" else question.options
         labels = self._labels.first(len(options))
         lines = option_lines((f"({label}) " for label in labels.texts), options)
@@ -59,16 +93,19 @@ class Reasoner:
 
         inside = self._markers is not None and opens_thought(turn, self._markers)
         counted = UsageReader(reader, question.cache_key)
+        closing_ids, rule = self._tokenizer.markup_ids(self._closing), thinking.early_exit
+        exits = ExitReads(rule, closing_ids, labels.ids) if isinstance(rule, EarlyExit) else None
         started = time.perf_counter()
         generated = await counted.generate(
             Generation(
                 prompt,
                 max_tokens=thinking.budget,
-                reserve=len(self._tokenizer.markup_ids(self._closing)) + _SPARE_TOKENS,
+                reserve=len(closing_ids) + _SPARE_TOKENS,
                 stop=self._stop,
                 seed=zlib.crc32((question.text + lines).encode()) & _SEED_BITS,
                 controls=thinking.controls,
                 inside=inside,
+                exit_reads=exits,
             )
         )
         seconds = time.perf_counter() - started
@@ -85,14 +122,19 @@ class Reasoner:
         read = Read(
             prompt.extended(reply), labels.ids, None, thinking.controls.steering, len(reply)
         )
-        probabilities = softmax((await counted.read(read)).values)
+        ended_early = generated.exit_logprobs is not None
+        logprobs = generated.exit_logprobs or (await counted.read(read)).values
+        probabilities = softmax(logprobs)
+        finished = thought.stopped or (self._markers is None and generated.ended_text)
         return System2Result(
             probabilities=probabilities[::-1] if question.kind == "noul" else probabilities,
             reasoning=thought.text.replace(getattr(self._markers, "start", ""), "").strip(),
             tokens=len(generated.ids),
             seconds=seconds,
-            finished=thought.stopped or (self._markers is None and generated.ended_text),
+            finished=finished or ended_early,
             usage=counted.usage,
+            ended_early=ended_early,
+            label_mass=min(1.0, math.fsum(map(math.exp, logprobs))),
         )
 
     def _cut(self, generated: Generated) -> _Thought:

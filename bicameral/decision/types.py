@@ -4,8 +4,10 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
-from bicameral.config.types import Kind, Layout, Strategy, ThinkingMode
+from bicameral.config.decide import EarlyExit
+from bicameral.config.types import Kind, Layout, PromptVersion, Strategy, ThinkingMode
 from bicameral.decision.readouts import ReadoutName
+from bicameral.model.calibration import Conditions
 from bicameral.model.family import Markers
 from bicameral.model.identity import Identity
 from bicameral.model.prompt import Image
@@ -13,7 +15,6 @@ from bicameral.model.spec import SteeringCatalog
 from bicameral.steering.settings import Controls
 
 Distribution = list[float]
-
 
 State = tuple[str | Image, ...]
 
@@ -122,6 +123,14 @@ class Thinking:
     variables: dict[str, Any] = field(default_factory=dict)
     system2_only: bool = False
     controls: Controls = field(default_factory=Controls)
+    early_exit: EarlyExit | bool | None = None
+    """System 2 itself gets only a rule or None."""
+    model: str | None = None
+
+    def strategy(self, question: Question) -> Strategy:
+        """Beside System 1, the strategy is System 1's, and there is one thought."""
+        applies = self.system2_only and question.kind == "choice"
+        return (question.strategy or "single") if applies else "single"
 
 
 @dataclass(frozen=True)
@@ -161,6 +170,8 @@ class System1Result:
     """Why the task's probabilities cannot be trusted."""
     out_of_scope: float | None = None
     """Only a task has it."""
+    label_mass: float | None = None
+    """Only a stock model without a task has it."""
 
     def passes(self, policy: Policy) -> bool | None:
         """Whether it is within the task's error budget. None if there is no budget."""
@@ -178,6 +189,9 @@ class System2Result:
     seconds: float
     finished: bool
     usage: Usage
+    ended_early: bool = False
+    label_mass: float | None = None
+    adaptation: Strategy = "single"
 
 
 @dataclass(frozen=True)
@@ -191,6 +205,10 @@ class ModelInfo:
     max_options: int
     native_choice_options: int
     temperatures: dict[Kind, float]
+    prompt_version: PromptVersion
+    defaults: Conditions
+    """How a question that overrides nothing is asked."""
+    calibrated_for: dict[Kind, Conditions]
     strategy: Strategy
     system2_available: bool
     template_variables: frozenset[str]

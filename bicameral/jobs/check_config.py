@@ -4,12 +4,13 @@ from collections.abc import Mapping
 from typing import Any
 
 from bicameral.config.environment import admin_keys, api_keys, database_url
+from bicameral.config.model import ModelConfig
 from bicameral.config.server import Config, parse_config
 from bicameral.config.steering import SteeringConfig
 from bicameral.decision.readouts import find_readout
 from bicameral.decision.system1 import prompt_form
-from bicameral.errors import ConfigError
-from bicameral.model.calibration import load_temperatures
+from bicameral.errors import BadRequest, ConfigError, NotFound
+from bicameral.model.calibration import load_calibration
 from bicameral.model.decision_adapter import load_adapter
 from bicameral.model.families import find_family
 from bicameral.tasks.folder import check_served_folders
@@ -25,12 +26,20 @@ def checked_config(args: Mapping[str, Any]) -> Config:
             find_family("", model.profile.family)
             find_readout(model.decide.readout)
             adapter = load_adapter(model.decide.head)
-            load_temperatures(model.decide)
+            load_calibration(model.decide)
+            _check_system2_model(config, model)
             check_served_folders(config, model, prompt_form(model.decide, adapter))
             _check_present(model.steering)
         except ConfigError as error:
             raise error.under(f"models[{index}]") from None
     return config
+
+
+def _check_system2_model(config: Config, model: ModelConfig) -> None:
+    try:
+        config.system2_model(model)
+    except (BadRequest, NotFound) as error:
+        raise ConfigError(error.message, "decide.system2_model") from None
 
 
 def _check_present(config: SteeringConfig) -> None:

@@ -26,6 +26,10 @@ class Run:
     out_of_scope: Floats
     """Zeros where no task answered."""
     rows: Sequence[Row]
+    label_mass: Sequence[float] = ()
+    """Empty unless a stock model answered."""
+    when_reversed: Floats | None = None
+    """System 1 for the options shown in reverse, put back in the order of `system1`."""
 
 
 async def run(
@@ -59,7 +63,8 @@ async def run(
     replies = await ask(rows[:1])
     replies += [reply for some in await fan_out(map(ask, rest)) for reply in some]
     seconds, task = np.array([reply.elapsed_seconds for reply in replies]), replies[0].task
-    about = seconds, task, np.array([reply.out_of_scope or 0 for reply in replies]), rows
+    masses = [reply.label_mass for reply in replies if reply.label_mass is not None]
+    about = seconds, task, np.array([reply.out_of_scope or 0 for reply in replies]), rows, masses
     if fields["thinking"] == "off":
         return Run(np.array([reply.probabilities for reply in replies]), None, *about)
     thoughts = [reply.thinking or {} for reply in replies]

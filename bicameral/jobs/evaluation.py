@@ -40,12 +40,17 @@ class Evaluation:
         coverage, error = self.coverage_curve
         bound = error_budget.certify(self._scores, self._wrong, TOLERATED_ERROR)
         tells_scope = run.task is not None and not inside.all()
+        other = run.when_reversed
+        flips, shift = (None, None) if other is None else metrics.order_bias(run.system1, other)
         return {
             **asdict(metrics.score(run.system1[inside], answers[inside])),
             "decidable": float(coverage[error <= TOLERATED_ERROR].max(initial=0)),
             "certifiable": 0.0 if bound.threshold is None else bound.accepted / len(answers),
             "out_of_scope_rows": int((~inside).sum()),
             "out_of_scope_auroc": roc_auc_score(~inside, run.out_of_scope) if tells_scope else None,
+            "reversed_choices_changed": flips,
+            "reversed_mean_shift": shift,
+            "median_label_mass": float(np.median(run.label_mass)) if run.label_mass else None,
             "median_seconds": float(np.median(run.seconds)),
             "p95_seconds": float(np.quantile(run.seconds, 0.95)),
             "thresholds": list(map(asdict, self.thinking)),

@@ -1,4 +1,4 @@
-"""Loads calibration.json: a temperature for each kind of question."""
+"""Loads calibration.json: a temperature for each kind of question, and what it was fitted to."""
 
 from pathlib import Path
 from typing import Annotated, Literal
@@ -6,23 +6,52 @@ from typing import Annotated, Literal
 from pydantic import Field
 
 from bicameral.config.decide import AdapterConfig, DecideConfig
-from bicameral.config.types import KINDS, Kind
+from bicameral.config.types import KINDS, Kind, Layout, PromptVersion, Strategy
 from bicameral.config.validation import FileSchema, load_file
+from bicameral.errors import ConfigError
 from bicameral.model.decision_adapter import adapter_file
+from bicameral.model.identity import Identity
+
+
+class Conditions(FileSchema):
+    """How the questions were asked that a temperature was fitted to. They had no examples."""
+
+    model: Identity
+    prompt: str
+    """`chat` or `plain`, or `head` with the digest of a decision adapter's file."""
+    readout: str | None
+    layout: Layout | None
+    """Both are None with a decision adapter."""
+    strategy: Strategy
 
 
 class Calibration(FileSchema):
-    bicameral_version: Literal[1] = 1
+    bicameral_version: Literal[1, 2] = 1
+    """2 adds `prompt_version` and `conditions`."""
     per_kind: dict[str, Annotated[float, Field(gt=0)]]
+    prompt_version: PromptVersion = 1
+    conditions: dict[Kind, Conditions] = Field(default_factory=dict)
+    """A kind that has none holds for the model's defaults."""
+
+    @property
+    def temperatures(self) -> dict[Kind, float]:
+        return {kind: self.per_kind[kind] for kind in KINDS if kind in self.per_kind}
 
 
-def load_temperatures(config: DecideConfig) -> dict[Kind, float]:
-    """The temperatures of the kinds that have been calibrated."""
+def load_calibration(config: DecideConfig) -> Calibration:
+    """Its `prompt_version` is the one to serve. Without a file, it has no temperatures."""
     path = config.calibration or _default_calibration(config.head)
     if path is None:
-        return {}
-    per_kind = load_file(Calibration, path, "decide.calibration").per_kind
-    return {kind: per_kind[kind] for kind in KINDS if kind in per_kind}
+        return Calibration(per_kind={}, prompt_version=config.prompt_version)
+    loaded = load_file(Calibration, path, "decide.calibration")
+    chosen = "prompt_version" in config.model_fields_set
+    if chosen and loaded.prompt_version != config.prompt_version:
+        raise ConfigError(
+            f"{path} was fitted to version {loaded.prompt_version}; "
+            "start without it, and calibrate again",
+            "decide.prompt_version",
+        )
+    return loaded
 
 
 def _default_calibration(config: AdapterConfig | None) -> Path | None:

@@ -6,8 +6,9 @@ They take the tokenizer from here and not from the hub, so that it cannot differ
 from dataclasses import dataclass, field
 from typing import Any
 
-from bicameral.config.types import Component, Kind
+from bicameral.config.types import Component, Kind, PromptVersion
 from bicameral.errors import ModelChanged
+from bicameral.model.calibration import Conditions
 from bicameral.model.decision_adapter import DecisionAdapter
 from bicameral.model.identity import Identity
 from bicameral.model.profile import Profile
@@ -46,6 +47,9 @@ class ModelSpec:
     template_defaults: dict[str, Any]
     adapter: DecisionAdapter | None
     temperatures: dict[Kind, float]
+    conditions: dict[Kind, Conditions] = field(default_factory=dict)
+    """What the temperatures were fitted to, where the calibration says."""
+    prompt_version: PromptVersion = 1
     dtype: str = "float32"
     """The type that the engine computes in."""
     hybrid: bool = False

@@ -22,7 +22,7 @@ class TaskScorer:
         self._model, self._spec = model, spec
         self._scorer = Scorer(model, spec)
         self.info = self._scorer.info
-        self._bare: dict[bool, Scorer] = {}
+        self._bare: dict[tuple[bool, int], Scorer] = {}
 
     async def decide(
         self,
@@ -59,11 +59,12 @@ class TaskScorer:
         )
 
     def _scorer_for(self, task: Task) -> Scorer:
-        key = task.version == 1
+        prompts = task.answerer.prompt_version if isinstance(task.answerer, BiasCorrection) else 1
+        key = task.version == 1, prompts
         if key not in self._bare:
             # A task's correction was fitted without the temperatures, and takes their place.
             profile = self._spec.profile.for_task_version(task.version)
-            bare = replace(self._spec, temperatures={}, profile=profile)
+            bare = replace(self._spec, temperatures={}, profile=profile, prompt_version=prompts)
             self._bare[key] = Scorer(self._model, bare)
         return self._bare[key]
 

@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, model_validator
 
-from bicameral.config.types import FIXED_OPTIONS, MAX_OPTIONS, Kind, Strategy
+from bicameral.config.types import FIXED_OPTIONS, MAX_OPTIONS, Kind, PromptVersion, Strategy
 from bicameral.config.validation import FileSchema
 from bicameral.decision.readouts import ReadoutName
 from bicameral.decision.types import Policy, TaskInfo
@@ -37,6 +37,7 @@ class BiasCorrection(FileSchema):
     method: Literal["prior", "examples"]
     prompt: str
     """`chat` or `plain`, or `head` with the digest of a decision adapter's file."""
+    prompt_version: PromptVersion = 1
     readout: ReadoutName | None
     strategy: Strategy
     examples: list[tuple[str, int]]

@@ -98,6 +98,15 @@ def confusions(chosen: Ints, answers: Ints, labels: Sequence[str]) -> list[dict[
     ]
 
 
+def order_bias(probabilities: Floats, when_reversed: Floats) -> tuple[float, float]:
+    """The share of rows whose choice changes, and the mean of each row's largest shift.
+
+    Both arrays have the options in the same order.
+    """
+    changed = probabilities.argmax(1) != when_reversed.argmax(1)
+    return float(changed.mean()), float(np.abs(probabilities - when_reversed).max(1).mean())
+
+
 def clearly_lower(loss: Floats, other: Floats) -> bool:
     """Whether paired losses are lower, by a one-sided test at 95%."""
     gain = other - loss

@@ -33,6 +33,9 @@ class RayMetrics:
             "bicameral_decision_confidence", "The top probability.", _CONFIDENCES, (*model, "kind")
         )
         self._thinking = Histogram("bicameral_thinking_tokens", "Thought length.", _TOKENS, model)
+        self._thoughts = Counter(
+            "bicameral_thoughts", "Decisions that thought.", (*model, "asked_by", "ending")
+        )
         self._passes = Counter("bicameral_passes", "Engine requests of decisions.", model)
         self._prompt = Counter("bicameral_prompt_tokens", "Prompt tokens of decisions.", model)
         self._cached = Counter("bicameral_cached_tokens", "Those that the cache held.", model)
@@ -49,19 +52,24 @@ class RayMetrics:
     def record_decision(
         self, model: str, question: Question, decision: Decision, seconds: float
     ) -> None:
-        first, second, usage = decision.system1, decision.system2, decision.usage
+        first, second = decision.system1, decision.system2
         system = "both" if first and second else "1" if first else "2"
-        strategy = "task" if decision.task else first.adaptation if first else "single"
+        strategy = "task" if decision.task else decision.adaptation
         tags = {"model": model}
         self._decisions.inc(1, dict(tags, kind=question.kind, strategy=strategy, system=system))
         self._seconds.observe(seconds, tags | {"system": system})
         self._confidence.observe(max(decision.probabilities), tags | {"kind": question.kind})
         if second:
-            self._thinking.observe(second.tokens, tags)
-        counts = (usage.passes, usage.prompt_tokens, usage.cached_tokens)
-        for counter, count in zip((self._passes, self._prompt, self._cached), counts, strict=True):
-            if count:  # Ray refuses to add zero.
-                counter.inc(count, tags)
+            thinker = {"model": decision.system2_model}
+            self._thinking.observe(second.tokens, thinker)
+            ending = "early" if second.ended_early else "own" if second.finished else "budget"
+            self._thoughts.inc(1, dict(thinker, asked_by=model, ending=ending))
+        counters = (self._passes, self._prompt, self._cached)
+        for worker, usage in decision.usage_by_model.items():
+            counts = (usage.passes, usage.prompt_tokens, usage.cached_tokens)
+            for counter, count in zip(counters, counts, strict=True):
+                if count:  # Ray refuses to add zero.
+                    counter.inc(count, {"model": worker})
         if decision.task and first:
             own = {"task": decision.task.name, "version": str(decision.task.version)}
             self._task_seconds.observe(seconds, own)

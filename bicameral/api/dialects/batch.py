@@ -4,7 +4,7 @@ from collections.abc import Awaitable, Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, Generic, Literal, TypeVar
 
-from bicameral.api.dialects.decision_fields import DecisionControls, task_fields
+from bicameral.api.dialects.decision_fields import DecisionControls, split_usage, task_fields
 from bicameral.api.error_shapes import ErrorShape, openai_error
 from bicameral.api.images import ImageLoader
 from bicameral.config.types import FIXED_OPTIONS, Kind
@@ -100,6 +100,7 @@ def extensions(
     each = [
         {
             "calibrated": one.calibrated,
+            "label_mass": one.label_mass,
             **task_fields(one),
             "thinking": controls.thinking_report(one),
         }
@@ -111,6 +112,7 @@ def extensions(
         for key, values in columns.items()
         if any(value is not None for value in values)
     }
+    added |= split_usage(answers.decisions, "x_usage_by_model")
     thought = next((decision for decision in answers.decisions if decision.system2), None)
     echo = thought.controls.echo() if thought else {}
     return {**added, **{f"x_{key}": value for key, value in echo.items()}}

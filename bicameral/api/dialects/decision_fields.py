@@ -1,20 +1,22 @@
 """The request fields and the thinking report that all decision dialects share."""
 
 import json
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import asdict
 from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, ConfigDict, Field, PlainValidator
 
 from bicameral.api.images import ImageLoader
 from bicameral.api.limits import MAX_EXAMPLES
+from bicameral.config.decide import EarlyExit
 from bicameral.config.model import ModelConfig
 from bicameral.config.server import Config
 from bicameral.config.types import Kind, Layout, Probability, Strategy, ThinkingMode
 from bicameral.decision.pipeline import Decision
 from bicameral.decision.readouts import ReadoutName
-from bicameral.decision.types import Example, Question, State, TaskInfo, Thinking
+from bicameral.decision.types import Example, Question, State, TaskInfo, Thinking, Usage
 from bicameral.errors import BadRequest
 from bicameral.model.prompt import Image
 
@@ -28,6 +30,16 @@ class ExampleFields(Fields):
     answer: Any
 
 
+def _switch_or_rule(value: object) -> EarlyExit | bool | None:
+    """A plain union would put the names of its members in an error's field."""
+    if value is None or isinstance(value, bool):
+        return value
+    return EarlyExit.model_validate(value, strict=True)
+
+
+_ExitField = EarlyExit | bool | None
+
+
 class DecisionControls(Fields):
     model: str | None = None
     task: str | None = None
@@ -39,6 +51,8 @@ class DecisionControls(Fields):
     thinking: Literal["default", ThinkingMode] = "default"
     threshold: Probability | None = None
     think_budget: Annotated[int, Field(ge=0)] | None = None
+    early_exit: Annotated[_ExitField, PlainValidator(_switch_or_rule, _ExitField)] = None
+    system2_model: Annotated[str, Field(min_length=1)] | None = None
     reasoning_effort: str | None = None
     chat_template_kwargs: dict[str, Any] = {}
     system2_only: bool = False
@@ -67,7 +81,8 @@ class DecisionControls(Fields):
         if effort is not None and variables.setdefault("reasoning_effort", effort) != effort:
             raise BadRequest("differs from the one in chat_template_kwargs", "reasoning_effort")
         mode = None if self.thinking == "default" else self.thinking
-        return Thinking(mode, self.threshold, self.think_budget, variables, self.system2_only)
+        given = mode, self.threshold, self.think_budget, variables, self.system2_only
+        return Thinking(*given, early_exit=self.early_exit, model=self.system2_model)
 
     def thinking_report(self, decision: Decision) -> dict[str, Any] | None:
         if decision.mode == "off":
@@ -83,6 +98,8 @@ class DecisionControls(Fields):
         if self.debug and decision.system1:
             report["system1"] = decision.system1.probabilities
         if thought := decision.system2:
+            report["model"] = decision.system2_model
+            report["ended_early"] = thought.ended_early
             report["think_tokens"] = thought.tokens
             report["think_seconds"] = thought.seconds
             report["finished_within_budget"] = thought.finished
@@ -106,6 +123,25 @@ def task_fields(decision: Decision) -> dict[str, Any]:
         "task_warning": first and first.warning,
         "task_skipped": decision.skipped and asdict(decision.skipped),
     }
+
+
+def usage_fields(usage: Usage) -> dict[str, int]:
+    return {
+        "prompt_tokens": usage.prompt_tokens,
+        "completion_tokens": usage.completion_tokens,
+        "total_tokens": usage.prompt_tokens + usage.completion_tokens,
+        "cached_tokens": usage.cached_tokens,
+    }
+
+
+def split_usage(decisions: Sequence[Decision], key: str) -> dict[str, Any]:
+    """Empty unless System 2 ran on another model than System 1."""
+    if all(len(one.usage_by_model) < 2 for one in decisions):
+        return {}
+    totals: dict[str, Usage] = defaultdict(Usage)
+    for name, usage in (pair for one in decisions for pair in one.usage_by_model.items()):
+        totals[name] += usage
+    return {key: {name: usage_fields(usage) for name, usage in totals.items()}}
 
 
 def deciding_model(config: Config, name: str | None) -> ModelConfig:

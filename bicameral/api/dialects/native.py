@@ -9,7 +9,9 @@ from bicameral.api.dialects.decision_fields import (
     DecisionControls,
     answer_index,
     read_state,
+    split_usage,
     task_fields,
+    usage_fields,
 )
 from bicameral.api.images import ImageLoader
 from bicameral.config.model import ModelConfig
@@ -20,6 +22,7 @@ from bicameral.decision.types import Example, ModelInfo, Question, TaskInfo
 from bicameral.errors import BadRequest
 
 MAX_ITEMS = 1024
+_DEFAULT_KEYS = {"thinking", "threshold", "mix", "think_budget", "early_exit", "system2_model"}
 _TASK_KEYS = ("kind", "question", "options", "method", "version", "none_label")
 
 
@@ -73,17 +76,14 @@ def decide_reply(asked: DecideRequest, question: Question, decision: Decision) -
         "choice_index": index,
         "choice": question.options[index],
         "calibrated": decision.calibrated,
-        "adaptation": decision.system1.adaptation if decision.system1 else "single",
+        "adaptation": decision.adaptation,
         "protocol": decision.protocol,
         "model": decision.model,
-        "usage": {
-            "prompt_tokens": usage.prompt_tokens,
-            "completion_tokens": usage.completion_tokens,
-            "total_tokens": usage.prompt_tokens + usage.completion_tokens,
-            "cached_tokens": usage.cached_tokens,
-        },
+        "usage": usage_fields(usage) | split_usage([decision], "by_model"),
         "num_model_requests": usage.passes,
     }
+    if decision.label_mass is not None:
+        reply["label_mass"] = decision.label_mass
     if report := asked.thinking_report(decision):
         reply["thinking"] = report
     reply |= {key: value for key, value in task_fields(decision).items() if value is not None}
@@ -102,7 +102,7 @@ def _task_entry(task: TaskInfo) -> dict[str, Any]:
 
 
 def brief_reply(model: ModelConfig, tasks: list[TaskInfo]) -> dict[str, Any]:
-    defaults = model.decide.model_dump(include={"thinking", "threshold", "mix", "think_budget"})
+    defaults = model.decide.model_dump(include=_DEFAULT_KEYS)
     entries = {task.name: _task_entry(task) for task in tasks}
     return {"model": model.name, "defaults": defaults, "tasks": entries}
 
@@ -120,6 +120,9 @@ def info_reply(model: ModelConfig, info: ModelInfo, tasks: list[TaskInfo]) -> di
         "max_options": info.max_options,
         "native_choice_options": info.native_choice_options,
         "temperatures": {kind: info.temperatures.get(kind, 1.0) for kind in KINDS},
+        "prompt_version": None if info.has_adapter else info.prompt_version,
+        "conditions": info.defaults.model_dump(),
+        "calibrated_for": {kind: one.model_dump() for kind, one in info.calibrated_for.items()},
         "defaults": {"strategy": info.strategy, **brief["defaults"]},
         "tasks": brief["tasks"],
         "system2_available": info.system2_available,

@@ -10,6 +10,7 @@ from bicameral.api.dialects import batch
 from bicameral.api.dialects.decision_fields import DecisionControls, ExampleFields, Fields, as_text
 from bicameral.api.dialects.openai_input import Input, Parts, read_input, read_parts
 from bicameral.api.images import ImageLoader
+from bicameral.api.limits import MAX_EXAMPLES
 from bicameral.config.types import FIXED_OPTIONS, Kind
 from bicameral.decision.probability import first_maximum
 from bicameral.decision.types import Distribution
@@ -55,7 +56,7 @@ class InputExample(ExampleFields):
 
 class DecisionsRequest(DecisionControls):
     input: Input
-    examples: Sequence[InputExample] = ()
+    examples: Annotated[Sequence[InputExample], Field(max_length=MAX_EXAMPLES)] = ()
     questions: list[AnyQuestion] = Field(min_length=1, max_length=batch.MAX_QUESTIONS)
     prompt_cache_key: Annotated[str, Field(max_length=1024)] | None = None
 

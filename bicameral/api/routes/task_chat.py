@@ -17,7 +17,7 @@ from bicameral.errors import BadRequest
 _PREFIX = "task/"
 _PATH = "/v1/chat/completions"
 _PASSED = """task_version thinking threshold think_budget reasoning_effort chat_template_kwargs
-    steering nowait cache_salt""".split()
+    early_exit system2_model steering nowait cache_salt""".split()
 _UNSUPPORTED = "tools functions logprobs top_logprobs logit_bias structured_outputs audio".split()
 
 
@@ -66,7 +66,8 @@ async def task_completion(
 
     common = {"id": decision["id"], "created": int(time.time()), "model": _PREFIX + task}
     message = {"role": "assistant", "content": decision["choice"]}
-    usage = {key: count for key, count in decision["usage"].items() if key != "cached_tokens"}
+    counts = ("prompt_tokens", "completion_tokens", "total_tokens")
+    usage = {key: decision["usage"][key] for key in counts}
     ended = {"index": 0, "logprobs": None, "finish_reason": "stop"}
     if not asked.stream:
         reply = {"object": "chat.completion", "choices": [{**ended, "message": message}]}

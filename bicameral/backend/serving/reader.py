@@ -5,7 +5,8 @@ import math
 import time
 import uuid
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, nullcontext
+from contextlib import aclosing, contextmanager, nullcontext
+from dataclasses import replace
 from typing import Any
 
 from vllm import RequestOutput, SamplingParams
@@ -18,7 +19,8 @@ from vllm.v1.engine.async_llm import AsyncLLM
 
 from bicameral.backend.serving.classifier_cache import ClassifierCache
 from bicameral.backend.serving.worker_args import ReplyArgs, WorkerArgs
-from bicameral.decision.reader import Generated, Generation, Logprobs, Read
+from bicameral.decision.early_exit import ExitWatcher
+from bicameral.decision.reader import ExitReads, Generated, Generation, Logprobs, Read
 from bicameral.decision.types import Usage
 from bicameral.errors import (
     ENGINE_STOPPED,
@@ -138,11 +140,36 @@ class EngineReader:
         args = ReplyArgs(generation.inside)
         prompt, params = self._worker_args.attach(prompt, params, generation.controls, args)
         async with self._thought_slots:
-            output = await self._run(prompt, params)
-        choice = output.outputs[0]
-        ended_text = choice.finish_reason == "stop" and choice.stop_reason != generation.stop
-        ids = list(choice.token_ids)
-        return Generated(ids[:-1] if ended_text else ids, ended_text, _usage(output))
+            if generation.exit_reads:
+                return await self._until_sure(generation, generation.exit_reads, prompt, params)
+            return _generated(generation, await self._run(prompt, params))
+
+    async def _until_sure(
+        self,
+        generation: Generation,
+        reads: ExitReads,
+        prompt: dict[str, Any],
+        params: SamplingParams,
+    ) -> Generated:
+        """The thought stays one request, so its samples are those that it has without the reads."""
+
+        async def read_after(ids: list[int]) -> Logprobs:
+            closed = generation.prompt.extended([*ids, *reads.closing])
+            return await self._read(Read(closed, reads.labels, None, generation.controls.steering))
+
+        watcher = ExitWatcher(reads.rule, self._worker_args.vocabulary.decode, read_after)
+        params.output_kind = RequestOutputKind.CUMULATIVE
+        with _engine_errors(self._llm):
+            # Closing the stream aborts the request.
+            async with aclosing(self._llm.generate(prompt, params, uuid.uuid4().hex)) as outputs:
+                async for output in outputs:
+                    # Copied together, before the output can grow while a read is awaited.
+                    ids, finished = list(output.outputs[0].token_ids), output.finished
+                    # The last token of a finished thought may be past its end.
+                    if found := await watcher.advance(ids[:-1] if finished else ids):
+                        return Generated(found[0], False, _usage(output) + watcher.usage, found[1])
+        whole = _generated(generation, _checked(output))
+        return replace(whole, usage=whole.usage + watcher.usage)
 
     def _pooling(self, start: int, classifier: str | None) -> dict[str, Any]:
         if self._llm.vllm_config.cache_config.kv_sharing_fast_prefill:
@@ -194,9 +221,20 @@ class EngineReader:
                 data_parallel_rank=data_parallel_rank,
             )
             (output,) = [output async for output in outputs]
-        if output.outputs[0].finish_reason not in ("stop", "length"):
-            raise EngineFault(f"the engine ended a pass with {output.outputs[0].finish_reason!r}")
-        return output
+        return _checked(output)
+
+
+def _checked(output: RequestOutput) -> RequestOutput:
+    if output.outputs[0].finish_reason not in ("stop", "length"):
+        raise EngineFault(f"the engine ended a pass with {output.outputs[0].finish_reason!r}")
+    return output
+
+
+def _generated(generation: Generation, output: RequestOutput) -> Generated:
+    choice = output.outputs[0]
+    ended_text = choice.finish_reason == "stop" and choice.stop_reason != generation.stop
+    ids = list(choice.token_ids)
+    return Generated(ids[:-1] if ended_text else ids, ended_text, _usage(output))
 
 
 @contextmanager

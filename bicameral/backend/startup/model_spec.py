@@ -13,7 +13,7 @@ from vllm.tokenizers import cached_tokenizer_from_config
 
 from bicameral.config.model import ModelConfig
 from bicameral.errors import ConfigError
-from bicameral.model.calibration import load_temperatures
+from bicameral.model.calibration import load_calibration
 from bicameral.model.decision_adapter import load_adapter
 from bicameral.model.identity import Identity, revision_of
 from bicameral.model.profile import refuse_unsupported, resolve_profile
@@ -55,6 +55,7 @@ def build_spec(
             "probabilities that are right to two digits will do",
             "engine.dtype",
         )
+    calibration = load_calibration(model.decide)
     return ModelSpec(
         model_type=model_type,
         context=loaded.max_model_len,
@@ -65,7 +66,9 @@ def build_spec(
         special_tokens=dict(tokenizer.special_tokens_map),
         template_defaults=arguments.default_chat_template_kwargs or {},
         adapter=adapter,
-        temperatures=load_temperatures(model.decide),
+        temperatures=calibration.temperatures,
+        conditions=calibration.conditions,
+        prompt_version=calibration.prompt_version,
         dtype=dtype,
         hybrid=loaded.is_hybrid,
         identity=Identity(
@@ -80,6 +83,7 @@ def fingerprint(model: ModelConfig, spec: ModelSpec) -> str:
     head = model.decide.head
     adapter = sorted(head.adapter.glob("adapter_*")) if head and head.adapter else []
     held = [spec.tokenizer_json, spec.chat_template, spec.temperatures, repr(spec.identity)]
+    held += [spec.prompt_version, repr(spec.conditions)]
     digest = hashlib.sha256(json.dumps([*held, spec.adapter and spec.adapter.digest]).encode())
     for file in adapter:
         digest.update(file.read_bytes())

@@ -10,6 +10,7 @@ from bicameral.decision.probability import softmax
 from bicameral.errors import BicameralError
 from bicameral.jobs.doctor.requests import CheckClient, Json, TokenLogprobs, new_salt, run_alongside
 from bicameral.jobs.doctor.result import CheckResult, failed, verdict
+from bicameral.jobs.label_mass import LABEL_MASS_REMEDY, label_mass_problem
 from bicameral.model.families import FAMILIES
 
 Reference = Callable[[list[int], list[int]], list[float]]
@@ -37,6 +38,8 @@ class ServerChecks:
             "batching": self.batching,
             "prefix cache": self.prefix_cache,
             "label reads": self.label_reads,
+            "label mass": self.label_mass,
+            "calibration": self.calibration,
             "thought": self.thought,
             "budget": self.budget,
             "steering": self.steering,
@@ -90,6 +93,29 @@ class ServerChecks:
         remedy = f"Leave engine.logprobs_mode unset. If it is, {_REPORT}"
         return self._agree("label reads", "in a decision and in the OpenAI API", gaps, remedy)
 
+    async def label_mass(self) -> CheckResult:
+        reply = await self._client.decide(new_salt(), readout=None)
+        if (mass := reply.get("label_mass")) is None:
+            return CheckResult("label mass", "skip", "the model has a trained head")
+        if problem := label_mass_problem(mass):
+            return CheckResult("label mass", "warn", problem, LABEL_MASS_REMEDY)
+        return CheckResult("label mass", "ok", f"{mass:.0%} of the probability fell on a label")
+
+    async def calibration(self) -> CheckResult:
+        served, fitted = self._info["conditions"], self._info["calibrated_for"]
+        if not fitted:
+            return CheckResult("calibration", "skip", "the model has none")
+        for kind, own in fitted.items():
+            # A tournament of a few options is a single pass.
+            permutes = "permute" in (own["strategy"], served["strategy"])
+            for_choice = ["readout", *["strategy"] * permutes] if kind == "choice" else []
+            for key in ("model", "prompt", "layout", *for_choice):
+                if own[key] != served[key]:
+                    detail = f"{kind} was fitted with {key} {own[key]}, not {served[key]}"
+                    remedy = "Where that matters, calibrated is false. Set it back, or calibrate"
+                    return CheckResult("calibration", "warn", detail, remedy)
+        return CheckResult("calibration", "ok", f"it holds for the defaults of {', '.join(fitted)}")
+
     async def thought(self) -> CheckResult:
         markers = self._info["thought_markers"]
         if not self._info["system2_available"] and not markers:
@@ -113,7 +139,8 @@ class ServerChecks:
     async def budget(self) -> CheckResult:
         holds, details = True, []
         if self._info["system2_available"]:
-            reply = await self._client.decide(new_salt(), thinking="on", think_budget=_BUDGET)
+            own = {"system2_model": self._client.model, "think_budget": _BUDGET}
+            reply = await self._client.decide(new_salt(), thinking="on", **own)
             holds = (used := reply["thinking"]["think_tokens"]) <= _BUDGET
             details.append(f"a decision thought for {used}")
         if markers := self._info["thought_markers"]:

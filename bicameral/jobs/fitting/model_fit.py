@@ -142,6 +142,7 @@ class ModelFitter:
             {
                 "method": method,
                 "prompt": self._scorer.prompt_form,
+                "prompt_version": info.prompt_version,
                 "readout": None if info.has_adapter else info.readout,
                 "strategy": info.strategy,
                 "examples": [(rows[i].state, rows[i].answer) for i in examples],
