@@ -10,6 +10,7 @@ applications:
   - name: bicameral
     import_path: deployments.app:build
     args:
+      version: 2
       models:
         - source: jev/base  # The model that adapter_config.json names, as a folder or a hub name.
           engine:

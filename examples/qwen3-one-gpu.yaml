@@ -10,6 +10,7 @@ applications:
   - name: bicameral
     import_path: deployments.app:build
     args:
+      version: 2
       models:
         - source: Qwen/Qwen3-8B
           aliases: [qwen3]

@@ -11,6 +11,7 @@ applications:
   - name: bicameral
     import_path: deployments.app:build
     args:
+      version: 2
       models:
         - source: Qwen/QwQ-32B
           aliases: [QwQ-32b]

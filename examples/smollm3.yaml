@@ -10,6 +10,7 @@ applications:
   - name: bicameral
     import_path: deployments.app:build
     args:
+      version: 2
       models:
         - source: HuggingFaceTB/SmolLM3-3B
           aliases: [smollm3]
@@ -18,7 +19,7 @@ applications:
             kv_cache_memory_bytes: 1073741824  # About 7,000 tokens on a CPU. Remove it on a GPU.
             enable_auto_tool_choice: true
             tool_call_parser: hermes
-          decide: {layout: state_first, think_budget: 512}
+          decide: {think_budget: 512}
           steering:
             # docs/models.md has the command that made this file.
             directions: {cheerful: examples/steering/smollm3-cheerful.safetensors}

@@ -10,6 +10,7 @@ applications:
   - name: bicameral
     import_path: deployments.app:build
     args:
+      version: 2
       models:
         - source: HuggingFaceTB/SmolLM2-360M-Instruct
           aliases: [smollm2]

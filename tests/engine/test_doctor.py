@@ -16,6 +16,8 @@ from tests.support.server import bicameral
 from tests.support.steering import random_components, write_reflctrl
 
 CHECKS = ["server", "batching", "prefix cache", "label reads", "thought", "budget", "steering"]
+# The tiny model was never taught to answer with a letter.
+ADVICE = [("label mass", "warn"), ("calibration", "skip")]
 
 
 @pytest.fixture(scope="module")
@@ -46,14 +48,14 @@ def test_a_sound_server_passes_every_check(server):
     report = json.loads(bicameral("doctor", "--url", server.url, "--reference", "--json").stdout)
     assert report["ok"]
     found = [(one["check"], one["status"]) for one in report["checks"]]
-    assert found == [(check, "ok") for check in [*CHECKS, "reference"]]
+    assert found == [(check, "ok") for check in CHECKS] + ADVICE + [("reference", "ok")]
 
 
 def test_a_failure_is_a_line_with_its_remedy_and_a_status_of_1(server):
     with fault_in_worker(server, "steering_does_nothing"):
         lines = bicameral("doctor", "--url", server.url, status=1).stdout.splitlines()
-    assert [line.split()[0] for line in lines] == ["OK"] * 6 + ["FAIL"]
-    assert lines[-1].startswith("FAIL  steering (m): r changes nothing. Set engine.enforce_eager")
+    assert [line.split()[0] for line in lines] == ["OK"] * 6 + ["FAIL", "WARN", "SKIP"]
+    assert lines[6].startswith("FAIL  steering (m): r changes nothing. Set engine.enforce_eager")
 
 
 def test_a_server_that_is_not_there_fails():

@@ -9,7 +9,7 @@ from pathlib import Path
 from prometheus_client.parser import text_string_to_metric_families
 
 from bicameral.client import Client
-from tests.support.models import ADMIN_KEY
+from tests.support.models import ADMIN_KEY, SMOLLM
 from tests.support.replies import says
 from tests.support.server import until
 
@@ -64,6 +64,10 @@ def test_a_scrape_counts_decisions_and_has_every_name_that_grafana_and_the_docs_
         ]
 
     until(lambda: gained() == [3, 2, 1], "the decisions in a scrape")
+    thinker = {"model": "qwen", "asked_by": SMOLLM, "ending": "budget"}
+    server.decide(**NOUL, thinking="on", think_budget=3, system2_model="qwen")
+    thoughts = "ray_bicameral_thoughts_total"
+    until(lambda: total(server.samples(), thoughts, **thinker) == 1, "the other model's thought")
     use_a_task(server)
     texts = [(ROOT / name).read_text() for name in ("examples/grafana.json", "docs/metrics.md")]
     assert len(json.loads(texts[0])["panels"]) > 8

@@ -9,7 +9,7 @@ import yaml
 from bicameral.config.environment import free_port
 from bicameral.errors import ConfigError
 from bicameral.jobs.check_config import checked_config
-from bicameral.model.calibration import load_temperatures
+from bicameral.model.calibration import load_calibration
 from tests.support.pure import model_config
 from tests.support.server import bicameral, write_config
 
@@ -31,7 +31,7 @@ def one_model(**settings):
     ("args", "named"),
     [
         ({}, "models: Field required"),
-        ({**one_model(), "version": 2}, "version"),
+        ({**one_model(), "version": 3}, "version"),
         ({"models": [{"name": "m"}]}, "models[0].source"),
         (one_model(decide={"treshold": 0.5}), "models[0].decide.treshold"),
         (one_model(decide={"threshold": 7}), "models[0].decide.threshold"),
@@ -41,6 +41,9 @@ def one_model(**settings):
         (one_model(decide={"system2": False, "thinking": "auto"}), "thinking needs system2"),
         (one_model(decide={"head": {"adapter": "/absent"}}), "models[0].decide.head.adapter"),
         (one_model(decide={"calibration": "/absent.json"}), "models[0].decide.calibration"),
+        (one_model(decide={"system2_model": "absent"}), "models[0].decide.system2_model"),
+        (one_model(decide={"prompt_version": 3}), "models[0].decide.prompt_version"),
+        (one_model(decide={"early_exit": {"reads": 0}}), "models[0].decide.early_exit.reads"),
         (one_model(engine={"port": 1}), "models[0].engine: port"),
         (one_model(engine={"tensor-parallel-size": "two"}), "tensor_parallel_size"),
         (one_model(aliases=["m"]), "'m' is used twice"),
@@ -72,7 +75,7 @@ def head_files(tmp_path, head=HEAD, calibration=None, encoding="utf-8"):
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
 def test_head_files_open_as_editors_save_them(tmp_path, encoding):
     args = head_files(tmp_path, calibration={"per_kind": {"noul": 2}}, encoding=encoding)
-    assert load_temperatures(checked_config(args).models[0].decide) == {"noul": 2.0}
+    assert load_calibration(checked_config(args).models[0].decide).temperatures == {"noul": 2.0}
 
 
 @pytest.mark.parametrize(

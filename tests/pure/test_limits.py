@@ -39,6 +39,13 @@ async def test_each_limit_is_exact_and_its_refusal_names_it(path, field, make, m
     assert str(most) in error["message"]
 
 
+@pytest.mark.parametrize(("size", "status"), [(2048, 200), (2049, 400)])
+async def test_openais_dialect_has_the_same_limit_on_examples(size, status):
+    body = {"input": "", "questions": [{"type": "predicate", "instructions": "Is it?"}]}
+    body["examples"] = [{"state": "", "answer": True}] * size
+    assert (await PureGraph().client.post("/v1/decisions", json=body)).status_code == status
+
+
 @pytest.mark.parametrize(("depth", "status"), [(63, 200), (64, 400), (500, 400)])
 async def test_json_may_be_64_levels_deep(depth, status):
     reply = await PureGraph().client.post("/v1/decide", json={**NOUL, "state": nested(depth)})

@@ -82,7 +82,15 @@ def test_a_name_has_the_product_of_its_branches(names):
             total = sum(math.exp(score(path[:depth], sibling)) for sibling in siblings)
             probability *= math.exp(score(path[:depth], token)) / total
         expected.append(probability)
-    assert asyncio.run(read_trie(read_scores, paths, 0)) == pytest.approx(expected)
+    assert asyncio.run(read_trie(read_scores, paths, 0))[0] == pytest.approx(expected)
+
+
+async def test_label_mass_is_what_stays_on_a_path_at_every_branch():
+    async def read(path, tokens):
+        return [math.log(share) for share in ({(): (0.2, 0.5), (2,): (0.1, 0.3)})[path]]
+
+    _, mass = await read_trie(read, [(1, 0), (2, 3), (2, 4)], 0)
+    assert mass == pytest.approx(0.2 + 0.5 * 0.4)
 
 
 async def test_a_light_node_is_not_read_and_its_options_share_its_mass():
@@ -92,6 +100,6 @@ async def test_a_light_node_is_not_read_and_its_options_share_its_mass():
         asked.append(path)
         return [0.0, -12.0]
 
-    result = await read_trie(read, [(1, 0), (2, 3), (2, 4)], 1e-4)
+    result, _ = await read_trie(read, [(1, 0), (2, 3), (2, 4)], 1e-4)
     assert asked == [()]
     assert result[1] == result[2] == pytest.approx(math.exp(-12) / 2, rel=1e-4)

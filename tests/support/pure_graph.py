@@ -18,10 +18,13 @@ from tests.support.pure import RecordingReader, spec_of
 class PureGraph:
     """Its calls wait while `open` is cleared, and it notes how many were in flight at most."""
 
-    def __init__(self, routers=1, engines=1, prefix="", spec=None, batch_size=None, **settings):
-        self.config = parse_config({"models": [{"source": "m", **settings}]})
-        model, spec = self.config.models[0], spec or spec_of(context=1 << 16)
-        self._scorer, self._reasoner = Scorer(model, spec), Reasoner(model, spec)
+    def __init__(
+        self, routers=1, engines=1, prefix="", spec=None, batch_size=None, others=(), **settings
+    ):
+        """`others` are further models. `asked` lists each call, with its model."""
+        self.config = parse_config({"models": [{"source": "m", **settings}, *others]})
+        self._spec, self.asked = spec or spec_of(context=1 << 16), []
+        self._scorer = Scorer(self.config.models[0], self._spec)
         self._counts = routers, engines
         self._batch_sizes = {"m": batch_size} if batch_size else {}
         self.open = asyncio.Event()
@@ -42,15 +45,20 @@ class PureGraph:
             self.in_flight -= 1
 
     async def info(self, model):
-        return self._scorer.info
+        self.asked.append(("info", model))
+        own = Scorer(self.config.find_model(model), self._spec) if model != "m" else self._scorer
+        return own.info
 
     async def system1(self, model, question):
         await self._held()
         return await self._scorer.decide(RecordingReader(), question)
 
     async def system2(self, model, question, thinking):
+        self.asked.append(("system2", model))
+        self.thinking = thinking
         await self._held()
-        return await self._reasoner.think(RecordingReader(), question, thinking)
+        reasoner = Reasoner(self.config.find_model(model), self._spec)
+        return await reasoner.think(RecordingReader(), question, thinking)
 
     async def relay(self, model, request):
         self.relayed.append(request)
@@ -60,7 +68,8 @@ class PureGraph:
 
     async def replica_status(self, model=None):
         routers, engines = (ReplicaCounts("", None, count, 0, 0, False) for count in self._counts)
-        return ReplicaStatus(routers, (), {"m": engines}, None, self._batch_sizes)
+        each = {model.name: engines for model in self.config.models}
+        return ReplicaStatus(routers, (), each, None, self._batch_sizes)
 
     def record_decision(self, *_):
         pass

@@ -38,11 +38,11 @@ class ServerChecks:
             "batching": self.batching,
             "prefix cache": self.prefix_cache,
             "label reads": self.label_reads,
-            "label mass": self.label_mass,
-            "calibration": self.calibration,
             "thought": self.thought,
             "budget": self.budget,
             "steering": self.steering,
+            "label mass": self.label_mass,
+            "calibration": self.calibration,
         }
         if reference:
             checks["reference"] = lambda: self.reference(reference)

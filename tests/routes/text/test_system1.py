@@ -2,6 +2,7 @@
 
 from functools import partial
 
+import numpy as np
 import pytest
 
 from tests.support.models import SMOLLM
@@ -97,6 +98,15 @@ def test_stock_examples_follow_their_options_through_a_strategy(server, smol, re
     assert_matches(reply, by_strategy(ask, options, QUESTION, "tournament", "odds"))
 
 
+def test_label_mass_is_the_models_own_probability_of_the_labels(server, smol):
+    reply = choose(server, ["red box", "blue cup"], readout="letters", debug_info=True)
+    (read,) = reply["debug_info"]["reads"]
+    labels = smol.ids(" A") + smol.ids(" B")
+    expected = np.exp(smol.logprobs(read["input_ids"])[labels]).sum()
+    assert reply["label_mass"] == pytest.approx(expected, rel=1e-3)
+    assert expected < 0.99
+
+
 def test_names_may_repeat_or_begin_one_another(server, smol):
     options = ["red", "red box", "red", "red box lid", "blue"]
     reply = choose(server, options)
@@ -115,7 +125,8 @@ def test_adapter_choice(server, adapted, count, strategy):
     passes = {"single": 1, "permute": 4, "tournament": -(-count // 16) + 1}[used]
     assert reply["num_model_requests"] == passes
     assert reply["adaptation"] == (strategy if count > 16 else "native")
-    assert (reply["protocol"], reply["calibrated"]) == ("jev27-bare-v1", True)
+    assert (reply["protocol"], reply["calibrated"]) == ("jev27-bare-v1", used == "single")
+    assert "label_mass" not in reply
 
 
 @pytest.mark.parametrize("count", SIZES)
@@ -168,4 +179,6 @@ def test_info_describes_each_model(server):
         "threshold": 0.8,
         "mix": 0.5,
         "think_budget": None,
+        "early_exit": None,
+        "system2_model": None,
     }

@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 
+from tests.support.local_graph import scripted
 from tests.support.models import SMOLLM
 from tests.support.pictures import data_url, png
 from tests.support.reference import Reference
@@ -70,6 +71,40 @@ def test_system2_only_on_gemma_returns_false_then_true(server, tiny_models):
     assert_same_odds(reply["probabilities"], expected[::-1])
     assert (reply["system"], reply["num_model_requests"]) == (2, 2)
     assert reply["thinking"]["reasoning"] == THOUGHT.strip()
+
+
+def test_an_early_exit_is_the_thought_cut_at_a_step_and_frees_the_engine(server):
+    steps = "".join(f"Step {n}: the sky is blue.\n\n" for n in range(1, 9))
+    asked = {**ASKED, **SHOWN, "thinking": "on", "think_budget": 2000}
+    rule = {"reads": 2, "confidence": 0, "step_tokens": 12}
+    with scripted(server, "smol", steps):
+        early = server.decide(**asked, early_exit=rule)["thinking"]
+        cut = server.decide(**asked | {"think_budget": early["think_tokens"]})["thinking"]
+    assert (early["ended_early"], cut["ended_early"]) == (True, False)
+    assert early["reasoning"] == cut["reasoning"] == steps[: steps.index("\n\nStep 5")]
+    assert early["system2"] == pytest.approx(cut["system2"], abs=1e-4)
+    assert not server.engines["smol"].reader._llm.output_processor.has_unfinished_requests()
+
+
+def test_reads_that_never_agree_leave_a_sampled_thought_as_it_was(server):
+    asked = {**ASKED, **SHOWN, "thinking": "on", "think_budget": 24}
+    with scripted(server, "smol", "So.\n\nWell.\n\n"):
+        plain = server.decide(**asked)
+        watched = server.decide(**asked, early_exit={"confidence": 1, "step_tokens": 1})
+    assert watched["num_model_requests"] >= plain["num_model_requests"] + 2
+    assert watched["thinking"]["ended_early"] is False
+    assert watched["thinking"]["reasoning"] == plain["thinking"]["reasoning"]
+    assert watched["probabilities"] == pytest.approx(plain["probabilities"], abs=1e-4)
+
+
+def test_another_model_thinks_about_what_this_one_is_unsure_of(server):
+    reply = server.decide(thinking="auto", threshold=1, system2_model="qwen", **ASKED, **SHOWN)
+    first, second = server.decide(**ASKED), server.decide(model="qwen", system2_only=True, **ASKED)
+    assert (reply["model"], reply["thinking"]["model"]) == ("smol", "qwen")
+    mixed = np.mean([first["probabilities"], second["probabilities"]], axis=0)
+    assert reply["probabilities"] == pytest.approx(mixed, abs=1e-4)
+    totals = {name: one["total_tokens"] for name, one in reply["usage"]["by_model"].items()}
+    assert totals == {one["model"]: one["usage"]["total_tokens"] for one in (first, second)}
 
 
 def test_effort_reaches_the_template(server, qwen):

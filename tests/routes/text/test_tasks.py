@@ -207,6 +207,17 @@ def test_eval_compares_variants_and_writes_a_report(server, tmp_path):
         server, read_csv(TICKETS)[:8], model="random", readout="letters", layout="state_first"
     )
     assert result["log_loss"] == pytest.approx(expected, abs=1e-3)
+    asked = {"kind": "choice", "question": "<b>Team?", "model": "random", "readout": "letters"}
+    asked["layout"], texts = "state_first", [row["text"] for row in read_csv(TICKETS)[:8]]
+    given, turned = (
+        [server.decide(**asked, state=text, options=order) for text in texts]
+        for order in (TEAMS, TEAMS[::-1])
+    )
+    changed = [a["choice"] != b["choice"] for a, b in zip(given, turned, strict=True)]
+    assert result["reversed_choices_changed"] == np.mean(changed) > 0
+    mass = np.median([one["label_mass"] for one in given])
+    assert result["median_label_mass"] == pytest.approx(mass, rel=1e-3)
+    assert "Warning (letters, state_first)" in run.stderr
     never, always = result["thresholds"][0], result["thresholds"][-1]
     assert (never["mean_tokens"], never["log_loss"], always["mean_tokens"]) == (
         0,
@@ -229,6 +240,8 @@ def test_calibrate_builds_on_the_served_temperature_and_keeps_other_kinds(server
         {"noul": 3.0, "score": 1.3, "choice": result["temperature"]},
         "mine",
     )
+    served = server.get("/v1/decide/info?model=qwen").json()["conditions"]
+    assert saved["conditions"] == {"score": served, "choice": served}
     # This head knows nothing of tickets, so the best that it can do is to say so.
     assert result["temperature"] > 1.9
     assert result["held_out"]["log_loss"] < min(result["before"]["log_loss"], np.log(4) + 0.05)
