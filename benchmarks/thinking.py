@@ -5,6 +5,7 @@ Each finished thought is kept in a journal, so a run goes on where it was interr
 
 import asyncio
 import hashlib
+from dataclasses import asdict
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -17,6 +18,7 @@ from benchmarks.questions import yes_or_no
 from bicameral.cli.output import print_table
 from bicameral.config.decide import DecideConfig, EarlyExit
 from bicameral.decision.fan_out import fan_out
+from bicameral.decision.prompts import PROMPTS
 from bicameral.decision.system1 import Scorer
 from bicameral.decision.system2 import Reasoner
 from bicameral.decision.types import Question, Thinking
@@ -43,7 +45,11 @@ async def _measure(
         slots = asyncio.Semaphore(at_once)
 
         async def ask(question: Question, thinking: Thinking | None) -> dict[str, Any]:
-            settings = spec.identity, spec.prompt_version, question, thinking
+            depends_on: object = PROMPTS[spec.prompt_version, model.decide.prompt]
+            if thinking:
+                steering = thinking.controls.steering
+                depends_on = thinking, steering and steering.cache_key(spec.steering)
+            settings = spec.identity, question, depends_on
             if (key := hashlib.sha256(repr(settings).encode()).hexdigest()) not in journal:
                 async with slots:
                     journal[key] = await answer(question, thinking)
@@ -54,7 +60,7 @@ async def _measure(
                 return {"probabilities": (await scorer.decide(reader, question)).probabilities}
             thought = await reasoner.think(reader, question, thinking)
             kept = ("probabilities", "tokens", "finished", "ended_early", "reasoning")
-            return {name: getattr(thought, name) for name in kept}
+            return {name: getattr(thought, name) for name in kept} | asdict(thought.usage)
 
         arms = {"System 1": None} | {k: Thinking(budget=budget, **v) for k, v in _ARMS.items()}
         found = await fan_out(ask(question, one) for question in questions for one in arms.values())
@@ -94,6 +100,10 @@ def _report(config: DecideConfig, results: Results, answers: Ints) -> None:
         table.append([name, *cells, *own, f"{thinks.sum()} / {cut}"])
     header = ["", "accuracy", "log-loss", "mean tokens", "share of always", "System 2 alone"]
     print(f"{len(answers)} questions; {column('early exit', 'ended_early').sum()} ended early")
+    for arm in (ALWAYS, "early exit"):
+        computed = (column(arm, "prompt_tokens") - column(arm, "cached_tokens")).mean()
+        made, passes = column(arm, "completion_tokens").mean(), column(arm, "passes").mean()
+        print(f"{arm}: {passes:.1f} passes, {computed:.0f} tokens read and {made:.0f} generated")
     print_table([*header, "its answer kept", "thoughts / cut"], table)
 
 

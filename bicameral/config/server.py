@@ -57,14 +57,19 @@ class Config(Section):
 
     @field_validator("models")
     @classmethod
-    def _default_prompts(
+    def _implied_settings(
         cls, models: tuple[ModelConfig, ...], info: ValidationInfo
     ) -> tuple[ModelConfig, ...]:
-        version = info.data.get("version", 1)
-        return tuple(
-            model.model_copy(update={"decide": model.decide.with_default_prompts(version)})
-            for model in models
-        )
+        thinkers = {model.decide.system2_model for model in models}
+
+        def complete(model: ModelConfig) -> ModelConfig:
+            decide = model.decide.with_default_prompts(info.data.get("version", 1))
+            if decide.enabled and decide.system2 is None and thinkers & {*model.served_names}:
+                # So that a model that cannot think fails at its start, and not when it is needed.
+                decide = decide.model_copy(update={"system2": True})
+            return model.model_copy(update={"decide": decide})
+
+        return tuple(map(complete, models))
 
     def system2_model(self, model: ModelConfig, asked: str | None = None) -> ModelConfig:
         """The model that thinks about this model's questions. `asked` is a request's choice."""

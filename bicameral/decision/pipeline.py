@@ -17,11 +17,10 @@ from bicameral.decision.types import (
     Usage,
 )
 from bicameral.errors import BadRequest, PromptTooLong
-from bicameral.steering.settings import Controls, SteeringRequest, resolve
+from bicameral.steering.settings import STATIC_TYPES, Controls, SteeringRequest, resolve
 
 REASONING_EFFORTS = ("xhigh", "medium", "low")
 ENCODER_PROTOCOL = "bicameral-encoder-v1"
-_NO_STEERING = SteeringRequest()
 
 
 class Systems(Protocol):
@@ -112,10 +111,12 @@ async def decide(
     mode = thinking.mode or ("off" if question.kind == "score" else config.thinking)
     mode = "on" if thinking.system2_only else mode
     threshold = config.threshold if thinking.threshold is None else thinking.threshold
-    budgets = thinking.budget, config.think_budget, thinker.decide.think_budget
-    budget = next((one for one in budgets if one is not None), None)
+    budget, rule = default_limits(model, thinker)
+    budget = budget if thinking.budget is None else thinking.budget
     _check_request(thinker, question, thinking, steering, mode)
-    rule = _exit_rule(thinking.early_exit, config.early_exit or thinker.decide.early_exit)
+    rule = _exit_rule(thinking.early_exit, rule)
+    if rule and mode != "off":
+        check_early_exit(thinker, steering)
     thinking = replace(thinking, mode=mode, budget=budget, early_exit=rule)
 
     # A model is asked only once it is needed, because it may be down or scaled to zero.
@@ -125,7 +126,7 @@ async def decide(
         info = await systems.info(awake.name)
         _refuse_prompt_fields(question, "a trained head" if info.has_adapter else None)
         protocol, question = info.protocol, replace(question, fingerprint=info.fingerprint)
-    if thinker is awake or mode == "on" or thinking.variables or steering != _NO_STEERING:
+    if thinker is awake or mode == "on" or thinking.variables or not steering.is_plain:
         # Ahead of System 1, so that whether these are refused does not depend on its confidence.
         _for_thinker(await systems.info(thinker.name), thinker, thinking, steering)
 
@@ -152,6 +153,28 @@ async def decide(
     return Decision(
         model.name, thinker.name, protocol, probabilities, *settings, first, second, task
     )
+
+
+def default_limits(model: ModelConfig, thinker: ModelConfig) -> tuple[int | None, EarlyExit | None]:
+    """The budget and the early exit. The asked model's settings override the thinker's."""
+    own, other = model.decide, thinker.decide
+    budget = other.think_budget if own.think_budget is None else own.think_budget
+    return budget, (own if "early_exit" in own.model_fields_set else other).early_exit
+
+
+def check_early_exit(thinker: ModelConfig, steering: SteeringRequest) -> None:
+    """Its reads save nothing unless they run beside the thought, and from the prefix cache."""
+    defaults, asked = thinker.steering.defaults, steering.steering
+    strength = defaults.strength if asked.strength is None else asked.strength
+    if strength and (asked.type or defaults.type or "additive") not in STATIC_TYPES:
+        cause = "adaptive steering, whose reads cannot use the prefix cache"
+    elif thinker.engine.get("enable_prefix_caching") is False:
+        cause = "engine.enable_prefix_caching: false, since each read would repeat the thought"
+    elif thinker.batch_size == 1:
+        cause = "engine.max_num_seqs: 1, since a read would wait for the thought to end"
+    else:
+        return
+    raise BadRequest(f"must be false with {cause}", "early_exit")
 
 
 def _exit_rule(asked: EarlyExit | bool | None, configured: EarlyExit | None) -> EarlyExit | None:
@@ -205,9 +228,4 @@ def _for_thinker(
     effort = thinking.variables.get("reasoning_effort")
     if info.efforts and effort is not None and effort not in info.efforts:
         raise BadRequest(f"this model takes {', '.join(info.efforts)}", "reasoning_effort")
-    controls = resolve(steering, thinker.steering, info.steering)
-    adaptive = controls.steering and controls.steering.is_adaptive
-    if adaptive and thinking.early_exit and thinking.mode != "off":
-        problem = "must be false with adaptive steering, whose reads cannot use the prefix cache"
-        raise BadRequest(problem, "early_exit")
-    return replace(thinking, controls=controls)
+    return replace(thinking, controls=resolve(steering, thinker.steering, info.steering))

@@ -59,7 +59,8 @@ class StockPass:
         """The options' indices, in the order that a strategy starts from."""
         given = range(len(question.options))
         named = self._labels(question.readout or self._config.readout) is None
-        sorts = self._wording.sorts_names and named and question.kind == "choice"
+        free = question.kind == "choice" and not question.ordered
+        sorts = self._wording.sorts_names and named and free
         return sorted(given, key=question.options.__getitem__) if sorts else given
 
     def same_prompt(self, question: Question, fitted: Conditions) -> bool:
@@ -67,8 +68,10 @@ class StockPass:
         readout = question.readout or self._config.readout
         if question.examples or (question.kind == "choice" and readout != fitted.readout):
             return False
-        listed = self._listed(question, range(len(question.options)))
         layouts = question.layout or self._config.layout, fitted.layout or "auto"
+        if layouts[0] == layouts[1]:
+            return True
+        listed = self._listed(question, range(min(len(question.options), self.max_options)))
         return len({state_goes_first(question, listed, layout) for layout in layouts}) == 1
 
     async def ask(

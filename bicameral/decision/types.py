@@ -84,6 +84,8 @@ class Question:
     layout: Layout | None = None
     task: TaskInfo | None = None
     """The task that answers it, whose options are these in its own order."""
+    ordered: bool = False
+    """Whether the options are the levels of a scale, whose order has a meaning."""
     cache_key: str | None = None
     """Passes share cached prefixes only with others of the same key."""
     traced: bool = False

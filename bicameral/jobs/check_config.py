@@ -7,12 +7,14 @@ from bicameral.config.environment import admin_keys, api_keys, database_url
 from bicameral.config.model import ModelConfig
 from bicameral.config.server import Config, parse_config
 from bicameral.config.steering import SteeringConfig
+from bicameral.decision.pipeline import check_early_exit, default_limits
 from bicameral.decision.readouts import find_readout
 from bicameral.decision.system1 import prompt_form
 from bicameral.errors import BadRequest, ConfigError, NotFound
 from bicameral.model.calibration import load_calibration
 from bicameral.model.decision_adapter import load_adapter
 from bicameral.model.families import find_family
+from bicameral.steering.settings import SteeringRequest
 from bicameral.tasks.folder import check_served_folders
 
 
@@ -27,7 +29,7 @@ def checked_config(args: Mapping[str, Any]) -> Config:
             find_readout(model.decide.readout)
             adapter = load_adapter(model.decide.head)
             load_calibration(model.decide)
-            _check_system2_model(config, model)
+            _check_system2(config, model)
             check_served_folders(config, model, prompt_form(model.decide, adapter))
             _check_present(model.steering)
         except ConfigError as error:
@@ -35,11 +37,13 @@ def checked_config(args: Mapping[str, Any]) -> Config:
     return config
 
 
-def _check_system2_model(config: Config, model: ModelConfig) -> None:
+def _check_system2(config: Config, model: ModelConfig) -> None:
     try:
-        config.system2_model(model)
+        thinker = config.system2_model(model)
+        if default_limits(model, thinker)[1]:
+            check_early_exit(thinker, SteeringRequest())
     except (BadRequest, NotFound) as error:
-        raise ConfigError(error.message, "decide.system2_model") from None
+        raise ConfigError(error.message, f"decide.{error.param}") from None
 
 
 def _check_present(config: SteeringConfig) -> None:

@@ -72,6 +72,12 @@ class SteeringRequest(BaseModel):
     def asks_for_any(self) -> bool:
         return bool(self.steering.strength or self.nowait)
 
+    @property
+    def is_plain(self) -> bool:
+        """True if it says nothing, or only turns things off. Every model takes that."""
+        others = self.steering.model_dump(exclude_none=True, exclude={"strength"})
+        return not (self.asks_for_any or others)
+
 
 def take_steering(body: dict[str, Any]) -> SteeringRequest:
     """Removes both spellings from `body`, the strength in the model's name too."""

@@ -1,13 +1,18 @@
 """When a thought ends early, which model has it, and how many there are."""
 
 import math
+from dataclasses import replace
 
 import pytest
 
 from bicameral.config.decide import EarlyExit
 from bicameral.decision.early_exit import ExitWatcher
 from bicameral.decision.reader import Logprobs
+from bicameral.decision.system1 import Scorer
 from bicameral.decision.types import Usage
+from bicameral.errors import ConfigError
+from bicameral.jobs.check_config import checked_config
+from tests.support.pure import spec_of
 from tests.support.pure_graph import PureGraph
 
 ASKED = {"kind": "choice", "question": "Which?", "options": ["a", "b", "c"], "state": "it"}
@@ -117,3 +122,53 @@ async def test_system2_only_honours_the_strategy(strategy, options, thoughts):
     assert reply["adaptation"] == strategy.replace("auto", "single")
     assert reply["num_model_requests"] == 2 * thoughts
     assert sum(reply["probabilities"]) == pytest.approx(1)
+
+
+@pytest.mark.parametrize(("own", "rule"), [({}, EarlyExit(reads=5)), ({"early_exit": False}, None)])
+async def test_the_asked_models_early_exit_overrides_the_thinkers(own, rule):
+    large = {**LARGE, "decide": {"early_exit": {"reads": 5}, "think_budget": 7}}
+    graph = PureGraph(others=[large], decide={"system2_model": "large", **own})
+    await graph.client.post("/v1/decide", json={**ASKED, "thinking": "on"})
+    shown = (await graph.client.get("/v1/decide/info?brief=true")).json()["defaults"]
+    assert (graph.thinking.early_exit, graph.thinking.budget) == (rule, 7)
+    assert (shown["early_exit"], shown["think_budget"]) == (rule and rule.model_dump(), 7)
+
+
+@pytest.mark.parametrize(
+    ("settings", "cause"),
+    [
+        ({"engine": {"max_num_seqs": 1}}, "max_num_seqs"),
+        ({"engine": {"enable_prefix_caching": False}}, "enable_prefix_caching"),
+        ({"steering": {"defaults": {"strength": 1.0, "type": "probe_last_token"}}}, "adaptive"),
+    ],
+)
+async def test_early_exit_is_refused_where_it_cannot_save_however_sure_system1_is(settings, cause):
+    others, own = [LARGE | settings], {"system2_model": "large", "thinking": "auto"}
+    body = {**ASKED, "threshold": 0, "early_exit": True}
+    reply = await PureGraph(others=others, decide=own).client.post("/v1/decide", json=body)
+    assert (reply.status_code, cause in reply.text) == (400, True)
+    with pytest.raises(ConfigError, match=rf"models\[0\].decide.early_exit.*{cause}"):
+        checked_config({"models": [{"source": "m", "decide": own | {"early_exit": True}}, *others]})
+
+
+@pytest.mark.parametrize("thinking", ["off", "auto"])
+async def test_turning_steering_off_does_not_wake_the_large_model(thinking):
+    graph = PureGraph(others=[LARGE], decide={"system2_model": "large"})
+    off = {"thinking": thinking, "threshold": 0, "steering": {"strength": 0}, "nowait": False}
+    reply = await graph.client.post("/v1/decide", json=ASKED | off)
+    assert (reply.status_code, graph.asked) == (200, [("info", "m")])
+
+
+async def test_usage_names_the_other_model_when_it_alone_worked():
+    body = {**ASKED, "system2_only": True, "system2_model": "large"}
+    reply = await PureGraph(others=[LARGE]).client.post("/v1/decide", json=body)
+    assert list(reply.json()["usage"]["by_model"]) == ["large"]
+
+
+def test_a_model_that_is_named_to_think_and_cannot_fails_at_its_start():
+    large = {**LARGE, "decide": {"prompt": "plain"}}
+    config = checked_config(
+        {"models": [{"source": "m", "decide": {"system2_model": "big"}}, large]}
+    )
+    with pytest.raises(ConfigError, match="chat template"):
+        Scorer(config.models[1], replace(spec_of(), chat_template=None))

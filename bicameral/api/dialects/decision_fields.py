@@ -135,8 +135,9 @@ def usage_fields(usage: Usage) -> dict[str, int]:
 
 
 def split_usage(decisions: Sequence[Decision], key: str) -> dict[str, Any]:
-    """Empty unless System 2 ran on another model than System 1."""
-    if all(len(one.usage_by_model) < 2 for one in decisions):
+    """Empty unless System 2 ran on another model than System 1, or than the one that was asked."""
+    thought = [one for one in decisions if one.system2]
+    if all(one.usage_by_model.keys() == {one.model} for one in thought):
         return {}
     totals: dict[str, Usage] = defaultdict(Usage)
     for name, usage in (pair for one in decisions for pair in one.usage_by_model.items()):

@@ -16,13 +16,13 @@ from bicameral.api.dialects.decision_fields import (
 from bicameral.api.images import ImageLoader
 from bicameral.config.model import ModelConfig
 from bicameral.config.types import FIXED_OPTIONS, KINDS, MAX_OPTIONS, Kind
-from bicameral.decision.pipeline import REASONING_EFFORTS, Decision
+from bicameral.decision.pipeline import REASONING_EFFORTS, Decision, default_limits
 from bicameral.decision.probability import first_maximum
 from bicameral.decision.types import Example, ModelInfo, Question, TaskInfo
 from bicameral.errors import BadRequest
 
 MAX_ITEMS = 1024
-_DEFAULT_KEYS = {"thinking", "threshold", "mix", "think_budget", "early_exit", "system2_model"}
+_DEFAULT_KEYS = {"thinking", "threshold", "mix", "system2_model"}
 _TASK_KEYS = ("kind", "question", "options", "method", "version", "none_label")
 
 
@@ -101,14 +101,15 @@ def _task_entry(task: TaskInfo) -> dict[str, Any]:
     return {key: getattr(task, key) for key in _TASK_KEYS} | {"max_error": task.policy.max_error}
 
 
-def brief_reply(model: ModelConfig, tasks: list[TaskInfo]) -> dict[str, Any]:
+def brief_reply(model: ModelConfig, thinker: ModelConfig, tasks: list[TaskInfo]) -> dict[str, Any]:
+    budget, rule = default_limits(model, thinker)
     defaults = model.decide.model_dump(include=_DEFAULT_KEYS)
+    defaults |= {"think_budget": budget, "early_exit": rule and rule.model_dump()}
     entries = {task.name: _task_entry(task) for task in tasks}
     return {"model": model.name, "defaults": defaults, "tasks": entries}
 
 
-def info_reply(model: ModelConfig, info: ModelInfo, tasks: list[TaskInfo]) -> dict[str, Any]:
-    brief = brief_reply(model, tasks)
+def info_reply(brief: dict[str, Any], info: ModelInfo) -> dict[str, Any]:
     has_effort = "reasoning_effort" in info.template_variables
     return {
         "protocol": info.protocol,

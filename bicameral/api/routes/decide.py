@@ -66,9 +66,8 @@ def decide_routes(config: Config, contexts: Contexts) -> APIRouter:
         context = contexts.new()
         chosen, _ = await context.find(model, task)
         tasks = (await context.catalog()).live_tasks(chosen.name)
-        if brief:
-            return JSONResponse(brief_reply(chosen, tasks))
-        return JSONResponse(info_reply(chosen, await context.info(chosen.name), tasks))
+        reply = brief_reply(chosen, config.system2_model(chosen), tasks)
+        return JSONResponse(reply if brief else info_reply(reply, await context.info(chosen.name)))
 
     return routes
 

@@ -78,7 +78,7 @@ async def _answer_all(
         default = _DEFAULT_QUESTIONS[asked.kind if asked.kind == "score" else asked.asked_as]
         text, state, solved = asked.text or default, (*batch.state, *images), examples[asked.key]
         question = controls.question_of(asked.asked_as, text, asked.options, state, solved, task)
-        return replace(question, cache_key=batch.cache_key)
+        return replace(question, ordered=asked.kind == "score", cache_key=batch.cache_key)
 
     async def answer(asked: BatchQuestion) -> Decision:
         question, thinking = question_of(asked), controls.thinking_params()
