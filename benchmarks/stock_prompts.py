@@ -46,6 +46,7 @@ CHANGES: dict[str, dict[str, Any]] = {
             "score": "Answer (a number):",
         }
     },
+    "short": {"short_question": 160},
     "spellings": {"sums_spellings": True},
     "sorted": {"sorts_names": True},
 }

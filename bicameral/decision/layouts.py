@@ -76,12 +76,14 @@ def build_prompt(
     return [*opening, asked, listed.listing, "\n", *cases(solved), *state, again]
 
 
-def state_goes_first(question: Question, listed: OptionList, layout: Layout) -> bool:
+def state_goes_first(
+    wording: StockPrompt, question: Question, listed: OptionList, layout: Layout
+) -> bool:
     """The part that goes first is the one that later prompts can take from the prefix cache."""
     if layout != "auto":
         return layout == "state_first"
-    size = state_size(question.state)
-    longer = size > max(len(question.text) + len(listed.listing), _LONG_STATE)
+    size, asked = state_size(question.state), len(question.text) + len(listed.listing)
+    longer = size > max(asked, _LONG_STATE) or asked < wording.short_question
     pictured = any(isinstance(part, Image) for part in question.state)
     # Digits mean nothing without their question, so it stays next to the answer.
     first = longer or pictured or size == 0 or question.kind == "score"

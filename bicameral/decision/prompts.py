@@ -23,6 +23,8 @@ class StockPrompt:
     """Lines round the state, in place of `Text: ` ahead of it."""
     repeats_question: bool = False
     """After the state, where the question came first."""
+    short_question: int = 0
+    """`auto` puts the state first if the question with its options has fewer characters."""
     cues: Mapping[LabelKind, str] = field(default_factory=dict)
     """What the reply is made to begin with, if not `CUE`."""
     sums_spellings: bool = False

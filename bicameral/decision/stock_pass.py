@@ -72,14 +72,15 @@ class StockPass:
         if layouts[0] == layouts[1]:
             return True
         listed = self._listed(question, range(min(len(question.options), self.max_options)))
-        return len({state_goes_first(question, listed, layout) for layout in layouts}) == 1
+        return len({state_goes_first(self._wording, question, listed, one) for one in layouts}) == 1
 
     async def ask(
         self, reader: Reader, question: Question, shown: Sequence[int]
     ) -> tuple[Distribution, float]:
         """The probabilities, and the label mass."""
         listed, wording = self._listed(question, shown), self._wording
-        state_first = state_goes_first(question, listed, question.layout or self._config.layout)
+        layout = question.layout or self._config.layout
+        state_first = state_goes_first(wording, question, listed, layout)
         content = build_prompt(
             wording, question, listed, state_first=state_first, plain=not self._template
         )
