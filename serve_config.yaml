@@ -20,7 +20,7 @@ applications:
           engine:  # Any vLLM flag.
             max_model_len: 8192
           decide:
-            prompt: plain  # These two suit a very small model. From about 4B parameters,
+            prompt: plain  # These two suit a very small model. From about 3B parameters,
             readout: names  # use chat and letters.
             # tasks: tasks  # The folder that `bicameral fit --out tasks/NAME` writes to.
           gpus_per_replica: auto  # One for each rank, or none on a machine that has none.

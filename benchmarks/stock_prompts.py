@@ -38,15 +38,8 @@ CHANGES: dict[str, dict[str, Any]] = {
     },
     "delimiters": {"delimiters": ("<text>", "</text>")},
     "repeat": {"repeats_question": True},
-    "cue": {
-        "cues": {
-            "letter": "Answer: Option",
-            "name": "Best option:",
-            "noul": "Answer (Yes or No):",
-            "score": "Answer (a number):",
-        }
-    },
-    "short": {"short_question": 160},
+    "cue": {"cues": PROMPTS[2, "chat"].cues},
+    "short": {"short_question": PROMPTS[2, "chat"].short_question},
     "spellings": {"sums_spellings": True},
     "sorted": {"sorts_names": True},
 }

@@ -32,7 +32,7 @@ _STARTER_MODEL = """\
           engine:  # Any vLLM flag.
             max_model_len: 8192
           decide:
-            prompt: plain  # These two suit a very small model. From about 4B parameters,
+            prompt: plain  # These two suit a very small model. From about 3B parameters,
             readout: names  # use chat and letters.
 """
 _OTHER_MODEL = """\
@@ -40,7 +40,7 @@ _OTHER_MODEL = """\
           engine:  # Any vLLM flag.
             max_model_len: auto  # As much as the cache holds.
           decide:
-            prompt: chat  # These two suit a model from about 4B parameters. For a smaller one,
+            prompt: chat  # These two suit a model from about 3B parameters. For a smaller one,
             readout: letters  # use plain and names.
 """
 

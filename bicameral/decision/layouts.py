@@ -1,5 +1,6 @@
 """The text that a stock model is shown. A change that alters it needs a new prompt version."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -37,10 +38,11 @@ class OptionList:
 
 
 def list_options(
-    question: Question, shown: Sequence[int], labels: Sequence[str] | None
+    wording: StockPrompt, question: Question, shown: Sequence[int], labels: Sequence[str] | None
 ) -> OptionList:
     words = _NOUL_WORDS if question.kind == "noul" else question.options
-    names = {index: indent_lookalikes(words[index], _OWN_LINE) for index in shown}
+    own_line = "|".join([_OWN_LINE, *map(re.escape, wording.cues.values())])
+    names = {index: indent_lookalikes(words[index], own_line) for index in shown}
     answers = dict(zip(shown, labels, strict=True)) if labels else names
     if question.kind != "choice":
         return OptionList(names, answers, question.kind)
@@ -82,11 +84,12 @@ def state_goes_first(
     """The part that goes first is the one that later prompts can take from the prefix cache."""
     if layout != "auto":
         return layout == "state_first"
-    size, asked = state_size(question.state), len(question.text) + len(listed.listing)
-    longer = size > max(asked, _LONG_STATE) or asked < wording.short_question
+    size = state_size(question.state)
+    longer = size > max(len(question.text) + len(listed.listing), _LONG_STATE)
+    short = len(question.text) + sum(map(len, question.options)) < wording.short_question
     pictured = any(isinstance(part, Image) for part in question.state)
     # Digits mean nothing without their question, so it stays next to the answer.
-    first = longer or pictured or size == 0 or question.kind == "score"
+    first = longer or short or pictured or size == 0 or question.kind == "score"
     return first and not question.examples
 
 

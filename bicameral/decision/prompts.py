@@ -24,7 +24,7 @@ class StockPrompt:
     repeats_question: bool = False
     """After the state, where the question came first."""
     short_question: int = 0
-    """`auto` puts the state first if the question with its options has fewer characters."""
+    """`auto` puts the state first if the question and all its options have fewer characters."""
     cues: Mapping[LabelKind, str] = field(default_factory=dict)
     """What the reply is made to begin with, if not `CUE`."""
     sums_spellings: bool = False
@@ -39,6 +39,15 @@ class StockPrompt:
 PROMPTS: dict[tuple[PromptVersion, PromptForm], StockPrompt] = {
     (1, "chat"): StockPrompt(),
     (1, "plain"): StockPrompt(),
-    (2, "chat"): StockPrompt(),
+    (2, "chat"): StockPrompt(
+        cues={
+            "letter": "Answer: Option",
+            "name": "Best option:",
+            "noul": "Answer (Yes or No):",
+            "score": "Answer (a number):",
+        },
+        short_question=160,  # So little text would hardly fill a block of the prefix cache.
+        sorts_names=True,
+    ),
     (2, "plain"): StockPrompt(sorts_names=True),
 }

@@ -110,7 +110,8 @@ class StockPass:
     def _listed(self, question: Question, shown: Sequence[int]) -> OptionList:
         readout = question.readout or self._config.readout
         labels = self._labels(readout) if question.kind == "choice" else None
-        return list_options(question, shown, labels.first(len(shown)).texts if labels else None)
+        texts = labels.first(len(shown)).texts if labels else None
+        return list_options(self._wording, question, shown, texts)
 
     def _frame(self, content: list[str | Image], cue: str) -> list[Part]:
         if self._template is None:

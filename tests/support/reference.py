@@ -104,7 +104,7 @@ class Reference:
     def spaced_labels(self):
         return one_token_labels(lambda label: len(self.ids(f" {label}")) == 1)
 
-    def stock(self, form, readout, layout, state, question, options, examples=()):
+    def stock(self, form, readout, layout, state, question, options, examples=(), cue="Answer:"):
         lettered = readout == "letters"
         answers = self.spaced_labels[: len(options)] if lettered else options
         marks = [f"{label})" if lettered else "-" for label in answers]
@@ -115,13 +115,13 @@ class Reference:
         ]
         by_pattern = form == "plain" and not lettered and len(listing) <= 2500
         if layout == "state_first":
-            text = "".join(f"Text: {a}\n{asked}Answer: {b}\n\n" for a, b in solved)
+            text = "".join(f"Text: {a}\n{asked}{cue} {b}\n\n" for a, b in solved)
             text += f"Text: {state}\n{listing}{asked}"
         else:
             solved = [(name, name) for name in options if by_pattern] + solved
             text = asked + ("" if by_pattern else listing) + "\n"
-            text += "".join(f"Text: {a}\nAnswer: {b}\n\n" for a, b in solved) + f"Text: {state}\n"
-        prompt = (text if form == "plain" else self.chat(text, enable_thinking=False)) + "Answer:"
+            text += "".join(f"Text: {a}\n{cue} {b}\n\n" for a, b in solved) + f"Text: {state}\n"
+        prompt = (text if form == "plain" else self.chat(text, enable_thinking=False)) + cue
         end = self.ids("\n" if form == "plain" else self.tokenizer.eos_token)
         return self.whole_answers(self.ids(prompt), [self.ids(f" {a}") + end for a in answers])
 

@@ -68,6 +68,7 @@ def server(tiny_models, tasks, tmp_path_factory):
             "name": "random",
             "source": str(tiny_models.untrained("llama")),
             "engine": {**TINY_ENGINE, "kv_cache_memory_bytes": 1 << 27},
+            "decide": {"prompt_version": 2},
         },
         {
             "name": "vision",

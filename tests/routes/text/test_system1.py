@@ -59,10 +59,15 @@ def test_stock_choice_with_a_chat_prompt(server, tiny_models, readout, count, st
     options = options_of(count)
     reply = choose(server, options, model="random", readout=readout, strategy=strategy)
     stock = Reference(tiny_models.untrained("llama")).stock
-    ask = partial(stock, "chat", readout, "question_first", STATE, QUESTION)
-    assert_matches(reply, by_strategy(ask, options, QUESTION, strategy, "odds"))
+    layout = "state_first" if len(QUESTION + "".join(options)) < 160 else "question_first"
+    cue, shown = (
+        ("Best option:", sorted(options)) if readout == "names" else ("Answer: Option", options)
+    )
+    ask = partial(stock, "chat", readout, layout, STATE, QUESTION, cue=cue)
+    found = dict(zip(shown, by_strategy(ask, shown, QUESTION, strategy, "odds"), strict=True))
+    assert_matches(reply, [found[option] for option in options])
     assert (reply["adaptation"], reply["calibrated"]) == (strategy, False)
-    assert reply["protocol"] != "jev27-bare-v1"
+    assert reply["protocol"] == "bicameral-stock-v2"
 
 
 @pytest.mark.parametrize(
