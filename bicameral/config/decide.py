@@ -93,6 +93,6 @@ class DecideConfig(Section):
         """The result still tells a key that was given from a default."""
         if "prompt_version" in self.model_fields_set:
             return self
-        return self.model_construct(
-            set(self.model_fields_set), **{**dict(self), "prompt_version": version}
-        )
+        changed = self.model_copy(update={"prompt_version": version})
+        changed.model_fields_set.remove("prompt_version")
+        return changed

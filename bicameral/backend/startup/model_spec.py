@@ -83,7 +83,7 @@ def fingerprint(model: ModelConfig, spec: ModelSpec) -> str:
     head = model.decide.head
     adapter = sorted(head.adapter.glob("adapter_*")) if head and head.adapter else []
     held = [spec.tokenizer_json, spec.chat_template, spec.temperatures, repr(spec.identity)]
-    held += [spec.prompt_version, repr(spec.conditions)]
+    held += [str(spec.prompt_version), repr(spec.conditions)]
     digest = hashlib.sha256(json.dumps([*held, spec.adapter and spec.adapter.digest]).encode())
     for file in adapter:
         digest.update(file.read_bytes())
