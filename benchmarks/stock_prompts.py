@@ -37,9 +37,9 @@ CHANGES: dict[str, dict[str, Any]] = {
         }
     },
     "delimiters": {"delimiters": ("<text>", "</text>")},
-    "repeat": {"repeats_question": True},
+    "repeat": {"repeat_below": dict.fromkeys(("choice", "noul"), 10_000)},
     "cue": {"cues": PROMPTS[2, "chat"].cues},
-    "short": {"short_question": PROMPTS[2, "chat"].short_question},
+    "short": {"state_first_below": dict.fromkeys(("choice", "noul"), 160)},
     "spellings": {"sums_spellings": True},
     "sorted": {"sorts_names": True},
 }

@@ -1,10 +1,10 @@
 """The text that a stock model is shown. A change that alters it needs a new prompt version."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from bicameral.config.types import Layout
+from bicameral.config.types import Kind, Layout
 from bicameral.decision.labels import LABEL_LINE, indent_lookalikes
 from bicameral.decision.prompts import CUE, LabelKind, StockPrompt
 from bicameral.decision.types import Question, State, state_size
@@ -60,7 +60,7 @@ def build_prompt(
         if example.answer in listed.answers
     ]
     opening = [f"{line}\n\n"] if (line := wording.instructions.get(listed.kind)) else []
-    again = asked if state_first or wording.repeats_question else ""
+    again = asked if state_first or _is_shorter(question, wording.repeat_below) else ""
 
     def cases(answered: list[tuple[State, str]]) -> list[str | Image]:
         cue = wording.cue(listed.kind)
@@ -86,11 +86,16 @@ def state_goes_first(
         return layout == "state_first"
     size = state_size(question.state)
     longer = size > max(len(question.text) + len(listed.listing), _LONG_STATE)
-    short = len(question.text) + sum(map(len, question.options)) < wording.short_question
+    short = _is_shorter(question, wording.state_first_below)
     pictured = any(isinstance(part, Image) for part in question.state)
     # Digits mean nothing without their question, so it stays next to the answer.
     first = longer or short or pictured or size == 0 or question.kind == "score"
     return first and not question.examples
+
+
+def _is_shorter(question: Question, limits: Mapping[Kind, int]) -> bool:
+    """Counts all the options, so that every pass of a strategy gets the same layout."""
+    return len(question.text) + sum(map(len, question.options)) < limits.get(question.kind, 0)
 
 
 def _case(wording: StockPrompt, state: State) -> list[str | Image]:

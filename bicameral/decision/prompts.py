@@ -8,11 +8,13 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Literal
 
-from bicameral.config.types import PromptForm, PromptVersion
+from bicameral.config.types import Kind, PromptForm, PromptVersion
 
 LabelKind = Literal["letter", "name", "noul", "score"]
 """What the model writes to answer."""
 CUE = "Answer:"
+_SHORT = 160
+"""Characters of a question with its options. So few gain little from the prefix cache."""
 
 
 @dataclass(frozen=True)
@@ -21,10 +23,10 @@ class StockPrompt:
     """The prompt's first line."""
     delimiters: tuple[str, str] | None = None
     """Lines round the state, in place of `Text: ` ahead of it."""
-    repeats_question: bool = False
-    """After the state, where the question came first."""
-    short_question: int = 0
-    """`auto` puts the state first if the question and all its options have fewer characters."""
+    repeat_below: Mapping[Kind, int] = field(default_factory=dict)
+    """A question that came first is repeated after the state, if it is shorter than this."""
+    state_first_below: Mapping[Kind, int] = field(default_factory=dict)
+    """`auto` puts the state ahead of a question that is shorter than this."""
     cues: Mapping[LabelKind, str] = field(default_factory=dict)
     """What the reply is made to begin with, if not `CUE`."""
     sums_spellings: bool = False
@@ -46,7 +48,8 @@ PROMPTS: dict[tuple[PromptVersion, PromptForm], StockPrompt] = {
             "noul": "Answer (Yes or No):",
             "score": "Answer (a number):",
         },
-        short_question=160,  # So little text would hardly fill a block of the prefix cache.
+        repeat_below={"noul": _SHORT},
+        state_first_below={"choice": _SHORT},
         sorts_names=True,
     ),
     (2, "plain"): StockPrompt(sorts_names=True),

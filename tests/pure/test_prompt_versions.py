@@ -43,7 +43,13 @@ async def prompts_of(scorer, *asked):
         (2, SHORT, f"Text: sky\n{LETTERS}Question: Which?\n", "Answer: Option"),
         (2, LONG, f"Question: {LONG.text}\n{LETTERS}\nText: sky\n", "Answer: Option"),
         (2, NAMED, "Text: sky\nOptions:\n- green\n- red\nQuestion: Which?\n", "Best option:"),
-        (2, NOUL, f"Text: sky\n{NO_YES}Question: Red?\n", "Answer (Yes or No):"),
+        (2, NOUL, f"Question: Red?\n{NO_YES}\nText: sky\nQuestion: Red?\n", "Answer (Yes or No):"),
+        (
+            2,
+            replace(NOUL, text=LONG.text),
+            f"Question: {LONG.text}\n{NO_YES}\nText: sky\n",
+            "Answer (Yes or No):",
+        ),
         (2, SCORE, f"Text: sky\n{DIGITS}Question: Red?\n", "Answer (a number):"),
         (
             2,
