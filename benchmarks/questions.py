@@ -13,16 +13,17 @@ Split = Literal["train", "test"]
 Labelled = list[tuple[Question, int]]
 
 SENTIMENT = "How positive is the text, from 0 (very negative) to 4 (very positive)?"
-_SETS, _INTENTS = 3, 10
+_TEST_SETS, _INTENTS = 3, 10
 
 
-def intents(data: Path, split: Split, rows: int) -> Labelled:
-    """Three sets of ten Banking77 intents. The two splits have different sets."""
+def intents(data: Path, split: Split, rows: int, sets: int = _TEST_SETS) -> Labelled:
+    """Sets of ten Banking77 intents. The two splits have different sets."""
     texts = texts_by_intent(data / "banking77" / f"{split}.csv")
     found = []
-    for seed in range(_SETS) if split == "test" else range(_SETS, 2 * _SETS):
+    first = 0 if split == "test" else _TEST_SETS
+    for seed in range(first, first + sets):
         names = tuple(random.Random(seed).sample(list(texts), _INTENTS))
-        own = rows_of({name: texts[name] for name in names}, slice(rows // _SETS // _INTENTS))
+        own = rows_of({name: texts[name] for name in names}, slice(rows // sets // _INTENTS))
         found += [(Question("choice", QUESTION, names, (a,)), names.index(b)) for a, b in own]
     return found
 

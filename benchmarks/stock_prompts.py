@@ -8,6 +8,7 @@ import asyncio
 import hashlib
 from collections.abc import Mapping
 from dataclasses import replace
+from functools import partial
 from itertools import groupby
 from pathlib import Path
 from typing import Annotated, Any
@@ -36,17 +37,18 @@ CHANGES: dict[str, dict[str, Any]] = {
             "score": "Answer the question about the text with one number.",
         }
     },
+    "compare": {"instructions": PROMPTS[2, "chat"].instructions},
     "delimiters": {"delimiters": ("<text>", "</text>")},
     "repeat": {"repeat_below": dict.fromkeys(("choice", "noul"), 10_000)},
     "cue": {"cues": PROMPTS[2, "chat"].cues},
     "short": {"state_first_below": dict.fromkeys(("choice", "noul"), 160)},
+    "solved": {"solves_letters_below": PROMPTS[2, "chat"].solves_letters_below},
     "spellings": {"sums_spellings": True},
     "sorted": {"sorts_names": True},
 }
 _SINGLY = ["none", *CHANGES, "instruction+delimiters+repeat+cue"]
 _STRIDE = 3
 """One row in this many is also asked with its options reversed."""
-_KINDS = {"intents": intents, "sentiment": sentiment, "yes/no": yes_or_no}
 
 Data = Annotated[Path, typer.Argument(help="A folder with a subfolder for each data set.")]
 Rows = Annotated[tuple[int, int, int], typer.Option(help="Of intents, sentiment and yes/no.")]
@@ -91,9 +93,17 @@ async def _compare(
     split: Split,
     sizes: tuple[int, ...],
     candidates: Mapping[str, StockPrompt] | None,
+    intent_sets: int = 3,
 ) -> None:
+    kinds = {
+        "intents": partial(intents, sets=intent_sets),
+        "sentiment": sentiment,
+        "yes/no": yes_or_no,
+    }
     sets = {
-        name: load(data, split, n) for (name, load), n in zip(_KINDS.items(), sizes, strict=True)
+        name: load(data, split, n)
+        for (name, load), n in zip(kinds.items(), sizes, strict=True)
+        if n
     }
     table = []
     async with first_model(config) as (model, spec, engine):
@@ -132,10 +142,11 @@ def choose(
     ] = None,
     config: Path = DEFAULT_CONFIG,
     rows: Rows = (30, 16, 16),
+    sets: Annotated[int, typer.Option(help="Of ten intents each.")] = 3,
 ) -> None:
     """Changes to version 1, on training rows."""
     wordings = {name: _candidate(name) for name in candidates or _SINGLY}
-    asyncio.run(_compare(data, config, journal, "train", rows, wordings))
+    asyncio.run(_compare(data, config, journal, "train", rows, wordings, sets))
 
 
 @app.command()

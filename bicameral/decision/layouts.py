@@ -62,7 +62,7 @@ def build_prompt(
     opening = [f"{line}\n\n"] if (line := wording.instructions.get(listed.kind)) else []
     again = asked if state_first or _is_shorter(question, wording.repeat_below) else ""
 
-    def cases(answered: list[tuple[State, str]]) -> list[str | Image]:
+    def cases(answered: Sequence[tuple[State, str]]) -> list[str | Image]:
         cue = wording.cue(listed.kind)
         each = ((*_case(wording, text), again, f"{cue} {label}\n\n") for text, label in answered)
         return [part for case in each for part in case]
@@ -71,10 +71,12 @@ def build_prompt(
     if state_first:
         state = state if state_size(question.state) else []
         return [*opening, *cases(solved), *state, listed.listing, asked]
+    own = [((text,), listed.answers[index]) for index, text in listed.texts.items()]
     if plain and listed.kind in ("name", "noul") and len(listed.listing) <= _MAX_PATTERN_LENGTH:
         # With no chat template, models pick the first listed name, so show examples instead.
-        own = [((text,), listed.answers[index]) for index, text in listed.texts.items()]
         return [*opening, asked, "\n", *cases([*own, *solved]), *state, again]
+    if listed.lettered and len(listed.listing) < wording.solves_letters_below:
+        solved = [*own, *solved]  # A small model mixes letters up until it has seen each one used.
     return [*opening, asked, listed.listing, "\n", *cases(solved), *state, again]
 
 

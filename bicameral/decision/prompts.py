@@ -27,6 +27,8 @@ class StockPrompt:
     """A question that came first is repeated after the state, if it is shorter than this."""
     state_first_below: Mapping[Kind, int] = field(default_factory=dict)
     """`auto` puts the state ahead of a question that is shorter than this."""
+    solves_letters_below: int = 0
+    """Lettered options are also shown as solved examples, if their list is shorter than this."""
     cues: Mapping[LabelKind, str] = field(default_factory=dict)
     """What the reply is made to begin with, if not `CUE`."""
     sums_spellings: bool = False
@@ -42,12 +44,17 @@ PROMPTS: dict[tuple[PromptVersion, PromptForm], StockPrompt] = {
     (1, "chat"): StockPrompt(),
     (1, "plain"): StockPrompt(),
     (2, "chat"): StockPrompt(
+        instructions={
+            "letter": "Read the text, compare it with every option, "
+            "and choose the one that matches it most closely."
+        },
         cues={
             "letter": "Answer: Option",
             "name": "Best option:",
             "noul": "Answer (Yes or No):",
             "score": "Answer (a number):",
         },
+        solves_letters_below=1000,
         repeat_below={"noul": _SHORT},
         state_first_below={"choice": _SHORT},
         sorts_names=True,

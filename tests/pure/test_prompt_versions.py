@@ -14,12 +14,16 @@ from tests.support.pure import RecordingReader, model_config, spec_of
 from tests.support.pure_graph import PureGraph
 from tests.support.tasks import MOOD_TASK, asking
 
+COMPARE = (
+    "Read the text, compare it with every option, and choose the one that matches it most closely."
+)
 SHORT = Question("choice", "Which?", ("red", "green"), ("sky",))
 LONG = replace(SHORT, text="W" * (160 - len("redgreen")))
 NAMED = replace(SHORT, readout="names")
 NOUL = Question("noul", "Red?", FIXED_OPTIONS["noul"], ("sky",))
 SCORE = Question("score", "Red?", FIXED_OPTIONS["score"], ("sky",))
 LETTERS, NO_YES = "Options:\nA) red\nB) green\n", "Options:\n- No\n- Yes\n"
+SOLVED = "Text: red\nAnswer: Option A\n\nText: green\nAnswer: Option B\n\n"
 DIGITS = "Options:\n" + "".join(f"- {digit}\n" for digit in range(6))
 
 
@@ -41,7 +45,13 @@ async def prompts_of(scorer, *asked):
         (1, NOUL, f"Question: Red?\n{NO_YES}\nText: sky\n", "Answer:"),
         (1, SCORE, f"Text: sky\n{DIGITS}Question: Red?\n", "Answer:"),
         (2, SHORT, f"Text: sky\n{LETTERS}Question: Which?\n", "Answer: Option"),
-        (2, LONG, f"Question: {LONG.text}\n{LETTERS}\nText: sky\n", "Answer: Option"),
+        (2, LONG, f"Question: {LONG.text}\n{LETTERS}\n{SOLVED}Text: sky\n", "Answer: Option"),
+        (
+            2,
+            replace(SHORT, options=("r" * 1000, "green")),
+            f"Question: Which?\nOptions:\nA) {'r' * 1000}\nB) green\n\nText: sky\n",
+            "Answer: Option",
+        ),
         (2, NAMED, "Text: sky\nOptions:\n- green\n- red\nQuestion: Which?\n", "Best option:"),
         (2, NOUL, f"Question: Red?\n{NO_YES}\nText: sky\nQuestion: Red?\n", "Answer (Yes or No):"),
         (
@@ -54,7 +64,7 @@ async def prompts_of(scorer, *asked):
         (
             2,
             replace(SHORT, examples=(Example(("grass",), 1),)),
-            f"Question: Which?\n{LETTERS}\nText: grass\nAnswer: Option B\n\nText: sky\n",
+            f"Question: Which?\n{LETTERS}\n{SOLVED}Text: grass\nAnswer: Option B\n\nText: sky\n",
             "Answer: Option",
         ),
     ],
@@ -62,7 +72,8 @@ async def prompts_of(scorer, *asked):
 async def test_the_chat_prompt_is_exact(version, question, turn, cue):
     scorer = scorer_of(version)
     prompt = (await prompts_of(scorer, question))[0]
-    assert f"<|im_start|>user\n{turn}<|im_end|>" in prompt
+    opening = f"{COMPARE}\n\n" if cue == "Answer: Option" else ""
+    assert f"<|im_start|>user\n{opening}{turn}<|im_end|>" in prompt
     assert prompt.rstrip(" ").endswith(f"\n{cue}")
     assert scorer.info.protocol == f"bicameral-stock-v{version}"
 

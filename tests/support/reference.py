@@ -16,6 +16,9 @@ INSTRUCTION = (
     "Think it through carefully. Then end with one last line of the form Answer: (X), "
     "where X is the label of your choice."
 )
+COMPARE = (
+    "Read the text, compare it with every option, and choose the one that matches it most closely."
+)
 FIXED = {"noul": ["false", "true"], "score": list("012345")}
 
 
@@ -118,9 +121,11 @@ class Reference:
             text = "".join(f"Text: {a}\n{asked}{cue} {b}\n\n" for a, b in solved)
             text += f"Text: {state}\n{listing}{asked}"
         else:
-            solved = [(name, name) for name in options if by_pattern] + solved
+            shows_own = by_pattern or (cue == "Answer: Option" and len(listing) < 1000)
+            solved = list(zip(options, answers, strict=True)) * shows_own + solved
             text = asked + ("" if by_pattern else listing) + "\n"
             text += "".join(f"Text: {a}\n{cue} {b}\n\n" for a, b in solved) + f"Text: {state}\n"
+        text = f"{COMPARE}\n\n{text}" if cue == "Answer: Option" else text
         prompt = (text if form == "plain" else self.chat(text, enable_thinking=False)) + cue
         end = self.ids("\n" if form == "plain" else self.tokenizer.eos_token)
         return self.whole_answers(self.ids(prompt), [self.ids(f" {a}") + end for a in answers])
