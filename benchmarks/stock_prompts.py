@@ -6,7 +6,7 @@ Every read is kept in a journal, so a run goes on where it was interrupted.
 
 import asyncio
 import hashlib
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from functools import partial
 from itertools import groupby
@@ -95,7 +95,7 @@ async def _compare(
     candidates: Mapping[str, StockPrompt] | None,
     intent_sets: int = 3,
 ) -> None:
-    kinds = {
+    kinds: dict[str, Callable[[Path, Split, int], Labelled]] = {
         "intents": partial(intents, sets=intent_sets),
         "sentiment": sentiment,
         "yes/no": yes_or_no,
