@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from typing import Self
 
 ENGINE_STOPPED = "the engine has stopped and is being replaced"
+TRUNCATE_REMEDY = "truncate_state (a command's --truncate-state) cuts a text to so many characters"
 
 
 class BicameralError(Exception):

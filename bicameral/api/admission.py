@@ -91,6 +91,8 @@ class Reservations:
             if not use.admitted and self._loads[key] + cost > limit:
                 self._graph.metrics.record_refusal(model, queue)
                 raise Overloaded(f"{model} has its limit of {limit} {queue} in flight; try again")
+            if use.admitted:
+                await asyncio.sleep(0)  # Other requests get a turn between this one's calls.
             use.admitted = True
             while use.held and (use.held + cost > max_held or self._loads[key] + cost > limit):
                 use.freed.clear()

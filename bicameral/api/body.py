@@ -20,6 +20,7 @@ from bicameral.api.limits import check_json, too_deep
 from bicameral.errors import BadRequest, TooLarge, UnsupportedEncoding
 
 _INFLATERS: dict[str, Callable[[BytesIO], Any]] = {"gzip": gzip.open, "zstd": zstd.open}
+_LARGE_BODY = 1 << 18
 
 
 async def read_body(request: Request, limit: int) -> bytes:
@@ -52,6 +53,13 @@ def _inflate(encoding: str, body: bytes, limit: int) -> bytes:
 
 def is_form(request: Request) -> bool:
     return request.headers.get("content-type", "").lower().startswith("multipart/form-data")
+
+
+async def read_object(body: bytes) -> dict[str, Any]:
+    """A large body is checked in a thread, so that other requests go on meanwhile."""
+    if len(body) < _LARGE_BODY:
+        return parse_object(body)
+    return await asyncio.to_thread(parse_object, body)
 
 
 def parse_object(body: bytes) -> dict[str, Any]:

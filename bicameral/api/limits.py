@@ -1,12 +1,15 @@
 """The fixed limits on a request's shape. Each is set well above real use."""
 
 import math
+from collections.abc import Iterable
 from typing import Any
 
 from bicameral.chat.http import MAX_STOPS
 from bicameral.errors import BadRequest, TooLarge
 
 MAX_EXAMPLES = 2048
+MAX_PARTS = 20_000
+"""Of a chat, or of a request's states. Each part takes Python's time, in a replica's one loop."""
 _MAX_JSON_DEPTH = 64
 _MAX_VALUES = 4_000_000
 _MAX_CHOICES = 128
@@ -16,8 +19,11 @@ _MAX_IDS = 1024
 """Longer lists have been reported to kill vLLM's engine."""
 _MAX_TOKENIZE_LENGTH = 4_000_000
 
+_MEDIA_KEYS = ("image_url", "audio_url", "video_url", "input_audio", "image_embeds")
 _STOP_FIELDS = ("stop", "stop_sequences")
 _ID_FIELDS = ("allowed_token_ids", "logit_bias", "stop_token_ids")
+_CHAT_FIELDS = ("messages", "system", "tools")
+_PART_KEYS = ("content", "tool_calls", "output", "state", "instructions")
 _BATCH_FIELDS = "prompt input documents queries items text_1 text_2 data_1 data_2".split()
 
 
@@ -53,8 +59,12 @@ def check_relayed(path: str, fields: dict[str, Any]) -> int:
             _check_length(stop, _MAX_STOP_LENGTH, field, "characters in a string")
     for field in _ID_FIELDS:
         _check_length(fields.get(field), _MAX_IDS, field, "token ids")
+    check_parts(fields, [*_CHAT_FIELDS, *["input"] * (path == "/v1/responses")])
     if path.endswith("tokenize"):
-        _check_length(fields.get("prompt"), _MAX_TOKENIZE_LENGTH, "prompt", "characters")
+        sizes = {field: _characters(value) for field, value in fields.items()}
+        if (total := sum(sizes.values()) - sizes.get("model", 0)) > _MAX_TOKENIZE_LENGTH:
+            problem = f"has {total} characters, over the limit of {_MAX_TOKENIZE_LENGTH}"
+            raise BadRequest(problem, max(sizes, key=sizes.__getitem__)[:100])
         return 1
 
     choices = _parse_count(fields.get("n"))
@@ -66,6 +76,35 @@ def check_relayed(path: str, fields: dict[str, Any]) -> int:
     if (sequences := prompts * choices) > _MAX_SEQUENCES:
         raise BadRequest(f"makes {sequences} sequences, over the limit of {_MAX_SEQUENCES}", field)
     return sequences
+
+
+def count_parts(value: object) -> int:
+    """A list's items, with the parts and calls inside them. It stops once past the limit."""
+    count, level = 0, [value] if isinstance(value, list) else []
+    while level and (count := count + sum(map(len, level))) <= MAX_PARTS:
+        items = (item for one in level for item in one if isinstance(item, dict))
+        level = [v for item in items for v in map(item.get, _PART_KEYS) if isinstance(v, list)]
+    return count
+
+
+def check_parts(fields: dict[str, Any], names: Iterable[str]) -> None:
+    count = 0
+    for name in names:
+        if (count := count + count_parts(fields.get(name))) > MAX_PARTS:
+            raise BadRequest(f"is over the limit of {MAX_PARTS} messages and parts", name)
+
+
+def _characters(value: object) -> int:
+    """Of all its strings but inline media, which is not tokenized as text."""
+    count, waiting = 0, [value]
+    while waiting:
+        if isinstance(item := waiting.pop(), dict):
+            waiting += (inner for key, inner in item.items() if key not in _MEDIA_KEYS)
+        elif isinstance(item, list):
+            waiting += item if item and type(item[0]) is not int else ()
+        elif isinstance(item, str):
+            count += len(item)
+    return count
 
 
 def _check_length(value: object, limit: int, field: str, unit: str) -> None:

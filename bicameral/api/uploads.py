@@ -1,30 +1,40 @@
 """Reads labelled rows from a request: JSON, or a file as a form's part or as the whole body."""
 
 import asyncio
+import re
 from contextlib import suppress
-from io import BytesIO
 from pathlib import Path, PurePosixPath
 from tempfile import TemporaryDirectory
 from typing import Annotated, Any
-from zipfile import BadZipFile, ZipFile
 
+from fastapi import Depends, Query
 from pydantic import ConfigDict, Field
 from starlette.datastructures import UploadFile
 from starlette.requests import Request
 
 from bicameral.api.body import is_form, parse_object, parsed_form
-from bicameral.api.dialects.decision_fields import Fields, as_text, read_state
+from bicameral.api.dialects.decision_fields import Fields
+from bicameral.api.dialects.states import as_text, read_state, truncated_state
 from bicameral.api.images import ImageLoader
+from bicameral.api.limits import check_parts
 from bicameral.config.server import Config
 from bicameral.config.validation import validate
-from bicameral.data.questions import Columns
+from bicameral.data.columns import Columns
+from bicameral.data.sources import Source
+from bicameral.data.tables import inflates_past
 from bicameral.errors import BadFile, BadRequest, TooLarge, Unavailable
 from bicameral.tasks.embeddings import task_text
 from bicameral.tasks.files import rows_in
 from bicameral.tasks.settings import MAX_ROWS, NewRow
 
 _MAX_INFLATION = 4
-"""A workbook's contents may be this many times `max_body_bytes`."""
+"""A compressed file's contents may be this many times `max_body_bytes`."""
+_QUERY_FOR_FLAG = {
+    "--state-column": "?state_column",
+    "--label-column": "?label_column",
+    "--rows-key": "?rows_key",
+    "--no-header": "?header=false",
+}
 
 
 class RowFields(Fields):
@@ -36,6 +46,29 @@ class RowsRequest(Fields):
     model_config = ConfigDict(extra="forbid")
 
     rows: Annotated[list[RowFields], Field(min_length=1, max_length=MAX_ROWS)]
+
+
+async def _columns(
+    request: Request,
+    state_column: Annotated[list[str] | None, Query()] = None,
+    label_column: str | None = None,
+    header: bool = True,
+    rows_key: str | None = None,
+    truncate_state: Annotated[int | None, Query(ge=1)] = None,
+) -> Columns:
+    for key in request.query_params.keys() - {"state_column"}:
+        if len(set(request.query_params.getlist(key))) > 1:
+            raise BadRequest("takes one value, and was given several", key[:100])
+    named = tuple(filter(None, state_column or ()))
+    return Columns(named, label_column, None, header, rows_key, truncate_state)
+
+
+QueryColumns = Annotated[Columns, Depends(_columns)]
+
+
+def truncated_rows(rows: list[NewRow], columns: Columns) -> dict[str, int]:
+    """For the reply, if the request allowed its texts to be cut."""
+    return {"truncated": sum(row.truncated for row in rows)} if columns.truncate else {}
 
 
 async def read_rows(
@@ -62,42 +95,46 @@ async def _read_rows(
                 )
             body, name = await file.read(), file.filename or name
     elif (fields := await asyncio.to_thread(_json_fields, request, body)) is not None:
-        if columns != Columns():
+        if columns != Columns(truncate=columns.truncate):
             raise BadRequest("columns are for a file; JSON rows have state and label", "query")
-        return await _from_json(fields, config)
+        return await _from_json(fields, config, columns.truncate)
     return await asyncio.to_thread(_from_file, body, name, columns, config.max_body_bytes)
 
 
 def _json_fields(request: Request, body: bytes) -> dict[str, Any] | None:
     """None for a file. curl sends both as a form, so the content type alone does not tell."""
     if request.headers.get("content-type", "").partition(";")[0].strip() == "application/json":
-        return parse_object(body)
+        is_list = body.lstrip(b"\xef\xbb\xbf \t\r\n").startswith(b"[")
+        return None if is_list else parse_object(body)
     with suppress(BadRequest):
         if "rows" in (fields := parse_object(body)):
             return fields
     return None
 
 
-async def _from_json(fields: dict[str, Any], config: Config) -> list[NewRow]:
+async def _from_json(fields: dict[str, Any], config: Config, truncate: int | None) -> list[NewRow]:
     rows, images = [], ImageLoader(config.media)
     for index, row in enumerate((await asyncio.to_thread(validate, RowsRequest, fields)).rows):
         field = f"rows[{index}].state"
-        text = task_text(await read_state(row.state, images, field), field)
-        rows.append(NewRow(text, as_text(row.label), f"rows[{index}]"))
+        check_parts({field: row.state}, [field])
+        await asyncio.sleep(0)  # Decisions go on between the rows.
+        state = await read_state(row.state, images, field)
+        kept = truncated_state(state, truncate)
+        text = task_text(kept, field)
+        rows.append(NewRow(text, as_text(row.label), f"rows[{index}]", kept != state))
     return rows
 
 
 def _from_file(data: bytes, name: str, columns: Columns, max_bytes: int) -> list[NewRow]:
-    with suppress(BadZipFile), ZipFile(BytesIO(data)) as workbook:
-        if sum(part.file_size for part in workbook.infolist()) > (
-            limit := _MAX_INFLATION * max_bytes
-        ):
-            raise TooLarge(f"the workbook inflates past the limit of {limit} bytes", "body")
-    suffix = PurePosixPath(name).suffix
+    suffix = Source(Path(PurePosixPath(name).name or "upload")).suffix
     with TemporaryDirectory(prefix="bicameral-") as folder:
         path = Path(folder, "upload" + (suffix[:10] if suffix[1:].isalnum() else ""))
         path.write_bytes(data)
+        if inflates_past(Source(path), limit := _MAX_INFLATION * max_bytes):
+            raise TooLarge(f"the file inflates past the limit of {limit} bytes", "body")
         try:
-            return rows_in(path, columns)
+            return rows_in(path, columns, limit)
         except BadFile as error:
-            raise BadRequest(error.message.replace(str(path), name[:200]), "body") from None
+            flags = "|".join(_QUERY_FOR_FLAG)
+            message = re.sub(f"(?<= )({flags})", lambda m: _QUERY_FOR_FLAG[m[0]], error.message)
+            raise BadRequest(message.replace(str(path), name[:200]), "body") from None

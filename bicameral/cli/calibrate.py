@@ -12,7 +12,7 @@ from bicameral.cli.labelled_run import LabelledRun, Thinks
 from bicameral.cli.output import print_scores
 from bicameral.cli.question_flags import QuestionFlags
 from bicameral.data.files import check_writable, replace_file
-from bicameral.data.questions import Columns
+from bicameral.data.columns import Columns
 from bicameral.jobs.calibration_file import (
     check_same_prompts,
     existing_calibration,
@@ -24,13 +24,16 @@ def calibrate(
     file: opt.File,
     question: opt.QuestionText = None,
     kind: opt.KindName = None,
-    options: opt.Options = None,
+    options: opt.OptionsOrLabels = None,
     out: Path = Path("calibration.json"),
     thinking: Thinks = False,
     think_budget: opt.ThinkBudget = None,
     state_column: opt.StateColumn = None,
     label_column: opt.LabelColumn = None,
     question_column: opt.QuestionColumn = None,
+    header: opt.Header = True,
+    rows_key: opt.RowsKey = None,
+    truncate_state: opt.TruncateState = None,
     limit: opt.Limit = None,
     url: str = opt.DEFAULT_URL,
     model: opt.ModelName = None,
@@ -44,7 +47,8 @@ def calibrate(
 
     check_writable(out)
     existing = existing_calibration(out)
-    columns = Columns(state_column, label_column, question_column)
+    named = state_column or (), label_column, question_column
+    columns = Columns(*named, header, rows_key, truncate_state)
     flags = QuestionFlags(question, kind, options, columns)
     job = LabelledRun(file, flags, limit, url, model, concurrency, thinking, think_budget)
     query, info, answers, (run,) = asyncio.run(job.ask(None, partial(check_same_prompts, existing)))

@@ -13,8 +13,9 @@ from bicameral.cli.output import progress_bar
 from bicameral.cli.question_flags import QuestionFlags
 from bicameral.client import AsyncClient
 from bicameral.config.types import Layout, Strategy, ThinkingMode
-from bicameral.data.files import check_writable
-from bicameral.data.questions import Columns
+from bicameral.data.files import check_writable, locked
+from bicameral.data.sources import Source
+from bicameral.data.columns import Columns
 from bicameral.decision.readouts import ReadoutName
 from bicameral.jobs.batches import Batches
 from bicameral.jobs.decide_file import DecidedFile
@@ -32,6 +33,9 @@ def decide(
     overwrite: Annotated[bool, typer.Option(help="Start again, replacing --out.")] = False,
     state_column: opt.StateColumn = None,
     question_column: opt.QuestionColumn = None,
+    header: opt.Header = True,
+    rows_key: opt.RowsKey = None,
+    truncate_state: opt.TruncateState = None,
     readout: ReadoutName | None = None,
     layout: Layout | None = None,
     strategy: Strategy | None = None,
@@ -47,10 +51,11 @@ def decide(
 
     Run it again to resume. It exits with 1 if any row was refused.
     """
-    columns = Columns(state_column, None, question_column)
+    columns = Columns(state_column or (), None, question_column, header, rows_key, truncate_state)
     flags = QuestionFlags(question, kind, options, columns, task)
-    suffix = ".jsonl" if file.suffix.lower() == ".jsonl" else ".csv"
-    out = out or file.with_suffix(f".decided{suffix}")
+    name = Source(file).name
+    suffix = ".jsonl" if name.suffix.lower() == ".jsonl" else ".csv"
+    out = out or name.with_suffix(f".decided{suffix}")
     check_writable(out)
     fields = {"model": model, "readout": readout, "layout": layout, "strategy": strategy}
     thoughts = {"thinking": thinking, "threshold": threshold, "think_budget": think_budget}
@@ -64,11 +69,12 @@ def decide(
             answering = info["tasks"].get(task)
             if not (task or readout or layout or strategy):
                 answering = next(filter(query.is_asked_by, info["tasks"].values()), None)
-            progress = decided.resume(overwrite, answering)
-            resumed = progress.rows
-            with progress_bar() as bar:
-                line = bar.add_task("Deciding", total=decided.total, completed=resumed)
-                await decided.write(client, progress, batches, partial(bar.advance, line))
+            with locked(out):
+                progress = decided.resume(overwrite, answering)
+                resumed = progress.rows
+                with progress_bar() as bar:
+                    line = bar.add_task("Deciding", total=decided.total, completed=resumed)
+                    await decided.write(client, progress, batches, partial(bar.advance, line))
         return progress.rows, progress.failed, resumed
 
     rows, failed, resumed = asyncio.run(run())

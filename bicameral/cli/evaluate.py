@@ -17,7 +17,7 @@ from bicameral.cli.output import print_table
 from bicameral.cli.question_flags import QuestionFlags
 from bicameral.config.validation import validate
 from bicameral.data.files import check_writable, replace_file
-from bicameral.data.questions import Columns
+from bicameral.data.columns import Columns
 from bicameral.jobs.label_mass import LABEL_MASS_REMEDY, label_mass_problem
 
 Several = Annotated[str | None, typer.Option(help="Several, separated by commas, are compared.")]
@@ -27,7 +27,7 @@ def evaluate(
     file: opt.File,
     question: opt.QuestionText = None,
     kind: opt.KindName = None,
-    options: opt.Options = None,
+    options: opt.OptionsOrLabels = None,
     task: opt.TaskName = None,
     readout: Several = None,
     layout: Several = None,
@@ -44,6 +44,9 @@ def evaluate(
     state_column: opt.StateColumn = None,
     label_column: opt.LabelColumn = None,
     question_column: opt.QuestionColumn = None,
+    header: opt.Header = True,
+    rows_key: opt.RowsKey = None,
+    truncate_state: opt.TruncateState = None,
     none_label: opt.NoneLabel = None,
     limit: opt.Limit = None,
     url: str = opt.DEFAULT_URL,
@@ -61,7 +64,8 @@ def evaluate(
     variants = [dict(zip(axes, values, strict=True)) for values in product(*axes.values())]
     for variant in variants:
         validate(DecisionControls, variant)
-    columns = Columns(state_column, label_column, question_column)
+    named = state_column or (), label_column, question_column
+    columns = Columns(*named, header, rows_key, truncate_state)
     flags = QuestionFlags(question, kind, options, columns, task, none_label)
     asking = url, model, concurrency, thinking, think_budget, examples, reverse
     job = LabelledRun(file, flags, limit, *asking)

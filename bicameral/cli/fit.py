@@ -10,7 +10,9 @@ from typing import TYPE_CHECKING, Annotated, Literal
 import typer
 
 from bicameral.cli import options as opt
-from bicameral.cli.output import print_scores, print_version, stage_bar
+from bicameral.cli.output import print_scores, print_version, report_truncated, stage_bar
+from bicameral.cli.uploads import checked_upload
+from bicameral.data.sources import Source
 from bicameral.cli.question_flags import QuestionFlags
 from bicameral.client import Client, Version
 from bicameral.client.asynchronous import Settings
@@ -19,10 +21,10 @@ from bicameral.config.model import ModelConfig
 from bicameral.config.serve_config import application_args, choose_config
 from bicameral.config.server import Config, parse_config
 from bicameral.data.labelled_rows import LabelledRow, distinct_rows
-from bicameral.data.questions import Columns, is_none
+from bicameral.data.columns import Columns
+from bicameral.data.questions import is_none
 from bicameral.decision.readouts import find_readout
 from bicameral.errors import BadFile, BadRequest
-from bicameral.tasks.files import rows_in
 from bicameral.tasks.folder import check_task_folder, write_task
 from bicameral.tasks.settings import Features, FitRequest
 from bicameral.tasks.version import TaskVersion
@@ -39,7 +41,7 @@ _PROMOTE: dict[Promote, bool | Literal["if_better"]] = {
 
 
 def fit(
-    file: Annotated[Path | None, typer.Argument(help="CSV, TSV, JSON Lines or xlsx.")] = None,
+    file: Annotated[Path | None, typer.Argument(help=opt.FILE_FORMATS)] = None,
     question: Annotated[str | None, typer.Option(help="What the labels answer.")] = None,
     url: Annotated[str | None, typer.Option(help="The running server to fit on.")] = None,
     task: Annotated[str | None, typer.Option(help="Its name there. Default: the file's.")] = None,
@@ -51,13 +53,16 @@ def fit(
         Promote | None, typer.Option(help="With --url: make the version live. Default: true.")
     ] = None,
     kind: opt.KindName = None,
-    options: opt.Options = None,
+    options: opt.OptionsOrLabels = None,
     none_label: opt.NoneLabel = None,
     use_model_labels: Annotated[
         bool, typer.Option("--use-model-labels", help="With --url: learn from System 2 too.")
     ] = False,
     state_column: opt.StateColumn = None,
     label_column: opt.LabelColumn = None,
+    header: opt.Header = True,
+    rows_key: opt.RowsKey = None,
+    truncate_state: opt.TruncateState = None,
     config: Annotated[
         Path | None, typer.Option(help="With --out: the config that will serve the task.")
     ] = None,
@@ -71,7 +76,7 @@ def fit(
     """Fit a task to labelled rows, on a running server (--url) or into a folder (--out)."""
     if (url is None) == (out is None):
         raise BadRequest("give exactly one of --url and --out")
-    columns = Columns(state_column, label_column)
+    columns = Columns(state_column or (), label_column, None, header, rows_key, truncate_state)
     if url is not None:
         _refuse(
             {"--config": config, "--no-compare": not compare, "--overwrite": overwrite}, "--out"
@@ -126,16 +131,13 @@ def _fit_on_server(
     settings: Settings,
     request: FitRequest,
 ) -> Version:
-    if (name := name or (file.stem if file else None)) is None:
+    if (name := name or (Source(file).name.stem if file else None)) is None:
         raise BadRequest("give a file of rows, or --task to fit the rows that the server has")
-    if file:
-        rows_in(file, columns)  # So that a fault in it shows before the task is changed.
-    elif columns != Columns():
-        raise BadRequest("a column needs a file")
+    reading = checked_upload(file, columns)
     with Client(url) as client, stage_bar() as report:
         client.put_task(name, **settings)
         if file:
-            client.add_rows(name, file, state_column=columns.state, label_column=columns.label)
+            client.add_rows(name, file, **reading)
         return client.fit(
             name,
             features=request.features,
@@ -150,13 +152,15 @@ def _read(file: Path, flags: QuestionFlags) -> "TrainingSet":
 
     flags.check(labelled=True)
     query = flags.query(file, {}, labelled=True)
-    rows, outside = [], set()
+    rows, outside, truncated = [], set(), []
     for row in query.columns.rows(file):
+        truncated.append(query.columns.is_truncated(row))
         if is_none(row.text(query.columns.label or ""), flags.none_label):
             outside.add(query.columns.state_of(row))
         else:
             origin = f"{file}, row {row.number}"
             rows.append(LabelledRow(origin, query.columns.state_of(row), query.answer(row)))
+    report_truncated(sum(truncated), len(truncated))
     asks = query.kind, flags.question or "", query.options, distinct_rows(rows)
     return TrainingSet(*asks, {}, flags.none_label, str(file), sorted(outside))
 

@@ -9,12 +9,12 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from bicameral.cli.output import progress_bar
+from bicameral.cli.output import progress_bar, report_truncated
 from bicameral.cli.question_flags import QuestionFlags
 from bicameral.client import AsyncClient
 from bicameral.config.types import Kind
 from bicameral.data.questions import RowQuery, is_none
-from bicameral.data.tables import Row
+from bicameral.data.rows import Row
 from bicameral.errors import BadFile, BadRequest
 from bicameral.jobs.batches import Batches
 
@@ -76,6 +76,7 @@ class LabelledRun:
                 raise BadFile(f"every row of {self.file} is out of scope")
             for row in rows:
                 query.item(row)
+            report_truncated(sum(map(query.columns.is_truncated, rows)), len(rows))
             if variants is None:
                 _check_enough(self.file, answers)
                 variants = [{"strategy": "single"}]

@@ -10,9 +10,9 @@ from bicameral.cli import options as opt
 from bicameral.cli.output import one_line
 from bicameral.cli.tasks import Name
 from bicameral.client import Client
-from bicameral.data.questions import Columns
+from bicameral.data.columns import Columns
 from bicameral.errors import BadRequest
-from bicameral.tasks.files import rows_in
+from bicameral.cli.uploads import checked_upload
 
 app = typer.Typer()
 
@@ -27,21 +27,22 @@ def certify(
     max_error: Annotated[float | None, typer.Option(help="Set the task's budget first.")] = None,
     state_column: opt.StateColumn = None,
     label_column: opt.LabelColumn = None,
+    header: opt.Header = True,
+    rows_key: opt.RowsKey = None,
+    truncate_state: opt.TruncateState = None,
     url: str = opt.DEFAULT_URL,
     as_json: opt.AsJson = False,
 ) -> None:
     """Find what a version can accept within the task's error budget. Exits with 1 if nothing."""
-    if file:
-        rows_in(file, Columns(state_column, label_column))  # Before the budget is changed.
+    columns = Columns(state_column or (), label_column, None, header, rows_key, truncate_state)
+    reading = checked_upload(file, columns)
     with Client(url) as client:
         live = client.task(name).live
         if (number := live if version is None else version) is None:
             raise BadRequest(f"is needed, because {name} has no live version", "--version")
         if max_error is not None:
             client.put_task(name, max_error=max_error)
-        found = client.certify(
-            name, number, file, state_column=state_column, label_column=label_column
-        )
+        found = client.certify(name, number, file, **reading)
     left_out = f" {found.left_out} rows were left out, because of its fit." * bool(found.left_out)
     print(found.model_dump_json() if as_json else found.message + left_out)
     raise typer.Exit(found.threshold is None)

@@ -15,6 +15,7 @@ from bicameral.cli.env import env
 from bicameral.cli.evaluate import evaluate
 from bicameral.cli.fit import fit
 from bicameral.cli.init import init
+from bicameral.cli.repeated_flags import refuse_repeated_flags
 from bicameral.cli.serve import serve
 from bicameral.errors import BicameralError
 
@@ -30,6 +31,7 @@ app.command()(fit)
 tasks.app.add_typer(learning.app)
 app.add_typer(tasks.app, name="tasks")
 app.add_typer(directions.app, name="directions")
+refuse_repeated_flags(app)
 
 
 def _print_version(asked: bool) -> None:

@@ -10,15 +10,28 @@ from bicameral.config.types import Kind
 
 DEFAULT_URL = transport.DEFAULT_URL
 
-File = Annotated[Path, typer.Argument(help="CSV, TSV, JSON Lines or xlsx.")]
+FILE_FORMATS = "CSV, TSV, JSON, JSON Lines, Parquet or xlsx; gzipped too."
+File = Annotated[Path, typer.Argument(help=FILE_FORMATS)]
 QuestionText = Annotated[str | None, typer.Option(help="What to ask about each row.")]
 KindName = Annotated[Kind | None, typer.Option(help="Default: choice.")]
-Options = Annotated[
-    list[str] | None, typer.Option("--option", help="Once for each. Default: the file's labels.")
+_OPTION = "One option of a choice. Repeat the flag for each."
+Options = Annotated[list[str] | None, typer.Option("--option", help=_OPTION)]
+OptionsOrLabels = Annotated[
+    list[str] | None, typer.Option("--option", help=f"{_OPTION} Default: the file's labels.")
 ]
 TaskName = Annotated[str | None, typer.Option(help="A server's task, in place of the question.")]
 NoneLabel = Annotated[str | None, typer.Option(help="The label of rows that fit no option.")]
-StateColumn = Annotated[str | None, typer.Option(help="Default: text or state.")]
+StateColumn = Annotated[
+    list[str] | None,
+    typer.Option(help="The text's column. Repeat it to join several. Default: text or state."),
+]
+Header = Annotated[
+    bool, typer.Option(help="With --no-header, name columns by number or letter: 1 or A.")
+]
+RowsKey = Annotated[str | None, typer.Option(help="The key of a JSON file's list of rows.")]
+TruncateState = Annotated[
+    int | None, typer.Option(min=1, help="Keep only this many characters of each text.")
+]
 LabelColumn = Annotated[str | None, typer.Option(help="Default: label, answer or category.")]
 QuestionColumn = Annotated[str | None, typer.Option(help="A column with each row's own question.")]
 ModelName = Annotated[str | None, typer.Option(help="A configured model. Default: the first.")]

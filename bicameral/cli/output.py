@@ -89,3 +89,8 @@ def score_cells(scores: Mapping[str, Any]) -> list[str]:
     )
     others = (f"{scores[key]:.3f}" for key in ("brier", "calibration_error"))
     return [str(scores["rows"]), *with_intervals, *others]
+
+
+def report_truncated(count: int, total: int) -> None:
+    if count:
+        print(f"--truncate-state cut {count} of {total} texts.", file=sys.stderr)

@@ -5,7 +5,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from bicameral.config.types import Kind
-from bicameral.data.questions import Columns, RowQuery, is_none, options_for
+from bicameral.data.columns import Columns
+from bicameral.data.questions import RowQuery, is_none, options_for
 from bicameral.errors import BadRequest, NotFound
 
 if TYPE_CHECKING:

@@ -43,6 +43,16 @@ class Settings(TypedDict, total=False):
     audit_rate: float | None
 
 
+class FileFields(TypedDict, total=False):
+    """How a file of rows is read."""
+
+    state_column: str | Sequence[str] | None
+    label_column: str | None
+    header: bool
+    rows_key: str | None
+    truncate_state: int | None
+
+
 class FitFailed(BicameralError):
     pass
 
@@ -105,15 +115,8 @@ class AsyncClient:
     async def delete_task(self, name: str) -> None:
         await self._http.once("DELETE", _path(name))
 
-    async def add_rows(
-        self,
-        name: str,
-        rows: Rows,
-        *,
-        state_column: str | None = None,
-        label_column: str | None = None,
-    ) -> RowsAdded:
-        request = _rows_request(rows, state_column, label_column)
+    async def add_rows(self, name: str, rows: Rows, **reading: Unpack[FileFields]) -> RowsAdded:
+        request = _rows_request(rows, reading)
         return RowsAdded(**await self._http.retried("POST", _path(name, "rows"), **request))
 
     async def rows(self, name: str) -> list[StoredRow]:
@@ -168,12 +171,10 @@ class AsyncClient:
         name: str,
         number: int,
         rows: Rows | None = None,
-        *,
-        state_column: str | None = None,
-        label_column: str | None = None,
+        **reading: Unpack[FileFields],
     ) -> Certificate:
         """Without rows, on the audited decisions."""
-        request = _rows_request(rows, state_column, label_column)
+        request = _rows_request(rows, reading)
         path = _path(name, "versions", number, "certify")
         return Certificate(**await self._http.once("POST", path, **request))
 
@@ -234,8 +235,10 @@ def _given(fields: Mapping[str, Any]) -> Json:
     return {key: value for key, value in fields.items() if value is not None}
 
 
-def _rows_request(rows: Rows | None, state_column: str | None, label_column: str | None) -> Json:
-    params = _given({"state_column": state_column, "label_column": label_column})
+def _rows_request(rows: Rows | None, reading: FileFields) -> Json:
+    for name in reading.keys() - FileFields.__optional_keys__:
+        raise TypeError(f"unexpected keyword argument {name!r}")
+    params = _given(reading)
     if rows is None:
         return {"params": params}
     if not isinstance(rows, str | Path):

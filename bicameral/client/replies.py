@@ -26,6 +26,7 @@ class Decision(Reply):
     model: str
     elapsed_seconds: float
     label_mass: float | None = None
+    truncated: bool | None = None
     thinking: dict[str, Any] | None = None
     id: str | None = None
     task: str | None = None
@@ -103,6 +104,7 @@ class RowsAdded(Reply):
     added: int
     relabelled: int
     unchanged: int
+    truncated: int | None = None
     rows: int
 
 

@@ -37,7 +37,7 @@ class Transport:
     def __init__(self, url: str, key: str | None, concurrency: int, timeout: float | None) -> None:
         key = key or next(iter([*admin_keys(), *api_keys()]), None)
         try:
-            httpx.URL(url)
+            self._http_url = httpx.URL(url)
         except httpx.InvalidURL as error:
             raise BadRequest(str(error), "url") from None
         self._url = url
@@ -63,6 +63,10 @@ class Transport:
         except (ValueError, LookupError, TypeError):
             message = f"the server answered {reply.status_code}: {reply.text[:500]}"
             failure = error_from({"code": reply.status_code, "message": message, "param": None})
+        if failure.status in (404, 405) and not failure.param and self._is_under_a_route(reply):
+            address = self._http_url.copy_with(raw_path=b"/")
+            problem = f"{self._url} has no route {path}; give the server's address alone"
+            raise BadRequest(f"{problem}, such as {str(address).rstrip('/')}", "url")
         with suppress(InvalidHeader):
             failure.retry_after = Retry().parse_retry_after(reply.headers.get("retry-after", ""))
         raise failure
@@ -83,6 +87,11 @@ class Transport:
 
     async def close(self) -> None:
         await self._http.aclose()
+
+    def _is_under_a_route(self, reply: httpx.Response) -> bool:
+        """A URL may have a path, behind a proxy. But then our routes are found under it."""
+        has_path = self._http_url.path.rstrip("/").removesuffix("/v1")
+        return bool(has_path) and reply.reason_phrase in reply.text
 
     def _open(self, concurrency: int, **settings: Any) -> None:
         self._slots = asyncio.Semaphore(concurrency)

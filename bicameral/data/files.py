@@ -2,9 +2,11 @@
 
 import ctypes
 import errno
+import fcntl
 import os
 import shutil
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
 from uuid import uuid4
 
@@ -62,6 +64,21 @@ def _exchange(new: Path, old: Path) -> None:
     aside = old.rename(new.with_suffix(".old"))
     new.rename(old)
     aside.rename(new)
+
+
+@contextmanager
+def locked(path: Path) -> Iterator[None]:
+    """Creates the file if it is absent. The lock ends with the process, however that ends."""
+    try:
+        file = path.open("ab")
+    except OSError as error:
+        raise BadFile(f"cannot write {path}: {error.strerror}") from None
+    with file:
+        try:
+            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            raise BadFile(f"another run is writing {path}; wait for it, or end it") from None
+        yield
 
 
 def check_writable(path: Path) -> None:

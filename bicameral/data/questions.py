@@ -3,43 +3,17 @@
 import unicodedata
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 from typing import Any, Self
 
 from bicameral.config.types import FIXED_OPTIONS, MAX_OPTIONS, Kind
-from bicameral.data.tables import Row, find_columns, read_rows
+from bicameral.data.columns import Columns
+from bicameral.data.rows import Row
 from bicameral.errors import BadFile
 
-_STATE_COLUMNS = ("text", "state")
-_LABEL_COLUMNS = ("label", "answer", "category")
 BOOLEAN_LABELS = {"false": 0, "no": 0, "n": 0, "0": 0, "true": 1, "yes": 1, "y": 1, "1": 1}
-
-
-@dataclass(frozen=True)
-class Columns:
-    state: str | None = None
-    label: str | None = None
-    question: str | None = None
-
-    def found_in(self, path: Path, *, labelled: bool) -> Self:
-        """With the usual names tried for those that were not given."""
-        wanted: dict[str, Sequence[str]] = {"state": [self.state] if self.state else _STATE_COLUMNS}
-        if labelled:
-            wanted["label"] = [self.label] if self.label else _LABEL_COLUMNS
-        if self.question:
-            wanted["question"] = [self.question]
-        found = find_columns(path, list(wanted.values()))
-        return replace(self, **dict(zip(wanted, found, strict=True)))
-
-    def rows(self, path: Path) -> Iterator[Row]:
-        return read_rows(path, [name for name in (self.state, self.label, self.question) if name])
-
-    def state_of(self, row: Row) -> str:
-        value = row.need(self.state or "")
-        lines = isinstance(value, list) and all(isinstance(line, str) for line in value)
-        return "\n".join(value) if lines else row.text(self.state or "")
 
 
 def fold_label(text: str) -> str:

@@ -52,7 +52,7 @@ class AdapterPass:
             f"\n[question] {question.text}\n[options]\n{lines}\n[decision]:",
         ]
         affinity = pass_affinity(question, shown, state_first=True)
-        tokens = self._tokenizer.encode(prompt).with_affinity(affinity)
+        tokens = (await self._tokenizer.encode_async(prompt)).with_affinity(affinity)
         logprobs = await reader.read(Read(tokens, ids, self._lora))
         bias = self._adapter.bias[span] + [0.0] * len(ids)
         scores = [value + shift for value, shift in zip(logprobs.values, bias, strict=False)]

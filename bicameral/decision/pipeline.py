@@ -16,7 +16,7 @@ from bicameral.decision.types import (
     Thinking,
     Usage,
 )
-from bicameral.errors import BadRequest, PromptTooLong
+from bicameral.errors import TRUNCATE_REMEDY, BadRequest, PromptTooLong
 from bicameral.steering.settings import STATIC_TYPES, Controls, SteeringRequest, resolve
 
 REASONING_EFFORTS = ("xhigh", "medium", "low")
@@ -120,18 +120,21 @@ async def decide(
     thinking = replace(thinking, mode=mode, budget=budget, early_exit=rule)
 
     # A model is asked only once it is needed, because it may be down or scaled to zero.
-    protocol, awake = ENCODER_PROTOCOL, None
+    protocol, awake, limit = ENCODER_PROTOCOL, None, None
     if not (task and task.uses_encoder):
         awake = thinker if thinking.system2_only else model
         info = await systems.info(awake.name)
         _refuse_prompt_fields(question, "a trained head" if info.has_adapter else None)
         protocol, question = info.protocol, replace(question, fingerprint=info.fingerprint)
+        limit = info.limit
     if thinker is awake or mode == "on" or thinking.variables or not steering.is_plain:
         # Ahead of System 1, so that whether these are refused does not depend on its confidence.
         _for_thinker(await systems.info(thinker.name), thinker, thinking, steering)
 
     first = second = None
     try:
+        if limit:  # Before a copy of the state is sent on for each question.
+            limit.check(sum(len(part) for part in question.state if isinstance(part, str)))
         if not thinking.system2_only:
             first = await systems.system1(model.name, question)
         unsure = first is None or max(first.probabilities) < threshold
@@ -144,7 +147,9 @@ async def decide(
             question = replace(question, fingerprint=info.fingerprint)
             second = await systems.system2(thinker.name, question, thinking)
     except PromptTooLong as error:
-        raise PromptTooLong(error.message, question.longest_field) from None
+        field = question.longest_field
+        remedy = f"; {TRUNCATE_REMEDY}" * (field == "state")
+        raise PromptTooLong(error.message + remedy, field) from None
 
     answers = [system.probabilities for system in (first, second) if system]
     mixed = [(1 - config.mix) * p[0] + config.mix * p[-1] for p in zip(*answers, strict=True)]

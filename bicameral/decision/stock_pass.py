@@ -85,7 +85,7 @@ class StockPass:
             wording, question, listed, state_first=state_first, plain=not self._template
         )
         cue = wording.cue(listed.kind)
-        prompt = self._tokenizer.encode(self._frame(content, cue))
+        prompt = await self._tokenizer.encode_async(self._frame(content, cue))
         # One-token labels make a trie of one node, so both read-outs end here.
         spellings = _spellings(listed.answers.values(), wording.sums_spellings)
         spelled = [

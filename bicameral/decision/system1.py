@@ -81,6 +81,7 @@ class Scorer:
             efforts=family.efforts,
             dtype=spec.dtype,
             identity=spec.identity,
+            limit=tokenizer.limit,
         )
 
     async def decide(self, reader: Reader, question: Question) -> System1Result:

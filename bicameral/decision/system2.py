@@ -88,7 +88,7 @@ class Reasoner:
         asked = f"\n\nQuestion: {question.text}\n\nOptions:\n{lines}\n\n{self._instruction}"
         variables = {**thinking.variables, "enable_thinking": True}
         turn = self._template.user_turn([*question.state, asked], variables)
-        prompt = self._tokenizer.encode(turn)
+        prompt = await self._tokenizer.encode_async(turn)
         prompt = prompt.with_affinity(prompt_affinity(prompt))  # The read continues the thought.
 
         inside = self._markers is not None and opens_thought(turn, self._markers)

@@ -12,6 +12,7 @@ from bicameral.model.family import Markers
 from bicameral.model.identity import Identity
 from bicameral.model.prompt import Image
 from bicameral.model.spec import SteeringCatalog
+from bicameral.model.tokenizer import LengthLimit
 from bicameral.steering.settings import Controls
 
 Distribution = list[float]
@@ -223,6 +224,7 @@ class ModelInfo:
     efforts: tuple[str, ...] | None
     dtype: str
     identity: Identity
+    limit: LengthLimit
 
     def adaptation(self, question: Question) -> str:
         if question.kind != "choice":

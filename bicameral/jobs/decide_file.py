@@ -1,44 +1,25 @@
 """Decides every row of a file, writing the rows back in order, so that a run can be resumed."""
 
 import asyncio
-import hashlib
 import json
-import os
 from collections import deque
 from collections.abc import Callable
-from dataclasses import asdict, dataclass, field
 from itertools import islice
 from pathlib import Path
 from typing import Any, BinaryIO
 
 from bicameral.client import AsyncClient, Decision
-from bicameral.data.files import replace_file
 from bicameral.data.questions import RowQuery
 from bicameral.data.spreadsheet import BYTE_ORDER_MARK, csv_line
-from bicameral.data.tables import Row
+from bicameral.data.rows import Row
 from bicameral.errors import BadFile, BadRequest, BicameralError
 from bicameral.jobs.batches import Batches
+from bicameral.jobs.progress import Progress, ProgressFile, job_digest
 
 Outcome = Decision | str | BicameralError
 """The reply, or this row's own error as a message, or an error that ends the run."""
 
 _DELIMITERS = {".csv": ",", ".tsv": "\t"}
-_START_AGAIN = "pass --overwrite to start again"
-
-
-@dataclass
-class Progress:
-    """Kept beside the output while a run is unfinished. Bytes past `size` are not trusted."""
-
-    job: str
-    rows: int = 0
-    failed: int = 0
-    size: int = 0
-    version: int = 1
-    task_version: int | None = None
-    """A resumed run goes on with the version that it began with."""
-    task_fields: list[str] = field(default_factory=list)
-    """The reply's fields that follow the error's column."""
 
 
 class DecidedFile:
@@ -48,38 +29,26 @@ class DecidedFile:
             raise BadRequest("must be another file, ending in .csv, .tsv or .jsonl", "--out")
         self._source, self._out, self._query, self._fields = source, out, query, fields
         self._delimiter = _DELIMITERS.get(out.suffix.lower())
-        self._progress_file = out.with_name(f"{out.name}.progress")
-        self._columns: dict[str, None] = {}
+        self._progress_file = ProgressFile(out)
+        self._columns: dict[str, str] = {}
+        """Each key of the rows, with its heading."""
         self._task_fields: list[str] = []
         self.total = 0
         for row in query.columns.rows(source):
-            self._columns |= dict.fromkeys(row.cells)
+            self._columns |= {key: row.headings.get(key, key) for key in row.cells}
             self.total += 1
         spread = [f"p({one})" for one in query.options] if self._delimiter else ["probabilities"]
-        self._added = ["choice", "probability", *spread, "error"]
-        while self._columns.keys() & set(self._added):
+        self._truncates = query.columns.truncate is not None
+        self._added = ["choice", "probability", *spread, *["truncated"] * self._truncates, "error"]
+        while {*self._columns, *self._columns.values()} & set(self._added):
             self._added = [f"decided_{name}" for name in self._added]
 
     def resume(self, overwrite: bool, task: dict[str, Any] | None = None) -> Progress:
-        with self._source.open("rb") as file:
-            digest = hashlib.file_digest(file, "sha256")
-        digest.update(json.dumps([asdict(self._query), self._fields]).encode())
-        fresh = Progress(digest.hexdigest())
+        fresh = Progress(job_digest(self._source, self._query, self._fields))
         if task:
             fresh.task_version = task["version"] if self._query.task else None
             fresh.task_fields = [*["accepted"] * (task["max_error"] is not None), "out_of_scope"]
-        if overwrite or not self._out.exists():
-            return fresh
-        if not self._progress_file.exists():
-            raise BadFile(f"{self._out} exists; pass --overwrite to replace it")
-        try:
-            progress = Progress(**json.loads(self._progress_file.read_bytes()))
-        except (ValueError, TypeError):
-            raise BadFile(f"{self._progress_file} is damaged; {_START_AGAIN}") from None
-        if progress.job != fresh.job or self._out.stat().st_size < progress.size:
-            problem = "was begun with another file or question, or has been changed"
-            raise BadFile(f"{self._out} {problem}; {_START_AGAIN}")
-        return progress
+        return fresh if overwrite else self._progress_file.resume(fresh)
 
     async def write(
         self,
@@ -92,16 +61,15 @@ class DecidedFile:
         rows = islice(self._query.columns.rows(self._source), progress.rows, None)
         pending: deque[tuple[list[Row], asyncio.Task[list[Outcome]]]] = deque()
         self._task_fields, names = progress.task_fields, progress.task_fields
-        while {*self._columns, *self._added} & set(names):
+        while {*self._columns, *self._columns.values(), *self._added} & set(names):
             names = [f"decided_{name}" for name in names]
         self._added = [*self._added, *names]
-        self._save_progress(progress)
+        self._progress_file.save(progress)
         with self._out.open("ab") as out:
             out.truncate(progress.size)
             if progress.size == 0 and self._delimiter:
-                out.write(
-                    BYTE_ORDER_MARK + csv_line([*self._columns, *self._added], self._delimiter)
-                )
+                header = csv_line([*self._columns.values(), *self._added], self._delimiter)
+                self._progress_file.append(out, BYTE_ORDER_MARK + header, progress)
             # Not a TaskGroup, which would cancel the rows ahead of one that fails.
             try:
                 while True:
@@ -119,26 +87,21 @@ class DecidedFile:
                 for _, task in pending:
                     task.cancel()
                 await asyncio.gather(*(task for _, task in pending), return_exceptions=True)
-        self._progress_file.unlink()
-
-    def _save_progress(self, progress: Progress) -> None:
-        replace_file(self._progress_file, json.dumps(asdict(progress)).encode())
+        self._progress_file.finish(progress)
 
     def _append(
         self, out: BinaryIO, rows: list[Row], outcomes: list[Outcome], progress: Progress
     ) -> None:
         """Keeps the rows ahead of an error that ends the run."""
-        fatal = None
+        fatal, lines = None, []
         for row, outcome in zip(rows, outcomes, strict=True):
             if isinstance(outcome, BicameralError):
                 fatal = outcome
                 break
-            out.write(self._encode(row, outcome))
+            lines.append(self._encode(row, outcome))
             progress.rows += 1
             progress.failed += isinstance(outcome, str)
-        out.flush()
-        progress.size = os.fstat(out.fileno()).st_size
-        self._save_progress(progress)
+        self._progress_file.append(out, b"".join(lines), progress)
         if fatal:
             raise fatal
 
@@ -167,7 +130,8 @@ class DecidedFile:
             probabilities = outcome.probabilities
             by_option = dict(zip(outcome.options, probabilities, strict=True))
             spread = probabilities if self._delimiter else [by_option]
-            added = [outcome.choice, max(probabilities), *spread, None]
+            truncated = [self._query.columns.is_truncated(row)] * self._truncates
+            added = [outcome.choice, max(probabilities), *spread, *truncated, None]
         added += [getattr(outcome, name, None) for name in self._task_fields]
         if self._delimiter:
             return csv_line([*map(row.cells.get, self._columns), *added], self._delimiter)

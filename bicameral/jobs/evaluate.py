@@ -9,7 +9,7 @@ import numpy as np
 
 from bicameral.client import AsyncClient, Decision
 from bicameral.data.questions import RowQuery
-from bicameral.data.tables import Row
+from bicameral.data.rows import Row
 from bicameral.decision.fan_out import fan_out
 from bicameral.errors import BicameralError, Unavailable
 from bicameral.jobs.batches import Batches

@@ -1,17 +1,47 @@
 """Encodes prompts so that the caller's text can never become a control token."""
 
+import asyncio
 import json
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import TypeVar
+from concurrent.futures import ThreadPoolExecutor
 from functools import cached_property
 
-from tokenizers import Tokenizer
+from tokenizers import Encoding, Tokenizer
 
 from bicameral.errors import BadRequest, PromptTooLong
 from bicameral.model.prompt import Image, Markup, Part, Prompt, Tokens
 from bicameral.model.spec import ModelSpec
 
 _CONTROL_SHAPE = re.compile(r"<[|｜].*>|<.*[|｜]>")  # noqa: RUF001 (DeepSeek's bars are wide)
+T = TypeVar("T")
+_LONG_PROMPT = 8000
+"""In characters: a few milliseconds of tokenizing."""
+_LONG_PROMPTS = ThreadPoolExecutor(1, "tokenizer")
+"""One at a time, so that those of a request which has ended are dropped before they start."""
+
+
+async def off_loop_if_long(characters: int, tokenize: Callable[[], T]) -> T:
+    if characters < _LONG_PROMPT:
+        return tokenize()
+    return await asyncio.wrap_future(_LONG_PROMPTS.submit(tokenize))
+
+
+@dataclass(frozen=True)
+class LengthLimit:
+    """A bound that needs no tokenizing: no token is longer than the vocabulary's longest."""
+
+    context: int
+    longest_token: int
+
+    def check(self, characters: int) -> None:
+        if characters > self.context * self.longest_token:
+            raise PromptTooLong(
+                f"the prompt has {characters} characters, far more than fit the model's context "
+                f"of {self.context} tokens"
+            )
 
 
 class PromptTokenizer:
@@ -29,17 +59,17 @@ class PromptTokenizer:
             or _CONTROL_SHAPE.fullmatch(token.content)
             or (token.content.strip() and any(token.content in text for text in markup))
         }
-        self._max_characters = spec.context * max(map(len, self._tokenizer.get_vocab()))
+        self.limit = LengthLimit(spec.context, max(map(len, self._tokenizer.get_vocab())))
+
+    async def encode_async(self, prompt: Prompt) -> Tokens:
+        size = len(prompt) + sum(len(part) for part in prompt if isinstance(part, str))
+        return await off_loop_if_long(size, lambda: self.encode(prompt))
 
     def encode(self, prompt: Prompt) -> Tokens:
         """Encode the whole text at once, then undo any control token that the caller spelled."""
         text, markup = self._flatten(prompt)
-        if len(text) > self._max_characters:
-            raise PromptTooLong(
-                f"the prompt has {len(text)} characters, far more than fit the model's context "
-                f"of {self._spec.context} tokens"
-            )
-        encoding = self._tokenizer.encode(text, add_special_tokens=False)
+        self.limit.check(len(text))
+        encoding = _encoding(self._tokenizer, text)
         encoded = encoding.ids
         ids: list[int] = []
         run_token = run_character = 0
@@ -104,7 +134,7 @@ class PromptTokenizer:
 
     def _literal(self, text: str) -> list[int]:
         ids: list[int] = []
-        for token_id in self._literal_tokenizer.encode(text, add_special_tokens=False).ids:
+        for token_id in _encoding(self._literal_tokenizer, text).ids:
             if token_id in self._control:
                 # A unigram vocabulary can hold the spelling as an ordinary piece too.
                 ids += [i for letter in self._control[token_id] for i in self.markup_ids(letter)]
@@ -120,6 +150,13 @@ class PromptTokenizer:
         tokenizer = _unpadded(json.dumps(description))
         tokenizer.encode_special_tokens = True
         return tokenizer
+
+
+def _encoding(tokenizer: Tokenizer, text: str) -> Encoding:
+    if len(text) < _LONG_PROMPT:
+        return tokenizer.encode(text, add_special_tokens=False)
+    # Only the batch call lets other threads run meanwhile.
+    return tokenizer.encode_batch([text], add_special_tokens=False)[0]
 
 
 def _unpadded(description: str) -> Tokenizer:

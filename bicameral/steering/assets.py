@@ -9,7 +9,9 @@ from pathlib import Path
 import torch
 
 from bicameral.config.steering import SteeringConfig
-from bicameral.data.tables import Row, read_rows
+from bicameral.data.rows import Row
+from bicameral.data.sources import Source
+from bicameral.data.tables import Table
 from bicameral.errors import BadFile, BadRequest, ConfigError
 from bicameral.model.spec import SteeringCatalog
 from bicameral.steering.directions import Direction, load_direction
@@ -96,7 +98,7 @@ def _check_width(path: Path, vector: torch.Tensor, shape: Shape) -> None:
 
 def _read_heads(path: Path, shape: Shape) -> dict[int, set[int]]:
     heads = defaultdict(set)
-    for row in read_rows(path, ["layer_idx", "head_idx"]):
+    for row in Table(path).rows(["layer_idx", "head_idx"]):
         heads[_index(row, "layer_idx", shape.layers)].add(_index(row, "head_idx", shape.heads))
     return dict(heads)
 

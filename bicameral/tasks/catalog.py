@@ -110,6 +110,8 @@ def check_named(task: TaskInfo, question: Question, thinking: Thinking) -> None:
         raise BadRequest("its kind or question differs from the one given", "task")
     if difference := options_difference(task, question.options):
         raise BadRequest(f"its options differ from those given: {difference}", "task")
+    if not question.state:
+        raise BadRequest("is required with a task: it holds the text to decide on", "state")
 
 
 def _unsupported(question: Question, thinking: Thinking) -> BadRequest | None:

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from bicameral.decision.probability import softmax
 from bicameral.decision.types import Question, System1Result, Usage
-from bicameral.errors import BadRequest, Conflict
+from bicameral.errors import TRUNCATE_REMEDY, BadRequest, Conflict
 from bicameral.model.identity import Identity
 from bicameral.tasks.scorer import as_asked
 from bicameral.tasks.version import TaskVersion
@@ -49,7 +49,8 @@ def task_text(parts: Sequence[object], field: str = "state") -> str:
     if not (text := "\n".join(map(str, parts)).strip()):
         raise BadRequest("is empty; a task needs a text", field)
     if len(text) > MAX_TEXT_LENGTH:
-        raise BadRequest(f"has {len(text)} characters, over the limit of {MAX_TEXT_LENGTH}", field)
+        problem = f"has {len(text)} characters, over the limit of {MAX_TEXT_LENGTH}"
+        raise BadRequest(f"{problem}; {TRUNCATE_REMEDY}", field)
     return text
 
 

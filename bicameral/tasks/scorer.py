@@ -1,6 +1,7 @@
 """System 1 for a model and its fitted tasks."""
 
 from dataclasses import replace
+from functools import partial
 
 from bicameral.config.model import ModelConfig
 from bicameral.decision.probability import log_floored, softmax
@@ -11,7 +12,8 @@ from bicameral.errors import Conflict
 from bicameral.model.identity import Identity
 from bicameral.model.prompt import Markup, Prompt, Tokens
 from bicameral.model.spec import ModelSpec
-from bicameral.model.tokenizer import PromptTokenizer
+from bicameral.model.tokenizer import PromptTokenizer, off_loop_if_long
+from bicameral.decision.types import state_size
 from bicameral.tasks.task import BiasCorrection, Task
 
 
@@ -45,7 +47,8 @@ class TaskScorer:
             scores = [log_floored(p) / answerer.temperature + bias for p, bias in pairs]
         else:
             # The worker writes the classifier's scores over the logits of the first token ids.
-            prompt, start = classifier_prompt(scorer.tokenizer, task.question, question.state)
+            tokenize = partial(classifier_prompt, scorer.tokenizer, task.question, question.state)
+            prompt, start = await off_loop_if_long(state_size(question.state), tokenize)
             pooling = Pooling(start, info.digest, weights)
             read = Read(prompt, list(range(task.outputs)), pooling=pooling)
             scores, adaptation = (await counted.read(read)).values, "native"

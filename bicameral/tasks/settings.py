@@ -98,6 +98,7 @@ class NewRow(NamedTuple):
     label: str
     origin: str
     """Names it in an error."""
+    truncated: bool = False
 
 
 class Labels:

@@ -12,7 +12,8 @@ import httpx
 import pytest
 
 from bicameral.client import AsyncClient, Client, Decision
-from bicameral.data.questions import Columns, RowQuery
+from bicameral.data.columns import Columns
+from bicameral.data.questions import RowQuery
 from bicameral.decision.fan_out import fan_out
 from bicameral.errors import BadRequest, Unavailable
 from bicameral.jobs.batches import Batches

@@ -2,7 +2,7 @@ import base64
 
 import pytest
 
-from bicameral.api.dialects.decision_fields import read_state
+from bicameral.api.dialects.states import read_state
 from bicameral.api.images import ImageLoader
 from bicameral.config.server import MediaConfig
 from bicameral.errors import BadRequest

@@ -3,7 +3,8 @@ import json
 import openpyxl
 import pytest
 
-from bicameral.data.questions import Columns, RowQuery, options_for
+from bicameral.data.columns import Columns
+from bicameral.data.questions import RowQuery, options_for
 from bicameral.data.spreadsheet import as_cell
 from bicameral.errors import BadFile
 

@@ -78,6 +78,8 @@ class Dialect(Generic[R]):
     error_shape: ErrorShape = openai_error
     state_field: str = "state"
     """What its requests call the state."""
+    part_fields: tuple[str, ...] = ()
+    """The fields that are read part by part."""
     multipart: bool = False
     """Whether the body may be a form, with the JSON in a part named `request`."""
 

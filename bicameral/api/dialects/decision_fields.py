@@ -8,7 +8,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field, PlainValidator
 
-from bicameral.api.images import ImageLoader
+from bicameral.api.dialects.states import as_text
 from bicameral.api.limits import MAX_EXAMPLES
 from bicameral.config.decide import EarlyExit
 from bicameral.config.model import ModelConfig
@@ -59,6 +59,7 @@ class DecisionControls(Fields):
     return_reasoning: bool = False
     debug: bool = False
     log_decision: bool = True
+    truncate_state: Annotated[int, Field(ge=1)] | None = None
 
     def question_of(
         self,
@@ -152,30 +153,6 @@ def deciding_model(config: Config, name: str | None) -> ModelConfig:
     if name in model.adapter_names and not (model.decide.head and name == model.decide.head.name):
         raise BadRequest(f"{name} is an adapter for chat, not a decision head", "model")
     return model
-
-
-def as_text(value: Any) -> str:
-    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
-
-
-async def read_state(value: Any, images: ImageLoader, field: str) -> State:
-    if not isinstance(value, list):
-        return () if value is None else (as_text(value),)
-    return tuple([await _read_part(part, images, f"{field}[{i}]") for i, part in enumerate(value)])
-
-
-async def _read_part(part: Any, images: ImageLoader, field: str) -> str | Image:
-    match part:
-        case {"type": "text", "text": str(text)}:
-            return text
-        case {"type": "image_url", "image_url": {"url": url} | url}:
-            return await images.load(url, field)
-        case {"image": url} if part.keys() <= {"image", "type"}:
-            return await images.load(url, field)
-        case {"image": str(url)} if url.startswith("data:image/"):
-            raise BadRequest("give the image a part of its own, without other keys", field)
-        case _:
-            return as_text(part)
 
 
 def answer_index(answer: Any, options: Sequence[str], field: str) -> int:

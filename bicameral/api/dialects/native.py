@@ -8,11 +8,11 @@ from pydantic import Field, model_validator
 from bicameral.api.dialects.decision_fields import (
     DecisionControls,
     answer_index,
-    read_state,
     split_usage,
     task_fields,
     usage_fields,
 )
+from bicameral.api.dialects.states import read_state
 from bicameral.api.images import ImageLoader
 from bicameral.config.model import ModelConfig
 from bicameral.config.types import FIXED_OPTIONS, KINDS, MAX_OPTIONS, Kind

@@ -1,13 +1,15 @@
 """OpenAI's dialect: `POST /v1/decisions`."""
 
 import json
+from collections import Counter
 from collections.abc import Sequence
 from typing import Annotated, Any, Literal
 
 from pydantic import Field
 
 from bicameral.api.dialects import batch
-from bicameral.api.dialects.decision_fields import DecisionControls, ExampleFields, Fields, as_text
+from bicameral.api.dialects.decision_fields import DecisionControls, ExampleFields, Fields
+from bicameral.api.dialects.states import as_text
 from bicameral.api.dialects.openai_input import Input, Parts, read_input, read_parts
 from bicameral.api.images import ImageLoader
 from bicameral.api.limits import MAX_EXAMPLES
@@ -88,7 +90,7 @@ async def _translate(index: int, question: AnyQuestion, loader: ImageLoader) -> 
         values = tuple(choice.value for choice in question.choices)
         if len(set(values)) < len(values):
             raise BadRequest("each choice must be unique", f"questions[{index}].choices")
-        named = ((_name(choice.value, values), choice.description) for choice in question.choices)
+        named = zip(_names(values), (choice.description for choice in question.choices), strict=True)
         options = tuple(batch.described(*pair) for pair in named)
     elif isinstance(question, ScoreQuestion):
         values = tuple(range(len(question.levels)))
@@ -96,10 +98,10 @@ async def _translate(index: int, question: AnyQuestion, loader: ImageLoader) -> 
     return batch.BatchQuestion(index, question.name, kind, text, options, values, tuple(images))
 
 
-def _name(value: str | bool, values: tuple[str | bool | int, ...]) -> str:
+def _names(values: tuple[str | bool | int, ...]) -> list[str]:
     """The string "true" keeps its quotes where the boolean is on offer too."""
-    same_text = [other for other in values if as_text(other) == as_text(value)]
-    return json.dumps(value) if len(same_text) > 1 else as_text(value)
+    uses = Counter(map(as_text, values))
+    return [json.dumps(one) if uses[as_text(one)] > 1 else as_text(one) for one in values]
 
 
 def _answer(question: AnyQuestion, probabilities: Distribution) -> dict[str, Any]:

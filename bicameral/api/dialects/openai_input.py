@@ -4,7 +4,8 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, Field
 
-from bicameral.api.dialects.decision_fields import Fields, as_text
+from bicameral.api.dialects.decision_fields import Fields
+from bicameral.api.dialects.states import as_text
 from bicameral.api.images import ImageLoader
 from bicameral.decision.types import State
 from bicameral.errors import BadRequest

@@ -7,7 +7,8 @@ from typing import Annotated, Any, Literal
 from pydantic import AfterValidator, Field
 
 from bicameral.api.dialects import batch
-from bicameral.api.dialects.decision_fields import DecisionControls, Fields, as_text
+from bicameral.api.dialects.decision_fields import DecisionControls, Fields
+from bicameral.api.dialects.states import as_text
 from bicameral.api.error_shapes import error_type
 from bicameral.api.images import ImageLoader
 from bicameral.config.types import FIXED_OPTIONS, Name

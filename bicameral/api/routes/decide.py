@@ -1,13 +1,15 @@
 """`POST /v1/decide`, `POST /v1/decide/batch` and `GET /v1/decide/info`."""
 
 import time
+from dataclasses import replace
 from typing import Any
 
 from fastapi import APIRouter, Request
 from fastapi.responses import JSONResponse, Response
 from pydantic_core import to_json
 
-from bicameral.api.body import body_schema, parse_object, read_body
+from bicameral.api.body import body_schema, read_body, read_object
+from bicameral.api.dialects.states import truncated_state
 from bicameral.api.context import Contexts, RequestContext
 from bicameral.api.dialects.native import (
     MAX_ITEMS,
@@ -20,6 +22,7 @@ from bicameral.api.dialects.native import (
 from bicameral.api.error_handlers import public_error
 from bicameral.api.error_shapes import openai_error
 from bicameral.api.images import ImageLoader
+from bicameral.api.limits import MAX_PARTS, check_parts, count_parts
 from bicameral.config.server import Config
 from bicameral.config.validation import validate
 from bicameral.decision.fan_out import fan_out
@@ -27,6 +30,7 @@ from bicameral.errors import BadRequest, TooLarge
 from bicameral.steering.settings import take_steering
 
 Json = dict[str, Any]
+_PART_FIELDS = ("state", "examples")
 
 
 def decide_routes(config: Config, contexts: Contexts) -> APIRouter:
@@ -36,14 +40,14 @@ def decide_routes(config: Config, contexts: Contexts) -> APIRouter:
     async def post_decide(request: Request) -> JSONResponse:
         """Answer one typed question with a probability for each option."""
         started = time.perf_counter()
-        body = parse_object(await read_body(request, config.max_body_bytes))
+        body = await read_object(await read_body(request, config.max_body_bytes))
         return JSONResponse(await answer(body, contexts.new(), ImageLoader(config.media), started))
 
     @routes.post("/v1/decide/batch", openapi_extra=body_schema(BatchRequest))
     async def post_batch(request: Request) -> Response:
         """Answer many. An item's fields override the shared ones, and it has its own outcome."""
         started = time.perf_counter()
-        shared = parse_object(await read_body(request, config.max_body_bytes))
+        shared = await read_object(await read_body(request, config.max_body_bytes))
         items = _checked_items(shared.pop("items", None), shared, config.max_body_bytes)
         context, images = contexts.new(), ImageLoader(config.media)
 
@@ -74,12 +78,16 @@ def decide_routes(config: Config, contexts: Contexts) -> APIRouter:
 
 async def answer(body: Json, context: RequestContext, images: ImageLoader, started: float) -> Json:
     sent_name = body.get("model")
+    check_parts(body, _PART_FIELDS)
     steering = take_steering(body)
     asked = validate(DecideRequest, body)
     model, task = await context.find(asked.model, asked.task, asked.task_version)
     question = await asked.to_question(images, task)
-    decision = await context.decide(model, question, asked.thinking_params(), steering)
+    kept = replace(question, state=truncated_state(question.state, asked.truncate_state))
+    decision = await context.decide(model, kept, asked.thinking_params(), steering)
     reply = decide_reply(asked, question, decision)
+    if asked.truncate_state:
+        reply["truncated"] = kept.state != question.state
     if sent_name != asked.model:
         reply["model"] = sent_name  # Keeps the _intv= suffix.
     return {**reply, "elapsed_seconds": time.perf_counter() - started}
@@ -93,4 +101,9 @@ def _checked_items(items: object, shared: Json, max_bytes: int) -> list[object]:
     if len(to_json(shared)) * len(items) > max_bytes:
         problem = "the shared fields, counted once for each item, are over the limit"
         raise TooLarge(f"{problem} of {max_bytes} bytes", "body")
+    parts = 0
+    for body in (shared | item for item in items if isinstance(item, dict)):
+        parts += sum(count_parts(body.get(field)) for field in _PART_FIELDS)
+        if parts > MAX_PARTS and len(items) > 1:
+            raise TooLarge(f"the items together are over the limit of {MAX_PARTS} parts", "body")
     return items

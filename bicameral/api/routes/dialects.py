@@ -1,5 +1,6 @@
 """Serves every dialect that asks many questions about one state."""
 
+import asyncio
 from dataclasses import replace
 from typing import Any
 
@@ -7,11 +8,13 @@ from fastapi import APIRouter, Request
 from fastapi.responses import JSONResponse
 from starlette.datastructures import UploadFile
 
-from bicameral.api.body import body_schema, is_form, parse_object, parsed_form, read_body
+from bicameral.api.body import body_schema, is_form, parsed_form, read_body, read_object
 from bicameral.api.context import Contexts, RequestContext
 from bicameral.api.dialects.batch import Batch, BatchQuestion, BatchResult, Dialect, Uploads
-from bicameral.api.dialects.decision_fields import DecisionControls, as_text
+from bicameral.api.dialects.decision_fields import DecisionControls
+from bicameral.api.dialects.states import as_text, truncated_state
 from bicameral.api.images import ImageLoader
+from bicameral.api.limits import check_parts
 from bicameral.config.server import Config
 from bicameral.config.types import Kind
 from bicameral.config.validation import validate
@@ -31,16 +34,19 @@ _DEFAULT_QUESTIONS: dict[Kind, str] = {
 def dialect_routes(dialect: Dialect[Any], config: Config, contexts: Contexts) -> APIRouter:
     async def serve(request: Request) -> JSONResponse:
         body, uploads = await _read(request, config.max_body_bytes, dialect.multipart)
+        check_parts(body, dialect.part_fields)
         steering = take_steering(body)
         asked = validate(dialect.request, body)
         batch = await dialect.to_batch(asked, ImageLoader(config.media), uploads)
+        kept = replace(batch, state=truncated_state(batch.state, asked.truncate_state))
         try:
-            result = await _answer_all(contexts.new(), asked, steering, batch)
+            result = await _answer_all(contexts.new(), asked, steering, kept)
         except BadRequest as error:
             if error.param == "state":
                 raise BadRequest(error.message, dialect.state_field) from None
             raise
-        return JSONResponse(dialect.to_reply(asked, result))
+        truncated = {"x_truncated": kept.state != batch.state} if asked.truncate_state else {}
+        return JSONResponse(dialect.to_reply(asked, result) | truncated)
 
     routes = APIRouter(tags=["decisions"])
     for path in dialect.paths:
@@ -53,7 +59,7 @@ async def _read(request: Request, limit: int, multipart: bool) -> tuple[dict[str
     """The request's fields, and the other parts of a multipart body."""
     body = await read_body(request, limit)
     if not (multipart and is_form(request)):
-        return parse_object(body), {}
+        return await read_object(body), {}
     async with parsed_form(request, body) as form:
         parts = {
             name: await part.read() if isinstance(part, UploadFile) else part.encode()
@@ -61,7 +67,7 @@ async def _read(request: Request, limit: int, multipart: bool) -> tuple[dict[str
         }
     if "request" not in parts:
         raise BadRequest("a multipart body needs a part named request", "body")
-    return parse_object(parts.pop("request")), parts
+    return await read_object(parts.pop("request")), parts
 
 
 async def _answer_all(
@@ -71,12 +77,14 @@ async def _answer_all(
     batch: Batch,
 ) -> BatchResult:
     model, task = await context.find(controls.model, controls.task, controls.task_version)
-    examples = _examples(controls, batch)
+    # Each example is matched with each question, which can take seconds.
+    examples = await asyncio.to_thread(_examples, controls, batch) if controls.examples else {}
 
     def question_of(asked: BatchQuestion) -> Question:
         images = [p for i, image in enumerate(asked.images, 1) for p in (f"\n[image {i}] ", image)]
         default = _DEFAULT_QUESTIONS[asked.kind if asked.kind == "score" else asked.asked_as]
-        text, state, solved = asked.text or default, (*batch.state, *images), examples[asked.key]
+        text, state = asked.text or default, (*batch.state, *images)
+        solved = examples.get(asked.key, [])
         question = controls.question_of(asked.asked_as, text, asked.options, state, solved, task)
         return replace(question, ordered=asked.kind == "score", cache_key=batch.cache_key)
 
@@ -106,15 +114,19 @@ def _examples(controls: DecisionControls, batch: Batch) -> dict[str | int, list[
     """An example's answer applies to all questions, or is a dict keyed by question name."""
     questions, states = batch.questions, batch.example_states
     found: dict[str | int, list[Example]] = {asked.key: [] for asked in questions}
+    positions = {
+        asked.key: {(type(value), value): i for i, value in enumerate(asked.values)}
+        for asked in questions
+    }
     for index, (example, state) in enumerate(zip(controls.examples, states, strict=True)):
         field, named = f"examples[{index}].answer", isinstance(example.answer, dict)
         if named and (unknown := example.answer.keys() - {asked.name for asked in questions}):
             raise BadRequest(f"no question is named {min(unknown)[:100]!r}", field)
         for asked in (one for one in questions if not named or one.name in example.answer):
             answer = example.answer[asked.name] if named else example.answer
-            typed = [(type(value), value) for value in asked.values]
-            if (type(answer), answer) not in typed:
+            typed = type(answer), answer
+            if not isinstance(answer, str | int) or typed not in positions[asked.key]:
                 shown = as_text(answer)[:100]
                 raise BadRequest(f"{shown} does not answer question {asked.key}", field)
-            found[asked.key].append(Example(state, typed.index((type(answer), answer))))
+            found[asked.key].append(Example(state, positions[asked.key][typed]))
     return found

@@ -6,13 +6,14 @@ from fastapi import APIRouter, Query, Request
 from pydantic import ConfigDict, model_validator
 
 from bicameral.api.body import body_schema, read_body
-from bicameral.api.dialects.decision_fields import Fields, as_text
+from bicameral.api.dialects.decision_fields import Fields
+from bicameral.api.dialects.states import as_text
 from bicameral.api.graph import Graph
 from bicameral.api.routes.tasks import Name, Number, read_fields
-from bicameral.api.uploads import RowsRequest, read_rows
+from bicameral.api.uploads import QueryColumns, RowsRequest, read_rows, truncated_rows
 from bicameral.config.server import Config
 from bicameral.config.validation import validate
-from bicameral.data.questions import Columns
+from bicameral.data.columns import Columns
 from bicameral.errors import BadRequest
 
 Json = dict[str, Any]
@@ -38,22 +39,12 @@ def learning_routes(config: Config, graph: Graph) -> APIRouter:
     @routes.post(
         "/v1/tasks/{name}/versions/{version}/certify", openapi_extra=body_schema(RowsRequest)
     )
-    async def certify(
-        name: Name,
-        version: Number,
-        request: Request,
-        state_column: str | None = None,
-        label_column: str | None = None,
-    ) -> Json:
+    async def certify(name: Name, version: Number, request: Request, columns: QueryColumns) -> Json:
         """Find what can be accepted within the task's max_error. With no body, on its audits."""
-        body, columns = (
-            await read_body(request, config.max_body_bytes),
-            Columns(state_column, label_column),
-        )
+        body = await read_body(request, config.max_body_bytes)
         if body.strip() not in (b"", b"{}"):
-            return await graph.registry.certify(
-                name, version, await read_rows(request, body, config, columns)
-            )
+            rows = await read_rows(request, body, config, columns)
+            return await graph.registry.certify(name, version, rows) | truncated_rows(rows, columns)
         if columns != Columns():
             raise BadRequest("columns are for a file, and there is none", "query")
         return await graph.registry.certify(name, version, None)

@@ -2,14 +2,15 @@
 
 import json
 from collections.abc import AsyncIterator
-from contextlib import aclosing
+from contextlib import aclosing, suppress
 from typing import Any
 
 from fastapi import APIRouter, Request
 from starlette.responses import Response, StreamingResponse
 from starlette.types import Receive, Scope, Send
 
-from bicameral.api.body import parse_object, parsed_form, read_body
+from bicameral.api.body import parsed_form, read_body, read_object
+from bicameral.chat.options import refuse_reserved_arguments
 from bicameral.api.context import Contexts
 from bicameral.api.error_handlers import error_reply, public_error
 from bicameral.api.images import ImageLoader
@@ -67,16 +68,19 @@ def openai_routes(config: Config, contexts: Contexts) -> APIRouter:
         if path in _UPLOADS:
             async with parsed_form(request, body) as form:
                 name = form.get("model")
+                for extras in form.getlist("vllm_xargs"):
+                    with suppress(ValueError, RecursionError):  # vLLM refuses what is not JSON.
+                        refuse_reserved_arguments(isinstance(extras, str) and json.loads(extras))
         else:
-            fields = parse_object(body)
+            fields = await read_object(body)
             name = fields.get("model")
             headers["content-type"] = "application/json"
         if not isinstance(name, str | None):
             raise BadRequest("must be a string", "model")
+        sequences = check_relayed(path, fields)
         if task := task_named(config, name):
             return await task_completion(path, task, fields, config, contexts.new())
         model = config.find_model(name or None)
-        sequences = check_relayed(path, fields)
         await ImageLoader(config.media).check_inline(fields)
         affinity = _affinity(fields, headers) if path in GENERATING_PATHS else None
         relayed = HttpRequest("POST", ENGINE_PATHS[path], headers, body, affinity)

@@ -10,6 +10,7 @@ from starlette.responses import JSONResponse, Response
 from bicameral.api.context import RequestContext
 from bicameral.api.images import ImageLoader
 from bicameral.api.routes.decide import answer
+from bicameral.chat.options import RETIRED_FIELDS
 from bicameral.config.server import Config
 from bicameral.config.validation import validate
 from bicameral.errors import BadRequest
@@ -17,7 +18,7 @@ from bicameral.errors import BadRequest
 _PREFIX = "task/"
 _PATH = "/v1/chat/completions"
 _PASSED = """task_version thinking threshold think_budget reasoning_effort chat_template_kwargs
-    early_exit system2_model steering nowait cache_salt""".split()
+    early_exit system2_model steering nowait cache_salt truncate_state log_decision""".split()
 _UNSUPPORTED = "tools functions logprobs top_logprobs logit_bias structured_outputs audio".split()
 
 
@@ -55,8 +56,10 @@ async def task_completion(
 ) -> Response:
     if path != _PATH:
         raise BadRequest(f"a task answers on {_PATH} and /v1/decide, not here", "model")
-    for field in filter(fields.get, _UNSUPPORTED):
+    for field in filter(fields.get, [*_UNSUPPORTED, *RETIRED_FIELDS]):
         raise BadRequest("a task only answers with one of its options", field)
+    if fields.get("task") not in (None, task):
+        raise BadRequest("differs from the task that model names", "task")
     asked = validate(_TaskChat, fields)
     body = {"task": task, "state": _last_user_text(asked), **{k: fields.get(k) for k in _PASSED}}
     try:

@@ -10,9 +10,9 @@ from starlette.responses import JSONResponse, Response, StreamingResponse
 from bicameral.api.body import body_schema, read_body
 from bicameral.api.graph import Graph
 from bicameral.api.routes.tasks import Name
-from bicameral.api.uploads import RowsRequest, read_rows
+from bicameral.api.uploads import QueryColumns, RowsRequest, read_rows, truncated_rows
 from bicameral.config.server import Config
-from bicameral.data.questions import Columns
+from bicameral.data.columns import Columns
 from bicameral.data.spreadsheet import BYTE_ORDER_MARK, csv_line
 from bicameral.errors import BadRequest
 
@@ -26,16 +26,11 @@ def row_routes(config: Config, graph: Graph) -> APIRouter:
     routes = APIRouter(prefix="/v1/tasks/{name}/rows", tags=["tasks"])
 
     @routes.post("", openapi_extra=body_schema(RowsRequest))
-    async def add_rows(
-        name: Name,
-        request: Request,
-        state_column: str | None = None,
-        label_column: str | None = None,
-    ) -> dict[str, int]:
+    async def add_rows(name: Name, request: Request, columns: QueryColumns) -> dict[str, int]:
         """Add rows, as JSON or as a file: all of them or none. A known text gets its new label."""
         body = await read_body(request, config.max_body_bytes)
-        rows = await read_rows(request, body, config, Columns(state_column, label_column))
-        return await graph.registry.add_rows(name, rows)
+        rows = await read_rows(request, body, config, columns)
+        return await graph.registry.add_rows(name, rows) | truncated_rows(rows, columns)
 
     @routes.get("")
     async def get_rows(

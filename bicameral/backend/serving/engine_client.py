@@ -18,6 +18,7 @@ from bicameral.backend.serving.worker_args import ReplyArgs, WorkerArgs
 from bicameral.chat.budget import closing_point
 from bicameral.chat.choice_parser import ParserRules
 from bicameral.chat.exchange import ChoiceRecord, Exchange, PromptRecord, current_exchange
+from bicameral.chat.options import refuse_reserved_arguments
 from bicameral.config.model import ChatConfig
 from bicameral.errors import BadRequest
 
@@ -40,6 +41,8 @@ class EngineClientWrapper:
         self, prompt: Any, params: SamplingParams, request_id: str, **options: Any
     ) -> Outputs:
         exchange = current_exchange.get()
+        if exchange is None:  # Audio, or any route whose body has not been checked.
+            refuse_reserved_arguments(params.extra_args)
         if exchange is None or not params.detokenize:
             if exchange:  # One step of a beam search.
                 prompt, params = self._worker_args.attach(prompt, params, exchange.controls)

@@ -9,7 +9,7 @@ from vllm.config import VllmConfig
 from bicameral.backend.serving.worker_args import WorkerArgs
 from bicameral.chat.exchange import Exchange
 from bicameral.chat.http import COMPLETION_PATHS, GENERATING_PATHS, HttpRequest
-from bicameral.chat.options import ReplyOptions, refuse_unsupported_fields, take_options
+from bicameral.chat.options import ReplyOptions, refuse_unsupported_fields, rename_retired_fields, take_options
 from bicameral.config.model import ModelConfig
 from bicameral.errors import BadRequest
 from bicameral.steering.settings import Controls, resolve, take_steering
@@ -60,6 +60,7 @@ class RequestPreprocessor:
     def _exchange(
         self, path: str, body: dict[str, Any], sent_name: str, controls: Controls
     ) -> Exchange:
+        rename_retired_fields(path, body)
         if body.get("use_beam_search"):
             _check_beams(body)
         scores_prompt = body.get("prompt_logprobs") is not None or body.get("echo")

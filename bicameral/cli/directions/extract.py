@@ -6,10 +6,11 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from bicameral.cli.directions import options as opt
-from bicameral.cli.options import File, Limit
+from bicameral.cli.options import File, Header, Limit, RowsKey
+from bicameral.data.tables import Table
 from bicameral.cli.output import tracked
 from bicameral.data.files import check_writable
-from bicameral.data.tables import Row
+from bicameral.data.rows import Row
 from bicameral.errors import BadFile, BadRequest
 
 if TYPE_CHECKING:
@@ -17,6 +18,7 @@ if TYPE_CHECKING:
 
 _END_KEYWORDS = "final answer"
 _DEFAULT_PROMPT = "Say something."
+_WITH_PAIRS = {"file", "model", "out", "pairs", "column", "header", "rows_key", "limit"}
 
 
 def extract(
@@ -33,6 +35,9 @@ def extract(
     split_delimiters: Annotated[
         bool, typer.Option(help="Count two newline tokens as one break.")
     ] = False,
+    column: opt.Column = None,
+    header: Header = True,
+    rows_key: RowsKey = None,
     limit: Limit = None,
     max_tokens: opt.MaxTokens = 8192,
     temperature: opt.Temperature = 0.6,
@@ -44,14 +49,16 @@ def extract(
 
     With --pairs, make one direction from the columns `positive`, `negative` and, if any, `prompt`.
     """
+    table = Table(file, header, rows_key)
     if pairs is not None:
-        for name in context.params.keys() - {"file", "model", "out", "pairs", "limit"}:
+        for name in context.params.keys() - _WITH_PAIRS:
             if getattr(context.get_parameter_source(name), "name", "") == "COMMANDLINE":
                 raise BadRequest("has no effect with --pairs", f"--{name.replace('_', '-')}")
-        rows = opt.read_first_rows(file, ["positive", "negative"], limit)
+        rows = opt.read_first_rows(table, column, limit, ["positive", "negative"], "prompt")
         _extract_from_pairs(rows, model, out / f"{pairs}.safetensors")
         return
-    questions = [row.text("question") for row in opt.read_first_rows(file, ["question"], limit)]
+    rows = opt.read_first_rows(table, column, limit, ["question"])
+    questions = [row.text("question") for row in rows]
     keywords = {
         "reflect": opt.split_words(reflect_keywords),
         "endthink": opt.split_words(end_keywords),

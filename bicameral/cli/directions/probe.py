@@ -6,7 +6,8 @@ from typing import Annotated
 import typer
 
 from bicameral.cli.directions import options as opt
-from bicameral.cli.options import File, Limit
+from bicameral.cli.options import File, Header, Limit, RowsKey
+from bicameral.data.tables import Table
 from bicameral.cli.output import tracked
 from bicameral.data.files import check_writable
 
@@ -16,6 +17,9 @@ def probe(
     model: opt.Source,
     out: Annotated[Path, typer.Option(help="The file to write, such as probe.safetensors.")],
     balance: Annotated[bool, typer.Option(help="Weigh right and wrong answers equally.")] = False,
+    column: opt.Column = None,
+    header: Header = True,
+    rows_key: RowsKey = None,
     limit: Limit = None,
     max_tokens: opt.MaxTokens = 8192,
     temperature: opt.Temperature = 0.6,
@@ -24,8 +28,8 @@ def probe(
     batch_size: opt.BatchSize = 8,
 ) -> None:
     """Train the correctness probe from the columns `question` and `answer`."""
-    rows = opt.read_first_rows(file, ["question", "answer"], limit)
-    questions, answers = ([row.text(column) for row in rows] for column in ("question", "answer"))
+    rows = opt.read_first_rows(Table(file, header, rows_key), column, limit, ["question", "answer"])
+    questions, answers = ([row.text(name) for row in rows] for name in ("question", "answer"))
     check_writable(out)
     from bicameral.steering.local_model import LocalModel, Sampling
     from bicameral.steering.probe_training import train_probe

@@ -14,7 +14,9 @@ from bicameral.cli.output import print_table, progress_bar
 from bicameral.config.steering import SteeringFields
 from bicameral.config.validation import validate
 from bicameral.data.files import check_writable
-from bicameral.data.tables import Row
+from bicameral.data.rows import Row
+from bicameral.data.tables import Table
+from bicameral.cli.options import Header, RowsKey
 from bicameral.errors import BadRequest
 
 if TYPE_CHECKING:
@@ -36,6 +38,9 @@ def sweep(
     step_begin_only: bool | None = None,
     normalize: bool | None = None,
     keywords: opt.Keywords = opt.REFLECT_KEYWORDS,
+    column: opt.Column = None,
+    header: Header = True,
+    rows_key: RowsKey = None,
     limit: Limit = None,
     max_tokens: Annotated[int | None, typer.Option(min=1)] = None,
     temperature: Annotated[float | None, typer.Option(min=0, max=2)] = None,
@@ -49,7 +54,7 @@ def sweep(
     shared |= {"step_begin_only": step_begin_only, "normalize": normalize}
     steerings = [validate(SteeringFields, {**shared, "strength": w}) for w in _numbers(strengths)]
     request = {"model": model, "max_tokens": max_tokens, "temperature": temperature}
-    rows = opt.read_first_rows(file, ["question"], limit)
+    rows = opt.read_first_rows(Table(file, header, rows_key), column, limit, ["question"], "answer")
     if plot.suffix.lower() not in (".png", ".svg", ".pdf"):
         raise BadRequest("must end in .png, .svg or .pdf", "--plot")
     check_writable(plot)

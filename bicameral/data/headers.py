@@ -1,0 +1,96 @@
+"""Finds the header of a sheet or of delimited text, and names the cells under it."""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import chain, islice, zip_longest
+from pathlib import Path
+from typing import Any
+
+from bicameral.data.rows import Row, fold
+from bicameral.errors import BadFile
+
+MAX_HEADER_ROW = 30
+"""How many rows of titles and notes may stand above the header."""
+
+Line = tuple[int, list[Any]]
+"""A row's number and its cells."""
+
+
+def is_blank(cell: object) -> bool:
+    return cell is None or not str(cell).strip()
+
+
+def find_header(lines: Iterable[Line], columns: Sequence[str]) -> Line | None:
+    """Reads up to the header. A single column name also found in a data row does not count."""
+    filled_above, wanted = 0, set(map(fold, columns))
+    for number, cells in islice(lines, MAX_HEADER_ROW):
+        filled = _filled(cells)
+        named = filled and wanted <= set(map(fold, [*cells, *_keys(cells)]))
+        if named and (len(columns) > 1 or not 1 < filled <= filled_above):
+            return number, cells
+        filled_above = filled
+    return None
+
+
+def likely_header(readings: Iterable[Iterable[Line]]) -> list[str]:
+    """For a message: the first row of the commonest width, in the reading with most columns."""
+    found: list[list[str]] = [[]]
+    for lines in readings:
+        rows = [cells for _, cells in islice(lines, MAX_HEADER_ROW) if _filled(cells)]
+        for width, _ in Counter(map(len, rows)).most_common(1):
+            found.append(_keys(next(cells for cells in rows if len(cells) == width)))
+    return max(found, key=len)
+
+
+def under_header(path: Path, columns: Sequence[str], lines: Iterator[Line]) -> Iterator[Row]:
+    """For lines in which `find_header` finds one."""
+    _, header = find_header(lines, columns) or (0, [])
+    keys = _keys(header)
+    headings = {
+        key: text
+        for key, cell in zip(keys, header, strict=False)
+        if not is_blank(cell) and (text := str(cell).strip()) != key
+    }
+    for column in columns:
+        if rivals := [repr(key) for key, text in headings.items() if fold(text) == fold(column)]:
+            raise BadFile(f"{path} repeats the column {column!r}; use {' or '.join(rivals)}")
+    folded = [fold(cell) for cell in header if not is_blank(cell)]
+    for number, cells in lines:
+        filled = [fold(cell) for cell in cells if not is_blank(cell)]
+        # Files that were joined have the header again.
+        if filled and not (filled == folded and len(folded) > 1):
+            yield _row(path, (number, cells), keys, headings)
+
+
+def without_header(path: Path, lines: Iterator[Line], width: int) -> Iterator[Row]:
+    """The columns are `column 1`, `column 2` and so on."""
+    keys = [f"column {index + 1}" for index in range(width)]
+    return (_row(path, line, keys, {}) for line in lines if _filled(line[1]))
+
+
+def _filled(cells: Iterable[object]) -> int:
+    return sum(not is_blank(cell) for cell in cells)
+
+
+def _keys(header: Sequence[object]) -> list[str]:
+    names = ["" if is_blank(cell) else str(cell).strip() for cell in header]
+    while names and not names[-1]:
+        names.pop()
+    names = [name or f"column {index}" for index, name in enumerate(names, 1)]
+    totals, counts = Counter(map(fold, names)), Counter[str]()
+    keys = []
+    for name in names:
+        key = name
+        while totals[fold(name)] > 1 and fold(key) in totals:
+            counts[fold(name)] += 1
+            key = f"{name} ({counts[fold(name)]})"
+        keys.append(key)
+    return keys
+
+
+def _row(path: Path, line: Line, keys: Sequence[str], headings: dict[str, str]) -> Row:
+    number, cells = line
+    row = Row(path, number, dict(zip_longest(keys, cells[: len(keys)])), headings)
+    if _filled(cells[len(keys) :]):
+        raise row.fault("it has more cells than the table has columns; quote its text")
+    return row

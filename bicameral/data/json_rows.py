@@ -1,0 +1,100 @@
+"""Rows of JSON: one object on each line, or a list of objects anywhere in a document."""
+
+import json
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import islice
+from typing import Any
+
+from bicameral.data.rows import MissingColumns, Row, column_names
+from bicameral.data.sources import Source
+from bicameral.errors import BadFile
+
+_LINES = (".jsonl", ".ndjson")
+_OPENING = re.compile(r"\s*(\{|\[\s*[{\]])")
+
+
+def is_json(source: Source) -> bool:
+    with source.text() as file:
+        opening = "".join(islice(filter(str.strip, file), 2))
+    return bool(_OPENING.match(opening)) or source.suffix in _LINES
+
+
+def json_rows(source: Source, columns: Sequence[str], rows_key: str | None) -> Iterator[Row]:
+    with source.text() as file:
+        text = None if _has_a_row_on_each_line(source) else file.read()
+        if text is None and rows_key is not None:
+            raise BadFile(f"{source.path} has a row on each line, so --rows-key does not apply")
+        if text is None:
+            yield from _checked(source, _parsed_lines(source, file))
+        else:
+            yield from _checked(source, enumerate(_listed(source, text, columns, rows_key), 1))
+
+
+def _has_a_row_on_each_line(source: Source) -> bool:
+    with source.text() as file:
+        lines = list(islice(filter(str.strip, file), 2))
+    try:
+        json.loads(lines[0])
+    except (ValueError, IndexError, RecursionError):
+        return source.suffix in _LINES and not (lines and lines[0].lstrip().startswith("["))
+    return len(lines) > 1
+
+
+def _parsed_lines(source: Source, lines: Iterable[str]) -> Iterator[tuple[int, Any]]:
+    for number, line in enumerate(lines, 1):
+        if line.strip():
+            try:
+                yield number, json.loads(line.lstrip("\ufeff"))
+            except (ValueError, RecursionError) as error:
+                cause = f"not one JSON object: {error}"
+                raise BadFile(f"{source.path}, row {number}: {cause}") from None
+
+
+def _listed(source: Source, text: str, columns: Sequence[str], rows_key: str | None) -> list[Any]:
+    path = source.path
+    try:
+        document = json.loads(text)
+        lists = dict(_lists_of_objects(document)) if isinstance(document, dict) else {}
+    except (ValueError, RecursionError) as error:
+        raise BadFile(f"{path} is not JSON: {error}") from None
+    if rows_key is not None:
+        if rows_key not in lists:
+            keys = ", ".join(map(repr, islice(lists, 30))) or "none"
+            raise BadFile(f"{path} has no rows under --rows-key {rows_key!r}. It has: {keys}")
+        return lists[rows_key]
+    if isinstance(document, list):
+        return document
+
+    def fits(cells: Any) -> bool:
+        return all(map(Row(path, 1, cells).has, columns))
+
+    fitting = [key for key, rows in lists.items() if fits(rows[0])]
+    if fits(document) or not lists:
+        return [document]
+    if len(fitting) > 1:
+        keys = " and ".join(map(repr, fitting[:8]))
+        raise BadFile(f"{path} has such rows under {keys}; choose with --rows-key")
+    if not fitting:
+        raise MissingColumns(path, list(column_names(max(lists.values(), key=len)[0])))
+    return lists[fitting[0]]
+
+
+def _lists_of_objects(value: dict[str, Any]) -> Iterator[tuple[str, list[Any]]]:
+    for key, inner in value.items():
+        if isinstance(inner, dict):
+            yield from ((f"{key}.{below}", rows) for below, rows in _lists_of_objects(inner))
+        elif isinstance(inner, list) and inner and isinstance(inner[0], dict):
+            yield key, inner
+
+
+def _checked(source: Source, values: Iterable[tuple[int, Any]]) -> Iterator[Row]:
+    for number, cells in values:
+        row = Row(source.path, number, cells)
+        if not isinstance(cells, dict):
+            raise row.fault("not a JSON object")
+        try:
+            json.dumps(cells, ensure_ascii=False).encode()
+        except UnicodeError:
+            raise row.fault("it has half of an escaped character, such as a cut emoji") from None
+        yield row
