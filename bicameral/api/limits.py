@@ -23,6 +23,7 @@ _MEDIA_KEYS = ("image_url", "audio_url", "video_url", "input_audio", "image_embe
 _STOP_FIELDS = ("stop", "stop_sequences")
 _ID_FIELDS = ("allowed_token_ids", "logit_bias", "stop_token_ids")
 _CHAT_FIELDS = ("messages", "system", "tools")
+_TOKENIZED_FIELDS = ("prompt", "messages", "tools", "chat_template_kwargs")
 _PART_KEYS = ("content", "tool_calls", "output", "state", "instructions")
 _BATCH_FIELDS = "prompt input documents queries items text_1 text_2 data_1 data_2".split()
 
@@ -61,10 +62,10 @@ def check_relayed(path: str, fields: dict[str, Any]) -> int:
         _check_length(fields.get(field), _MAX_IDS, field, "token ids")
     check_parts(fields, [*_CHAT_FIELDS, *["input"] * (path == "/v1/responses")])
     if path.endswith("tokenize"):
-        sizes = {field: _characters(value) for field, value in fields.items()}
-        if (total := sum(sizes.values()) - sizes.get("model", 0)) > _MAX_TOKENIZE_LENGTH:
+        sizes = {field: _characters(fields.get(field)) for field in _TOKENIZED_FIELDS}
+        if (total := sum(sizes.values())) > _MAX_TOKENIZE_LENGTH:
             problem = f"has {total} characters, over the limit of {_MAX_TOKENIZE_LENGTH}"
-            raise BadRequest(problem, max(sizes, key=sizes.__getitem__)[:100])
+            raise BadRequest(problem, max(sizes, key=sizes.__getitem__))
         return 1
 
     choices = _parse_count(fields.get("n"))

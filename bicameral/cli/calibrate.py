@@ -11,8 +11,8 @@ from bicameral.cli import options as opt
 from bicameral.cli.labelled_run import LabelledRun, Thinks
 from bicameral.cli.output import print_scores
 from bicameral.cli.question_flags import QuestionFlags
-from bicameral.data.files import check_writable, replace_file
 from bicameral.data.columns import Columns
+from bicameral.data.files import check_writable, replace_file
 from bicameral.jobs.calibration_file import (
     check_same_prompts,
     existing_calibration,

@@ -13,9 +13,9 @@ from bicameral.cli.output import progress_bar
 from bicameral.cli.question_flags import QuestionFlags
 from bicameral.client import AsyncClient
 from bicameral.config.types import Layout, Strategy, ThinkingMode
+from bicameral.data.columns import Columns
 from bicameral.data.files import check_writable, locked
 from bicameral.data.sources import Source
-from bicameral.data.columns import Columns
 from bicameral.decision.readouts import ReadoutName
 from bicameral.jobs.batches import Batches
 from bicameral.jobs.decide_file import DecidedFile

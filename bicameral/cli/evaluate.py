@@ -16,8 +16,8 @@ from bicameral.cli.labelled_run import LabelledRun, Thinks
 from bicameral.cli.output import print_table
 from bicameral.cli.question_flags import QuestionFlags
 from bicameral.config.validation import validate
-from bicameral.data.files import check_writable, replace_file
 from bicameral.data.columns import Columns
+from bicameral.data.files import check_writable, replace_file
 from bicameral.jobs.label_mass import LABEL_MASS_REMEDY, label_mass_problem
 
 Several = Annotated[str | None, typer.Option(help="Several, separated by commas, are compared.")]

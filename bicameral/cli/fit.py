@@ -11,18 +11,18 @@ import typer
 
 from bicameral.cli import options as opt
 from bicameral.cli.output import print_scores, print_version, report_truncated, stage_bar
-from bicameral.cli.uploads import checked_upload
-from bicameral.data.sources import Source
 from bicameral.cli.question_flags import QuestionFlags
+from bicameral.cli.uploads import checked_upload
 from bicameral.client import Client, Version
 from bicameral.client.asynchronous import Settings
 from bicameral.config.environment import set_local_environment
 from bicameral.config.model import ModelConfig
 from bicameral.config.serve_config import application_args, choose_config
 from bicameral.config.server import Config, parse_config
-from bicameral.data.labelled_rows import LabelledRow, distinct_rows
 from bicameral.data.columns import Columns
+from bicameral.data.labelled_rows import LabelledRow, distinct_rows
 from bicameral.data.questions import is_none
+from bicameral.data.sources import Source
 from bicameral.decision.readouts import find_readout
 from bicameral.errors import BadFile, BadRequest
 from bicameral.tasks.folder import check_task_folder, write_task

@@ -9,10 +9,10 @@ import typer
 from bicameral.cli import options as opt
 from bicameral.cli.output import one_line
 from bicameral.cli.tasks import Name
+from bicameral.cli.uploads import checked_upload
 from bicameral.client import Client
 from bicameral.data.columns import Columns
 from bicameral.errors import BadRequest
-from bicameral.cli.uploads import checked_upload
 
 app = typer.Typer()
 

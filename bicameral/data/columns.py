@@ -1,13 +1,11 @@
 """Which columns of a user's file hold the text, the label and the question."""
 
-import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Self
 
-from bicameral.data.rows import MissingColumns, Row, fold
-from bicameral.data.sources import Source
+from bicameral.data.rows import MissingColumns, Row
 from bicameral.data.tables import Table
 from bicameral.errors import BadFile
 

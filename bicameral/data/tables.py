@@ -2,12 +2,12 @@
 
 import re
 import zlib
-from functools import cached_property
-from pathlib import Path
 from collections.abc import Generator, Iterator, Sequence
 from contextlib import closing, suppress
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import product
+from pathlib import Path
 from zipfile import BadZipFile, ZipFile
 
 from bicameral.data.delimited import delimited_rows

@@ -10,8 +10,8 @@ from typing import Any, BinaryIO
 
 from bicameral.client import AsyncClient, Decision
 from bicameral.data.questions import RowQuery
-from bicameral.data.spreadsheet import BYTE_ORDER_MARK, csv_line
 from bicameral.data.rows import Row
+from bicameral.data.spreadsheet import BYTE_ORDER_MARK, csv_line
 from bicameral.errors import BadFile, BadRequest, BicameralError
 from bicameral.jobs.batches import Batches
 from bicameral.jobs.progress import Progress, ProgressFile, job_digest

@@ -10,7 +10,6 @@ import torch
 
 from bicameral.config.steering import SteeringConfig
 from bicameral.data.rows import Row
-from bicameral.data.sources import Source
 from bicameral.data.tables import Table
 from bicameral.errors import BadFile, BadRequest, ConfigError
 from bicameral.model.spec import SteeringCatalog

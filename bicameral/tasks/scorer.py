@@ -7,13 +7,12 @@ from bicameral.config.model import ModelConfig
 from bicameral.decision.probability import log_floored, softmax
 from bicameral.decision.reader import Pooling, Read, Reader, UsageReader
 from bicameral.decision.system1 import Scorer
-from bicameral.decision.types import Example, Question, State, System1Result
+from bicameral.decision.types import Example, Question, State, System1Result, state_size
 from bicameral.errors import Conflict
 from bicameral.model.identity import Identity
 from bicameral.model.prompt import Markup, Prompt, Tokens
 from bicameral.model.spec import ModelSpec
 from bicameral.model.tokenizer import PromptTokenizer, off_loop_if_long
-from bicameral.decision.types import state_size
 from bicameral.tasks.task import BiasCorrection, Task
 
 

@@ -175,9 +175,9 @@ def test_with_a_second_replica_no_decision_fails_or_changes(server, cluster, ans
 
 
 def test_with_no_replica_left_streams_and_requests_fail_clearly_and_service_returns(server, tasks):
-    assert server.decide(task="mood")["choice"] == "happy"
+    assert server.decide(task="mood", state="a")["choice"] == "happy"
     write_task(tasks, ["sad", "happy"])  # As a second `bicameral fit` would.
-    until(lambda: server.decide(task="mood")["choice"] == "sad", "the changed folder")
+    until(lambda: server.decide(task="mood", state="a")["choice"] == "sad", "the changed folder")
     first, second = server.replicas("Engine")
     # Each goes to the replica with the least load, so there is one on each.
     with open_stream(server, 16000) as one, open_stream(server, 16000) as other:
@@ -197,4 +197,4 @@ def test_with_no_replica_left_streams_and_requests_fail_clearly_and_service_retu
     print(f"no replica: 503 within {failed:.0f} s, serving after {time.monotonic() - began:.0f} s")
 
     # The new replicas started with another folder on the disk, which is no concern of theirs.
-    assert {server.decide(task="mood")["choice"] for _ in range(100)} == {"sad"}
+    assert {server.decide(task="mood", state="a")["choice"] for _ in range(100)} == {"sad"}

@@ -77,7 +77,7 @@ async def test_a_file_keeps_the_rows_ahead_of_one_that_the_server_fails_on(tmp_p
         return [Unavailable("down") if one["state"] == "row 4" else Decision(**A) for one in items]
 
     (source := tmp_path / "in.csv").write_text("text\n" + "".join(f"row {i}\n" for i in range(6)))
-    query = RowQuery("choice", "Which?", ("a", "b"), Columns("text"), "task")
+    query = RowQuery("choice", "Which?", ("a", "b"), Columns(["text"]), "task")
     decided = DecidedFile(source, tmp_path / "out.jsonl", query, {})
     with pytest.raises(Unavailable):
         await decided.write(

@@ -3,8 +3,10 @@ from pathlib import Path
 
 import pytest
 
+from bicameral.client import AsyncClient
 from bicameral.config.serve_config import application_args, choose_config
 from bicameral.config.server import parse_config
+from bicameral.errors import BadRequest
 from tests.support.pure_graph import PureGraph
 from tests.support.server import bicameral
 
@@ -44,6 +46,27 @@ def test_the_variables_for_a_cluster_turn_reports_off_and_leave_loopback_out():
 
 def test_a_model_beside_a_config_is_refused():
     assert "--model" in bicameral("serve", ROOT / "serve_config.yaml", "--model=m", status=1).stderr
+
+
+@pytest.mark.parametrize(
+    "arguments",
+    [
+        ["decide", "a.csv", "--question", "One?", "--question", "Two?"],
+        ["fit", "a.csv", "--label-column=a", "--label-column=b"],
+        ["tasks", "list", "--url", "http://127.0.0.1:1", "--url", "http://127.0.0.1:2"],
+        ["directions", "extract", "a.csv", "--out", "a", "--out", "b"],
+    ],
+)
+def test_no_repeated_flag_is_dropped(arguments):
+    assert "takes one value" in bicameral(*arguments, status=2).stderr
+
+
+@pytest.mark.parametrize("route", ["/v1/decide", "/v1/chat/completions/", "/console"])
+async def test_a_url_that_ends_in_a_route_says_which_to_give(route):
+    async with AsyncClient(f"http://pure:8000{route}") as client:
+        client._http._http._transport = PureGraph().client._transport
+        with pytest.raises(BadRequest, match=r"address alone, such as http://pure:8000$"):
+            await client.decide("a", kind="noul", question="Is it?")
 
 
 async def test_under_a_route_prefix_the_console_and_the_error_shapes_follow():

@@ -5,6 +5,7 @@ import tracemalloc
 
 import pytest
 
+from tests.support.pure import spec_of
 from tests.support.pure_graph import PureGraph
 
 NOUL = {"kind": "noul", "question": "Is it?"}
@@ -28,6 +29,16 @@ def nested(depth):
         ("/v1/completions", "stop_token_ids", lambda size: [1] * size, 1024),
         ("/v1/completions", "logit_bias", lambda size: dict.fromkeys(range(size), 1), 1024),
         ("/tokenize", "prompt", lambda size: "a" * size, 4_000_000),
+        (
+            "/tokenize",
+            "messages",
+            lambda size: [{"content": "a" * (size // 2)}] * 2 + ["a" * (size % 2)],
+            4_000_000,
+        ),
+        ("/v1/chat/completions", "messages", lambda size: [{"role": "user"}] * size, 20_000),
+        ("/v1/messages", "messages", lambda size: [{"content": [{}] * (size - 1)}], 20_000),
+        ("/v1/responses", "input", lambda size: [{"content": [{}] * (size - 1)}], 20_000),
+        ("/v1/decide", "state", lambda size: [1] * size, 20_000),
         ("/v1/decide", "examples", lambda size: [{"state": "", "answer": True}] * size, 2048),
     ],
 )
@@ -56,6 +67,45 @@ async def test_json_may_be_64_levels_deep(depth, status):
 async def test_a_body_of_countless_values_is_refused():
     reply = await PureGraph().client.post("/v1/decide", json={**NOUL, "state": [0] * 4_000_000})
     assert (reply.status_code, "4000000 values" in reply.text) == (413, True)
+
+
+async def test_the_parts_of_all_examples_and_items_count_together():
+    client, half = PureGraph().client, [1] * 10_001
+    examples = [{"state": half, "answer": True}] * 2
+    assert (await client.post("/v1/decide", json={**NOUL, "examples": examples})).status_code == 400
+    batch = await client.post("/v1/decide/batch", json={**NOUL, "state": half, "items": [{}, {}]})
+    assert (batch.status_code, "20000 parts" in batch.text) == (413, True)
+    asked = {"input": [{}] * 20_001, "questions": []}
+    assert "20000" in (await client.post("/v1/decisions", json=asked)).text
+
+
+@pytest.mark.parametrize(
+    ("path", "body"),
+    [
+        ("/v1/systemone", {"questions": {f"q{i}": {"type": "noul"} for i in range(400)}}),
+        ("/v1/decide", {"kind": "choice", "question": "Which?", "options": list("abcdef")}),
+    ],
+)
+async def test_a_state_that_cannot_fit_is_refused_before_any_pass(path, body):
+    graph = PureGraph(spec=spec_of(context=512))
+    reply = await graph.client.post(path, json={**body, "state": "word " * 20_000})
+    assert (reply.is_client_error, "far more than fit" in reply.text) == (True, True)
+    assert graph.max_in_flight == 0
+
+
+async def test_the_reply_says_whether_the_state_was_cut():
+    client, questions = PureGraph().client, {"questions": {"q": {"type": "noul"}}}
+
+    async def post(path, **body):
+        return (await client.post(path, json=body)).json()
+
+    short = await post("/v1/decide", **NOUL, state=["ab", "c"], truncate_state=3)
+    cut = await post("/v1/decide", **NOUL, state=["ab", "cd", "e"], truncate_state=3)
+    assert (short["truncated"], cut["truncated"]) == (False, True)
+    assert cut["probabilities"] == short["probabilities"]
+    whole = await post("/v1/systemone", **questions, state="abc")
+    cut = await post("/v1/systemone", **questions, state="abcd", truncate_state=3)
+    assert (cut["answers"], cut["x_truncated"]) == (whole["answers"], True)
 
 
 async def test_cors_is_off_unless_configured():

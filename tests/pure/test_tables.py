@@ -118,7 +118,7 @@ def test_a_data_row_is_never_taken_for_the_header(tmp_path):
         "call, text, or mail",
     ]
     assert texts(saved(tmp_path, "text\na\nText\n")) == ["a", "Text"]
-    with pytest.raises(BadFile, match="no header"):
+    with pytest.raises(BadFile, match="Its columns are: 'message', 'channel'"):
         texts(saved(tmp_path, "message,channel\nhello,text\nbye,mail\n"))
 
 

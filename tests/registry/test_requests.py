@@ -1,7 +1,9 @@
 """Decisions by task in each dialect, uploads, bad input, and who may call what."""
 
 import asyncio
+import gzip
 import io
+import json
 import zipfile
 from unittest.mock import patch
 
@@ -9,6 +11,7 @@ import openpyxl
 import pytest
 
 from bicameral.errors import BadRequest, NotFound
+from tests.support.files import parquet
 from tests.support.task_graph import task_graph
 from tests.support.tasks import MOOD_TASK
 
@@ -102,8 +105,11 @@ def workbook():
         CSV.replace(";", "\t").encode(),
         "".join(f'{{"state": "{text}", "answer": "{label}"}}\n' for text, label in ROWS).encode(),
         workbook(),
+        gzip.compress(CSV.encode()),
+        json.dumps([{"text": text, "label": label} for text, label in ROWS]).encode(),
+        parquet([{"text": text, "label": label} for text, label in ROWS]),
     ],
-    ids=range(6),
+    ids=range(9),
 )
 async def test_a_file_gives_the_same_rows_as_a_form_or_as_the_body(graph, data):
     for name, request in {
@@ -113,6 +119,23 @@ async def test_a_file_gives_the_same_rows_as_a_form_or_as_the_body(graph, data):
         await graph.client.put_task(name, question="Which?")
         assert (await graph.http.post(f"/v1/tasks/{name}/rows", **request)).status_code == 200
         assert [(row.state, row.label) for row in await graph.client.rows(name)] == ROWS
+
+
+@pytest.mark.parametrize(
+    ("data", "reading", "texts"),
+    [
+        ("a,b,label\nx,y,l\n", {"state_column": ["b", "a"]}, ["y\n\nx"]),
+        ("x,l\ny,l\n", {"header": False, "state_column": "A", "label_column": "2"}, ["x", "y"]),
+        ('{"a": [{"text": "x", "label": "l"}], "b": [{"text": "y"}]}', {"rows_key": "a"}, ["x"]),
+        ("text,label\nlonger,l\nab,l\n", {"truncate_state": 4}, ["long", "ab"]),
+    ],
+)
+async def test_an_upload_is_read_as_its_query_says(graph, tmp_path, data, reading, texts):
+    (file := tmp_path / "rows").write_text(data)
+    await graph.client.put_task("t", question="Which?")
+    added = await graph.client.add_rows("t", file, **reading)
+    assert [row.state for row in await graph.client.rows("t")] == texts
+    assert added.truncated == (1 if "truncate_state" in reading else None)
 
 
 def bomb():
@@ -150,7 +173,11 @@ BAD = [
     ("POST", "/v1/tasks/t/rows", {"rows": [{"state": " ", "label": "a"}]}, 400, "state: is empty"),
     ("POST", "/v1/tasks/t/rows", {"rows": [{"state": "a", "label": " "}]}, 400, "a label must be"),
     ("POST", "/v1/tasks/t/rows", b"text,label\na,\n", 400, "the file, row 2: label is empty"),
-    ("POST", "/v1/tasks/t/rows?label_column=y", b"text,label\na,b\n", 400, "no header"),
+    ("POST", "/v1/tasks/t/rows?label_column=y", b"text,label\na,b\n", 400, "?label_column"),
+    ("POST", "/v1/tasks/t/rows?label_column=a&label_column=b", b"a,b", 400, "takes one value"),
+    ("POST", "/v1/tasks/t/rows", gzip.compress(bytes(5 << 20)), 413, "inflates past"),
+    ("POST", "/v1/tasks/t/rows", gzip.compress(CSV.encode())[:-9], 400, "cannot read the file"),
+    ("POST", "/v1/tasks/t/rows", b"PAR1 and no more", 400, "cannot be read as Parquet"),
     ("POST", "/v1/tasks/t/rows", b"", 400, "the file"),
     ("POST", "/v1/tasks/t/rows", bomb(), 413, "inflates past"),
     ("GET", "/v1/tasks/t/rows?limit=0", None, 400, "limit"),
@@ -167,7 +194,10 @@ BAD = [
         400,
         "needs a task",
     ),
-    ("POST", "/v1/decide", {"task": "t", "text": "a"}, 400, "state: is empty"),
+    ("POST", "/v1/decide", {"task": "t", "text": "a"}, 400, "state: is required with a task"),
+    ("POST", "/v1/decide", {"task": "t", "state": " "}, 400, "state: is empty"),
+    ("POST", "/v1/chat/completions", chat(guided_choice=["a"]), 400, "guided_choice"),
+    ("POST", "/v1/chat/completions", chat(task="u"), 400, "task: differs"),
     ("POST", "/v1/decide", {"task": "t", "state": "a" * 100_001}, 400, "limit of 100000"),
     ("POST", "/v1/decide", {"task": "t", "state": "a", "nowait": True}, 400, "thinking"),
     ("POST", "/v1/decide/batch", {"task": "t"}, 400, "items"),
@@ -202,6 +232,12 @@ async def test_an_upload_with_a_full_temporary_folder_says_so(graph):
     await graph.client.put_task("t", question="Which?")
     with patch("pathlib.Path.write_bytes", side_effect=OSError(28, "No space left on device")):
         assert "No space left" in await graph.refusal("POST", "/v1/tasks/t/rows", 503, content=CSV)
+
+
+async def test_a_task_of_the_model_needs_a_state_too(graph):
+    await graph.client.upload("mood", MOOD_TASK | {"model": "m"}, b"", promote=True)
+    asked = {"task": "mood", "text": "a"}
+    assert "state: is required" in await graph.refusal("POST", "/v1/decide", 400, json=asked)
 
 
 async def test_a_decision_does_not_show_the_rows_in_a_tasks_prompt(graph):

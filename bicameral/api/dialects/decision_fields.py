@@ -1,6 +1,5 @@
 """The request fields and the thinking report that all decision dialects share."""
 
-import json
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import asdict
@@ -18,7 +17,6 @@ from bicameral.decision.pipeline import Decision
 from bicameral.decision.readouts import ReadoutName
 from bicameral.decision.types import Example, Question, State, TaskInfo, Thinking, Usage
 from bicameral.errors import BadRequest
-from bicameral.model.prompt import Image
 
 
 class Fields(BaseModel):

@@ -9,8 +9,8 @@ from pydantic import Field
 
 from bicameral.api.dialects import batch
 from bicameral.api.dialects.decision_fields import DecisionControls, ExampleFields, Fields
-from bicameral.api.dialects.states import as_text
 from bicameral.api.dialects.openai_input import Input, Parts, read_input, read_parts
+from bicameral.api.dialects.states import as_text
 from bicameral.api.images import ImageLoader
 from bicameral.api.limits import MAX_EXAMPLES
 from bicameral.config.types import FIXED_OPTIONS, Kind
@@ -90,7 +90,9 @@ async def _translate(index: int, question: AnyQuestion, loader: ImageLoader) -> 
         values = tuple(choice.value for choice in question.choices)
         if len(set(values)) < len(values):
             raise BadRequest("each choice must be unique", f"questions[{index}].choices")
-        named = zip(_names(values), (choice.description for choice in question.choices), strict=True)
+        named = zip(
+            _names(values), (choice.description for choice in question.choices), strict=True
+        )
         options = tuple(batch.described(*pair) for pair in named)
     elif isinstance(question, ScoreQuestion):
         values = tuple(range(len(question.levels)))
@@ -147,4 +149,5 @@ DIALECT = batch.Dialect(
     to_batch=_to_batch,
     to_reply=_to_reply,
     state_field="input",
+    part_fields=("input", "examples", "questions"),
 )

@@ -200,5 +200,6 @@ DIALECT = batch.Dialect(
     to_batch=_to_batch,
     to_reply=_to_reply,
     error_shape=_error_shape,
+    part_fields=("images",),
     multipart=True,
 )

@@ -9,7 +9,6 @@ from fastapi.responses import JSONResponse, Response
 from pydantic_core import to_json
 
 from bicameral.api.body import body_schema, read_body, read_object
-from bicameral.api.dialects.states import truncated_state
 from bicameral.api.context import Contexts, RequestContext
 from bicameral.api.dialects.native import (
     MAX_ITEMS,
@@ -19,6 +18,7 @@ from bicameral.api.dialects.native import (
     decide_reply,
     info_reply,
 )
+from bicameral.api.dialects.states import truncated_state
 from bicameral.api.error_handlers import public_error
 from bicameral.api.error_shapes import openai_error
 from bicameral.api.images import ImageLoader

@@ -10,7 +10,6 @@ from starlette.responses import Response, StreamingResponse
 from starlette.types import Receive, Scope, Send
 
 from bicameral.api.body import parsed_form, read_body, read_object
-from bicameral.chat.options import refuse_reserved_arguments
 from bicameral.api.context import Contexts
 from bicameral.api.error_handlers import error_reply, public_error
 from bicameral.api.images import ImageLoader
@@ -23,6 +22,7 @@ from bicameral.chat.http import (
     Reply,
     ResponseStart,
 )
+from bicameral.chat.options import refuse_reserved_arguments
 from bicameral.config.server import Config
 from bicameral.decision.affinity import key_of, text_affinity
 from bicameral.errors import BadRequest, EngineFault

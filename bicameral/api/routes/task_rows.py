@@ -12,7 +12,6 @@ from bicameral.api.graph import Graph
 from bicameral.api.routes.tasks import Name
 from bicameral.api.uploads import QueryColumns, RowsRequest, read_rows, truncated_rows
 from bicameral.config.server import Config
-from bicameral.data.columns import Columns
 from bicameral.data.spreadsheet import BYTE_ORDER_MARK, csv_line
 from bicameral.errors import BadRequest
 

@@ -9,7 +9,12 @@ from vllm.config import VllmConfig
 from bicameral.backend.serving.worker_args import WorkerArgs
 from bicameral.chat.exchange import Exchange
 from bicameral.chat.http import COMPLETION_PATHS, GENERATING_PATHS, HttpRequest
-from bicameral.chat.options import ReplyOptions, refuse_unsupported_fields, rename_retired_fields, take_options
+from bicameral.chat.options import (
+    ReplyOptions,
+    refuse_unsupported_fields,
+    rename_retired_fields,
+    take_options,
+)
 from bicameral.config.model import ModelConfig
 from bicameral.errors import BadRequest
 from bicameral.steering.settings import Controls, resolve, take_steering

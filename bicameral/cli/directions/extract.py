@@ -7,10 +7,10 @@ import typer
 
 from bicameral.cli.directions import options as opt
 from bicameral.cli.options import File, Header, Limit, RowsKey
-from bicameral.data.tables import Table
 from bicameral.cli.output import tracked
 from bicameral.data.files import check_writable
 from bicameral.data.rows import Row
+from bicameral.data.tables import Table
 from bicameral.errors import BadFile, BadRequest
 
 if TYPE_CHECKING:

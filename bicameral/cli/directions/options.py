@@ -2,14 +2,13 @@
 
 from dataclasses import replace
 from itertools import islice
-from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from bicameral.data.rows import MissingColumns, Row
-from bicameral.errors import BadRequest
 from bicameral.data.tables import Table
+from bicameral.errors import BadRequest
 
 REFLECT_KEYWORDS = "wait,let me check,double-check,alternatively"
 

@@ -7,9 +7,9 @@ import typer
 
 from bicameral.cli.directions import options as opt
 from bicameral.cli.options import File, Header, Limit, RowsKey
-from bicameral.data.tables import Table
 from bicameral.cli.output import tracked
 from bicameral.data.files import check_writable
+from bicameral.data.tables import Table
 
 
 def probe(

@@ -9,14 +9,22 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from bicameral.cli.directions import options as opt
-from bicameral.cli.options import DEFAULT_URL, AsJson, Concurrency, File, Limit, ModelName
+from bicameral.cli.options import (
+    DEFAULT_URL,
+    AsJson,
+    Concurrency,
+    File,
+    Header,
+    Limit,
+    ModelName,
+    RowsKey,
+)
 from bicameral.cli.output import print_table, progress_bar
 from bicameral.config.steering import SteeringFields
 from bicameral.config.validation import validate
 from bicameral.data.files import check_writable
 from bicameral.data.rows import Row
 from bicameral.data.tables import Table
-from bicameral.cli.options import Header, RowsKey
 from bicameral.errors import BadRequest
 
 if TYPE_CHECKING:

@@ -50,14 +50,28 @@ def test_pooling_score_rerank_and_classify(server, prefix):
     assert classes["probs"] == pytest.approx([relevance(QUERY)], abs=1e-2)
 
 
-@pytest.mark.parametrize("task", ["transcribe", "translate"])
-def test_speech_to_text_equals_transformers(client, task):
+def tone():
     time = np.arange(16000) / 16000
     samples = (8000 * np.sin(2 * np.pi * 440 * time)).astype("<i2")
     file = io.BytesIO()
     with wave.open(file, "wb") as writer:
         writer.setparams((1, 2, 16000, 0, "NONE", ""))
         writer.writeframes(samples.tobytes())
+    return samples, file
+
+
+@pytest.mark.parametrize("route", ["transcriptions", "translations"])
+def test_a_form_cannot_carry_arguments_for_the_worker(server, route):
+    path, files = f"/v1/audio/{route}", {"file": ("a.wav", tone()[1].getvalue())}
+    form = {"model": "whisper", "language": "en", "max_completion_tokens": "2"}
+    reply = server.post(path, files=files, data=form | {"vllm_xargs": '{"bicameral": 1}'})
+    assert (reply.status_code, reply.json()["error"]["param"]) == (400, "vllm_xargs")
+    assert server.post(path, files=files, data=form).status_code == 200
+
+
+@pytest.mark.parametrize("task", ["transcribe", "translate"])
+def test_speech_to_text_equals_transformers(client, task):
+    samples, file = tone()
     route = client.audio.transcriptions if task == "transcribe" else client.audio.translations
     extra = {"language": "en", "max_completion_tokens": 6}
     found = route.create(

@@ -23,6 +23,10 @@ PICTURE = [{"image": data_url(png("red"))}]
         ({"question": "word " * 5000}, "question"),
         ({"state": ["a", {"image": data_url(b"broken")}], "model": "vision"}, "state[1]"),
         ({"state": PICTURE}, "state"),
+        ({"state": ["a", {"type": "text"}]}, "state[1]"),
+        ({"state": [{"type": "text", "text": None}]}, "state[0]"),
+        ({"state": [{"type": "image_url"}]}, "state[0]"),
+        ({"truncate_state": 0}, "truncate_state"),
         ({"state": PICTURE * 20, "model": "vision"}, "state"),
         ({"examples": [{"state": "x", "answer": "c"}]}, "examples[0].answer"),
         ({"readout": "names", "model": "qwen"}, "readout"),
@@ -52,6 +56,14 @@ def test_bad_input_names_its_field_and_the_server_goes_on(server, change, field)
 def test_broken_json_is_400(server, path, body):
     reply = server.post(path, content=body)
     assert (reply.status_code, reply.json()["error"]["param"]) == (400, "body")
+
+
+def test_a_state_that_is_too_long_can_be_cut(server):
+    long = {**GOOD, "state": "word " * 5000}
+    assert "truncate_state" in server.refusal("/v1/decide", 400, **long)["message"]
+    cut, short = server.decide(**long, truncate_state=9), server.decide(**GOOD, state="word word")
+    assert (cut["truncated"], "truncated" in short) == (True, False)
+    assert cut["probabilities"] == pytest.approx(short["probabilities"], abs=1e-4)
 
 
 @pytest.mark.parametrize("path", ["/v1/decide", "/v1/completions"])

@@ -216,6 +216,21 @@ def test_under_a_grammar_a_tool_call_that_would_end_the_thought_closes_it_first(
     assert reply["choices"][0]["message"]["full_text"] == "<think>\nhmm</think>red"
 
 
+@pytest.mark.parametrize(
+    ("field", "value", "text"),
+    [
+        ("guided_choice", ["red"], "red"),
+        ("guided_regex", "blue", "blue"),
+        ("guided_json", {"const": "red"}, '"red"'),
+        ("guided_grammar", 'root ::= "blue"', "blue"),
+    ],
+)
+def test_vllms_retired_fields_still_constrain_the_reply(server, field, value, text):
+    reply = server.ok(TEXT, model="qwen", prompt=HELLO_PROMPT, **{field: value})
+    assert reply["choices"][0]["text"] == text
+    assert chat(server, "hello", **{field: value})["content"] == text
+
+
 def test_a_grammar_holds_on_a_completion_outside_a_thought(server):
     constraint = {"choice": ["red", "blue"]}
     reply = server.ok(TEXT, model="qwen", prompt=HELLO_PROMPT, structured_outputs=constraint)
