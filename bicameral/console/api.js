@@ -2,25 +2,34 @@
 
 const KEY = "bicameral-key";
 
+// A header with any other character makes every later call throw.
+export const isKey = (key) => /^[ -~]+$/.test(key ?? "");
+
 export const rememberKey = (key) => sessionStorage.setItem(KEY, key);
 
-async function send(path, { body, signal } = {}) {
+// `body` is JSON text, a form, or an object to send as JSON.
+export async function send(path, { body, signal, method = body ? "POST" : "GET" } = {}) {
   const key = sessionStorage.getItem(KEY);
-  const headers = { "content-type": "application/json" };
-  if (key) headers.authorization = `Bearer ${key}`;
-  const reply = await fetch(path, { method: body ? "POST" : "GET", headers, body, signal });
+  const headers = body instanceof FormData ? {} : { "content-type": "application/json" };
+  if (isKey(key)) headers.authorization = `Bearer ${key}`;
+  if (body?.constructor === Object) body = JSON.stringify(body);
+  const reply = await fetch(path, { method, headers, body, signal }).catch(() => {
+    throw new Error("the server cannot be reached");
+  });
   if (reply.ok) return reply;
-  if (reply.status === 401) dispatchEvent(new Event("unauthorized"));
-  const failure = await reply.json().catch(() => null);
-  const message = failure?.error?.message ?? `the server answered ${reply.status}`;
-  throw Object.assign(new Error(message), { status: reply.status });
+  if (reply.status === 401 || reply.status === 403) dispatchEvent(new Event("unauthorized"));
+  const { message, param } = (await reply.json().catch(() => null))?.error ?? {};
+  const failure = new Error(message ?? `the server answered ${reply.status}`);
+  throw Object.assign(failure, { status: reply.status, param });
 }
 
 export const call = async (path, options) => (await send(path, options)).json();
 
+export const taskPath = (...parts) => ["v1/tasks", ...parts.map(encodeURIComponent)].join("/");
+
 // Null for a model that has no such thing, as an embedder has no decisions.
-export function aboutModel(path, model) {
-  return call(`${path}?${new URLSearchParams({ model })}`).catch((error) => {
+export function aboutModel(path, model, query = {}) {
+  return call(`${path}?${new URLSearchParams({ model, ...query })}`).catch((error) => {
     if (error.status === 400) return null;
     throw error;
   });

@@ -1,31 +1,37 @@
 // The Decide view.
 
+import { answerOf, factsOf } from "./answer.js";
 import { aboutModel, asCurl, call } from "./api.js";
-import { byId, counted, element, fillSelect, foldedThought, numberIn, table } from "./dom.js";
+import { byId, fillSelect, numberIn } from "./dom.js";
+import { checkFields, clearErrors, fieldError, keepAcrossReloads, restore, showError } from "./forms.js";
 
 const PATH = "v1/decide";
+const FROM_TASK = ["kind", "question", "options"];
 const form = byId("decide-form");
 const fields = form.elements;
 let tasks = new Map();
+let typed = null; // The user's own question, while a task's stands in its place.
 let image = null;
 let inFlight = null;
 
 export async function showDecide(model) {
-  const info = await aboutModel(`${PATH}/info`, model);
+  const info = await aboutModel(`${PATH}/info`, model, { brief: true });
   if (model !== byId("model").value) return;
   tasks = new Map(Object.entries(info?.tasks ?? {}));
   fillSelect(fields.task, ["", ...tasks.keys()], (name) => name || "None");
+  restore(fields.task);
   followTask();
 }
 
 function followTask() {
   const task = tasks.get(fields.task.value);
-  if (task) {
-    fields.kind.value = task.kind;
-    fields.question.value = task.question;
-    fields.options.value = task.options.join("\n");
+  if (task) typed ??= Object.fromEntries(FROM_TASK.map((name) => [name, fields[name].value]));
+  const shown = task ? { ...task, options: task.options.join("\n") } : typed;
+  if (!task) typed = null;
+  for (const name of FROM_TASK) {
+    if (shown) fields[name].value = shown[name];
+    fields[name].disabled = Boolean(task);
   }
-  for (const name of ["kind", "question", "options"]) fields[name].disabled = Boolean(task);
   fields.options.parentElement.hidden = fields.kind.value !== "choice";
 }
 
@@ -44,14 +50,14 @@ function showImage(url) {
 
 // As JSON text, and never parsed and written again, which would round its long numbers.
 function stateAsJson() {
-  const typed = fields.state.value;
-  let parsed = typed;
+  const text = fields.state.value;
+  let parsed = text;
   try {
-    if (fields.json.checked) parsed = JSON.parse(typed);
+    if (fields.json.checked) parsed = JSON.parse(text);
   } catch (error) {
-    throw new Error(`the state is not JSON: ${error.message}`);
+    throw fieldError("state", `is not JSON: ${error.message}`);
   }
-  const own = fields.json.checked ? typed.trim() : JSON.stringify(typed);
+  const own = fields.json.checked ? text.trim() : JSON.stringify(text);
   if (!image) return own;
   const parts = Array.isArray(parsed) ? own.slice(1, -1).trim() : own;
   return `[${[JSON.stringify({ image }), parts].filter(Boolean).join(", ")}]`;
@@ -65,9 +71,10 @@ function requestBody() {
     Object.assign(body, { kind: fields.kind.value, question: fields.question.value });
     const lines = fields.options.value.split("\n").map((line) => line.trim());
     if (body.kind === "choice") body.options = lines.filter(Boolean);
+    if (body.options?.length < 2) throw fieldError("options", "give at least two options");
   }
   const thinking = fields.thinking.value;
-  const budget = numberIn(fields.budget);
+  const budget = numberIn(fields.think_budget);
   Object.assign(body, { thinking, think_budget: budget, return_reasoning: true, debug: true });
   const written = Object.entries(body)
     .filter(([, value]) => value !== undefined)
@@ -75,67 +82,33 @@ function requestBody() {
   return `{\n  ${[...written, `"state": ${stateAsJson()}`].join(",\n  ")}\n}`;
 }
 
-function bar(probability, className) {
-  const filled = element("div", { className });
-  filled.style.width = `${100 * probability}%`;
-  const track = element("div", { className: "bar" }, filled);
-  return element("div", {}, probability.toFixed(3), track);
-}
-
-function bars({ options, probabilities, thinking, choice_index: chosen }) {
-  // Without a thought, System 1's answer is the result.
-  const first = thinking?.system1 ?? probabilities;
-  const rows = options.map((option, i) => [
-    element("span", { className: i === chosen ? "chosen" : "" }, option),
-    bar(first[i], "system1"),
-    thinking?.system2 ? bar(thinking.system2[i], "system2") : "–",
-    bar(probabilities[i], "result"),
-  ]);
-  const made = table(["Option", "System 1", "System 2", "Result"], rows);
-  return Object.assign(made, { className: "bars" });
-}
-
-function showAnswer(reply) {
-  const { usage, thinking } = reply;
-  const facts = [
-    `${Math.round(1000 * reply.elapsed_seconds)} ms`,
-    `${counted(usage.prompt_tokens, "prompt token")} (${usage.cached_tokens} cached)`,
-    thinking?.used && counted(thinking.think_tokens, "thinking token"),
-    thinking?.used && thinking.model !== reply.model && `thought by ${thinking.model}`,
-    thinking?.ended_early && "ended early",
-    "label_mass" in reply && `label mass ${reply.label_mass.toFixed(2)}`,
-    reply.task && `task ${reply.task}`,
-    reply.task_skipped && `task ${reply.task_skipped.task} not used: ${reply.task_skipped.reason}`,
-    reply.task_warning,
-    "accepted" in reply && (reply.accepted ? "accepted" : "not accepted"),
-    reply.calibrated ? "calibrated" : "not calibrated",
-  ];
-  byId("decide-note").textContent = facts.filter(Boolean).join(" · ");
-  const thought = thinking?.used ? [foldedThought(thinking.reasoning)] : [];
-  for (const folded of thought) folded.open = true;
-  byId("answer").replaceChildren(element("h2", {}, reply.choice), bars(reply), ...thought);
-}
-
 async function decide(event) {
   event.preventDefault();
   inFlight?.abort();
   const { signal } = (inFlight = new AbortController());
+  clearErrors(form);
   byId("answer").replaceChildren();
-  byId("decide-error").textContent = "";
   byId("decide-note").textContent = "Deciding…";
   byId("curl").hidden = true;
   try {
+    checkFields(form);
     const body = requestBody();
     byId("curl").querySelector("pre").textContent = asCurl(PATH, body);
     byId("curl").hidden = false;
-    showAnswer(await call(PATH, { body, signal }));
+    const reply = await call(PATH, { body, signal });
+    byId("answer").replaceChildren(...answerOf(reply));
+    byId("decide-note").textContent = factsOf(reply);
+    // On a phone the answer is under the form.
+    const { top } = byId("answer-card").getBoundingClientRect();
+    if (top < 0 || top > innerHeight / 2) byId("answer-card").scrollIntoView();
   } catch (error) {
     if (signal.aborted) return;
-    byId("decide-note").textContent = "";
-    byId("decide-error").textContent = error.message;
+    byId("decide-note").textContent = "There is no answer. The form says why.";
+    showError(error, form);
   }
 }
 
+keepAcrossReloads(form);
 form.addEventListener("submit", decide);
 fields.task.addEventListener("change", followTask);
 fields.kind.addEventListener("change", followTask);

@@ -1,27 +1,67 @@
 // Switches between the views, and holds what they share: the key and the model.
 
-import { call, rememberKey } from "./api.js";
+import { call, isKey, rememberKey } from "./api.js";
 import { showChat } from "./chat.js";
 import { showDecide } from "./decide.js";
 import { byId, fillSelect } from "./dom.js";
+import { asSentence, fieldError, keepAcrossReloads, onSubmit, restore } from "./forms.js";
 import { showStatus } from "./status.js";
+import { showTasks } from "./tasks.js";
 
-const VIEWS = new Map([["#decide", showDecide], ["#chat", showChat], ["#status", showStatus]]);
+const RETRY_MS = 2000;
+const REFRESH_MS = 5000;
+const VIEWS = new Map([
+  ["#decide", showDecide],
+  ["#tasks", showTasks],
+  ["#chat", showChat],
+  ["#status", showStatus],
+]);
+let turn = 0;
+
+function currentView() {
+  const [view] = location.hash.split("/");
+  return VIEWS.has(view) ? view : "#decide";
+}
+
+// Runs `work` later, unless the user has gone elsewhere by then.
+function later(work, own, delay) {
+  setTimeout(() => own === turn && !document.hidden && work(), delay);
+}
+
+function sayIfLoading(deployments, own) {
+  const chosen = deployments.find((one) => one.model === byId("model").value);
+  const waits = chosen && !chosen.running && !byId("model-form").hidden;
+  const state = chosen?.starting ? "is loading" : "is not loaded";
+  const notice = `${chosen?.model} ${state}. Its first answer can take minutes.`;
+  byId("loading").textContent = waits ? notice : "";
+  const again = () => call("v1/status").then((now) => now.deployments, () => deployments);
+  if (waits) later(async () => sayIfLoading(await again(), own), own, RETRY_MS);
+}
 
 async function show() {
-  const current = VIEWS.has(location.hash) ? location.hash : "#decide";
+  const own = ++turn;
+  const view = currentView();
   for (const link of document.querySelectorAll("nav a")) {
-    link.ariaCurrent = link.hash === current ? "page" : null;
-    document.querySelector(`${link.hash}-view`).hidden = link.hash !== current;
+    link.ariaCurrent = link.hash === view ? "page" : null;
+    document.querySelector(`${link.hash}-view`).hidden = link.hash !== view;
   }
-  byId("failure").textContent = "";
+  byId("model-form").hidden = view !== "#decide" && view !== "#chat";
   try {
-    const { deployments } = await call("v1/status");
+    const status = await call("v1/status");
+    if (own !== turn) return;
+    fillSelect(byId("model"), status.deployments.map((one) => one.model).filter(Boolean));
+    restore(byId("model"));
+    sayIfLoading(status.deployments, own);
+    await VIEWS.get(view)(byId("model").value, status);
+    if (own !== turn) return;
     byId("key-form").hidden = true;
-    fillSelect(byId("model"), deployments.map((one) => one.model).filter(Boolean));
-    await VIEWS.get(current)(byId("model").value);
+    byId("failure").textContent = "";
+    if (view === "#status") later(show, own, REFRESH_MS);
   } catch (error) {
-    byId("failure").textContent = error.message;
+    if (own !== turn) return;
+    const passing = !error.status || error.status === 429 || error.status >= 500;
+    byId("failure").textContent = asSentence(error) + (passing ? " Trying again…" : "");
+    if (passing) later(show, own, RETRY_MS);
   }
 }
 
@@ -29,11 +69,21 @@ addEventListener("unauthorized", () => {
   byId("key-form").hidden = false;
   byId("key").focus();
 });
-byId("key-form").addEventListener("submit", (event) => {
-  event.preventDefault();
-  rememberKey(byId("key").value.trim());
+onSubmit(byId("key-form"), () => {
+  const key = byId("key").value.trim();
+  byId("key").value = "";
+  if (!isKey(key)) {
+    throw fieldError("key", "has a character that no key has, perhaps an invisible one. Copy it again");
+  }
+  rememberKey(key);
   show();
 });
+keepAcrossReloads(byId("model-form"));
 addEventListener("hashchange", show);
+document.addEventListener("visibilitychange", () => {
+  // A task's page is left as it is: a file dialog hides the tab on a phone.
+  const keeps = currentView() === "#tasks" && !byId("failure").textContent;
+  if (!document.hidden && !keeps) show();
+});
 byId("model").addEventListener("change", show);
 show();

@@ -1,15 +1,13 @@
 // The Status view. It asks only the models that are running, so that it wakes none.
 
-import { aboutModel, call } from "./api.js";
-import { byId, element, table } from "./dom.js";
+import { aboutModel, call, send } from "./api.js";
+import { byId, card, hint, scrollingTable, wrapping } from "./dom.js";
+import { asSentence } from "./forms.js";
 
-const REFRESH_MS = 5000;
-const view = byId("status-view");
-const replicasCard = element("div", { className: "card" });
+const DECISIONS = /^ray_bicameral_decisions_total\{(?:.*,)?model=("(?:[^"\\]|\\.)*").*\} (\S+)/gm;
 
-function card(title, headings, rows) {
-  const content = rows.length ? table(headings, rows) : element("p", { className: "hint" }, "None");
-  return element("div", { className: "card" }, element("h2", {}, title), content);
+function tableCard(title, headings, rows) {
+  return card(title, rows.length ? scrollingTable(headings, rows) : hint("None"));
 }
 
 function stateOf({ down, running, starting, stopping }) {
@@ -18,47 +16,62 @@ function stateOf({ down, running, starting, stopping }) {
   return [state, ...changes].filter(Boolean).join(", ");
 }
 
-function showReplicas(deployments) {
-  const rows = deployments.map((one) => [one.name, one.running, stateOf(one)]);
-  replicasCard.replaceChildren(...card("Replicas", ["Deployment", "Running", "State"], rows).children);
+async function decisionsByModel() {
+  const counts = new Map();
+  for (const [, quoted, count] of (await (await send("metrics")).text()).matchAll(DECISIONS)) {
+    const model = JSON.parse(quoted);
+    counts.set(model, (counts.get(model) ?? 0) + Number(count));
+  }
+  return counts;
 }
 
-async function describe({ model, running }) {
-  const about = (path) => (running ? aboutModel(path, model) : null);
-  const [info, offer] = await Promise.all([about("v1/decide/info"), about("v1/steering")]);
-  const deciding = info ? `${info.protocol}, up to ${info.max_options} options` : "no";
-  const tasks = Object.entries(info?.tasks ?? {});
-  const directions = Object.entries(offer?.directions ?? {});
-  return {
-    model: [model, running ? deciding : "not loaded", info?.system2_available ? "yes" : "–"],
-    tasks: tasks.map(([name, task]) => [name, model, task.question, task.method]),
-    directions: directions.map(([name, { attention, mlp }]) => [
+async function modelCards(deployments) {
+  const describe = ({ model, running }) => {
+    const about = (path) => (running ? aboutModel(path, model) : null);
+    return Promise.all([model, running, about("v1/decide/info"), about("v1/steering")]);
+  };
+  const described = deployments.filter((one) => one.model).map(describe);
+  const [counts, ...models] = await Promise.all([decisionsByModel().catch(() => null), ...described]);
+  const rows = models.map(([model, running, info]) => [
+    wrapping(model),
+    running ? (info?.protocol ?? "none") : "not loaded",
+    info?.system2_available ? "yes" : "–",
+    counts ? (counts.get(model) ?? 0) : "–",
+  ]);
+  const directions = models.flatMap(([model, , , offer]) =>
+    Object.entries(offer?.directions ?? {}).map(([name, { attention, mlp }]) => [
       name,
-      model,
+      wrapping(model),
       new Set([...attention, ...mlp]).size,
     ]),
-  };
+  );
+  return [
+    tableCard("Models", ["Model", "Protocol", "Thinks", "Decisions"], rows),
+    tableCard("Directions", ["Direction", "Model", "Layers"], directions),
+  ];
 }
 
-export async function showStatus() {
-  const { deployments, dashboard } = await call("v1/status");
-  const models = await Promise.all(deployments.filter((one) => one.model).map(describe));
-  const link = element("a", { href: dashboard, target: "_blank" }, "Open the Ray dashboard");
-  const hint = element("span", { className: "hint" }, " Its token is in ~/.ray/auth_token.");
-  showReplicas(deployments);
-  view.replaceChildren(
-    element("p", { hidden: !dashboard }, link, hint),
-    replicasCard,
-    card("Models", ["Model", "Decisions", "System 2"], models.map((one) => one.model)),
-    card("Tasks", ["Task", "Model", "Question", "Method"], models.flatMap((one) => one.tasks)),
-    card("Directions", ["Direction", "Model", "Layers"], models.flatMap((one) => one.directions)),
-  );
+async function taskCard() {
+  const rows = (await call("v1/tasks")).tasks.map(({ name, question, live, versions }) => [
+    name,
+    question ?? "–",
+    live ?? "none",
+    versions.find((one) => one.version === live)?.method ?? "–",
+  ]);
+  return [tableCard("Tasks", ["Task", "Question", "Live version", "Method"], rows)];
 }
 
-setInterval(() => {
-  if (view.hidden || document.hidden || !byId("key-form").hidden) return;
-  call("v1/status").then(
-    ({ deployments }) => showReplicas(deployments),
-    (error) => replicasCard.replaceChildren(element("p", { className: "error" }, error.message)),
-  );
-}, REFRESH_MS);
+export async function showStatus(_, { deployments, dashboard }) {
+  byId("dashboard").hidden = !dashboard;
+  byId("dashboard").firstElementChild.href = dashboard;
+  const replicas = deployments.map((one) => [one.name, one.running, stateOf(one)]);
+  // The replicas matter most when the rest cannot be had.
+  const failed = (title) => (error) => [card(title, hint(asSentence(error)))];
+  const others = [modelCards(deployments).catch(failed("Models")), taskCard().catch(failed("Tasks"))];
+  const cards = [tableCard("Replicas", ["Deployment", "Running", "State"], replicas)];
+  cards.push(...(await Promise.all(others)).flat());
+  // A card that has not changed keeps its focus and its scroll position.
+  const shown = byId("status-cards");
+  if (shown.children.length !== cards.length) return shown.replaceChildren(...cards);
+  cards.forEach((one, i) => one.isEqualNode(shown.children[i]) || shown.children[i].replaceWith(one));
+}

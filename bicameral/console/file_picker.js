@@ -1,0 +1,85 @@
+// A file of labelled rows, with the columns to use. The server reads it, as it does for a command.
+
+import { call } from "./api.js";
+import { byId, element, fillSelect, scrollingTable } from "./dom.js";
+import { clearErrors, fieldError, showError } from "./forms.js";
+
+export function filePicker(form, onFile = () => {}) {
+  const place = form.querySelector(".file-picker");
+  place.append(byId("file-picker").content.cloneNode(true));
+  const { body: input, header, rows_key: rowsKey, label_column: label } = form.elements;
+  const found = place.querySelector(".found");
+  let previewed = Promise.resolve();
+  let turn = 0;
+
+  function post(path, columns = []) {
+    const query = new URLSearchParams([["header", header.checked], ...columns]);
+    if (rowsKey.value) query.set("rows_key", rowsKey.value);
+    const body = new FormData();
+    body.append("file", input.files[0]);
+    return call(`${path}?${query}`, { body });
+  }
+
+  function showColumns({ columns, rows, state_column: text, label_column: guess }) {
+    place.querySelector(".sample").replaceChildren(scrollingTable(columns, rows));
+    const boxes = columns.map((value) => {
+      const box = element("input", { type: "checkbox", value, checked: value === text });
+      return element("label", { className: "inline" }, box, value);
+    });
+    found.querySelector("fieldset .row").replaceChildren(...boxes);
+    fillSelect(label, columns);
+    label.value = guess ?? "";
+    found.hidden = false;
+  }
+
+  async function preview() {
+    const own = ++turn;
+    clearErrors(form);
+    found.hidden = true;
+    header.parentElement.hidden = !input.files.length;
+    if (!input.files.length) return;
+    try {
+      const reply = await post("v1/tasks/preview");
+      if (own === turn) showColumns(reply);
+    } catch (error) {
+      if (own !== turn) return;
+      rowsKey.parentElement.hidden &&= !error.message.includes("?rows_key");
+      error.message = error.message.replace("?rows_key", "the key of the rows, below");
+      showError(error, form);
+    }
+  }
+
+  function forgetSettings() {
+    header.checked = rowsKey.parentElement.hidden = true;
+    rowsKey.value = "";
+  }
+
+  input.addEventListener("change", () => {
+    forgetSettings();
+    if (input.files.length) onFile(input.files[0]);
+  });
+  for (const field of [input, header, rowsKey]) {
+    field.addEventListener("change", () => (previewed = preview()));
+  }
+
+  return {
+    isEmpty: () => !input.files.length,
+    clear() {
+      input.value = "";
+      forgetSettings();
+      previewed = preview();
+    },
+    // Refuses an unfinished choice, or else gives the function that sends the file to a route.
+    async checked() {
+      await previewed;
+      if (!input.files.length) throw fieldError("body", "choose a file");
+      if (found.hidden) showColumns(await post("v1/tasks/preview"));
+      const texts = [...found.querySelectorAll("input:checked")].map((box) => box.value);
+      if (!texts.length) throw fieldError("body", "tick at least one text column, below");
+      if (!label.value) throw fieldError("label_column", "choose the column that has the labels");
+      if (texts.includes(label.value)) throw fieldError("label_column", "cannot be a text column too");
+      const columns = texts.map((name) => ["state_column", name]);
+      return (path) => post(path, [...columns, ["label_column", label.value]]);
+    },
+  };
+}
