@@ -4,7 +4,7 @@ DEVICE ?= $(shell nvidia-smi -L 2>/dev/null | grep -q GPU && echo gpu || echo cp
 UV := .tools/bin/uv
 BIN := .venv/bin
 
-.PHONY: install serve test test-pure test-full test-models test-package lint bench
+.PHONY: install serve test test-pure test-full test-models test-package test-accessibility lint bench
 
 install: .venv/.$(DEVICE)-installed
 
@@ -38,6 +38,11 @@ test-models: install
 # Installs twice, into new environments.
 test-package: install
 	UV=$(abspath $(UV)) $(BIN)/pytest -rP tests/package
+
+# The console's tests, with axe-core run on each page. It needs npm.
+test-accessibility: install
+	npm install --silent --prefix .tools axe-core@4
+	AXE=.tools/node_modules/axe-core/axe.min.js $(BIN)/pytest tests/console
 
 lint: install
 	$(BIN)/ruff check .

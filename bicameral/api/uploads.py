@@ -2,10 +2,11 @@
 
 import asyncio
 import re
+from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path, PurePosixPath
 from tempfile import TemporaryDirectory
-from typing import Annotated, Any
+from typing import Annotated, Any, TypeVar
 
 from fastapi import Depends, Query
 from pydantic import ConfigDict, Field
@@ -26,6 +27,8 @@ from bicameral.errors import BadFile, BadRequest, TooLarge, Unavailable
 from bicameral.tasks.embeddings import task_text
 from bicameral.tasks.files import rows_in
 from bicameral.tasks.settings import MAX_ROWS, NewRow
+
+T = TypeVar("T")
 
 _MAX_INFLATION = 4
 """A compressed file's contents may be this many times `max_body_bytes`."""
@@ -74,31 +77,30 @@ def truncated_rows(rows: list[NewRow], columns: Columns) -> dict[str, int]:
 async def read_rows(
     request: Request, body: bytes, config: Config, columns: Columns
 ) -> list[NewRow]:
-    try:
-        return await _read_rows(request, body, config, columns)
-    except OSError as error:
-        raise Unavailable(
-            f"the file cannot be held in a temporary folder: {error.strerror}"
-        ) from None
-
-
-async def _read_rows(
-    request: Request, body: bytes, config: Config, columns: Columns
-) -> list[NewRow]:
-    name = "the file"
-    if is_form(request):
-        async with parsed_form(request, body) as form:
-            parts = [part for _, part in form.multi_items()]
-            if len(parts) != 1 or not isinstance(file := parts[0], UploadFile):
-                raise BadRequest(
-                    "a form must have one part, a file; columns go in the query", "body"
-                )
-            body, name = await file.read(), file.filename or name
-    elif (fields := await asyncio.to_thread(_json_fields, request, body)) is not None:
+    fields = None if is_form(request) else await asyncio.to_thread(_json_fields, request, body)
+    if fields is not None:
         if columns != Columns(truncate=columns.truncate):
             raise BadRequest("columns are for a file; JSON rows have state and label", "query")
         return await _from_json(fields, config, columns.truncate)
-    return await asyncio.to_thread(_from_file, body, name, columns, config.max_body_bytes)
+    limit = _MAX_INFLATION * config.max_body_bytes
+    return await read_file(request, body, config, lambda path: rows_in(path, columns, limit))
+
+
+async def read_file(request: Request, body: bytes, config: Config, read: Callable[[Path], T]) -> T:
+    """Runs `read` in a thread, on a copy of the request's file."""
+    name = "the file"
+    try:
+        if is_form(request):
+            async with parsed_form(request, body) as form:
+                parts = [part for _, part in form.multi_items()]
+                if len(parts) != 1 or not isinstance(file := parts[0], UploadFile):
+                    problem = "a form must have one part, a file; columns go in the query"
+                    raise BadRequest(problem, "body")
+                body, name = await file.read(), file.filename or name
+        return await asyncio.to_thread(_from_file, body, name, config.max_body_bytes, read)
+    except OSError as error:
+        problem = f"the file cannot be held in a temporary folder: {error.strerror}"
+        raise Unavailable(problem) from None
 
 
 def _json_fields(request: Request, body: bytes) -> dict[str, Any] | None:
@@ -125,7 +127,7 @@ async def _from_json(fields: dict[str, Any], config: Config, truncate: int | Non
     return rows
 
 
-def _from_file(data: bytes, name: str, columns: Columns, max_bytes: int) -> list[NewRow]:
+def _from_file(data: bytes, name: str, max_bytes: int, read: Callable[[Path], T]) -> T:
     suffix = Source(Path(PurePosixPath(name).name or "upload")).suffix
     with TemporaryDirectory(prefix="bicameral-") as folder:
         path = Path(folder, "upload" + (suffix[:10] if suffix[1:].isalnum() else ""))
@@ -133,7 +135,7 @@ def _from_file(data: bytes, name: str, columns: Columns, max_bytes: int) -> list
         if inflates_past(Source(path), limit := _MAX_INFLATION * max_bytes):
             raise TooLarge(f"the file inflates past the limit of {limit} bytes", "body")
         try:
-            return rows_in(path, columns, limit)
+            return read(path)
         except BadFile as error:
             flags = "|".join(_QUERY_FOR_FLAG)
             message = re.sub(f"(?<= )({flags})", lambda m: _QUERY_FOR_FLAG[m[0]], error.message)

@@ -9,8 +9,8 @@ from bicameral.data.rows import MissingColumns, Row
 from bicameral.data.tables import Table
 from bicameral.errors import BadFile
 
-_STATE_COLUMNS = ("text", "state")
-_LABEL_COLUMNS = ("label", "answer", "category")
+STATE_COLUMNS = ("text", "state")
+LABEL_COLUMNS = ("label", "answer", "category")
 
 
 @dataclass(frozen=True)
@@ -28,9 +28,9 @@ class Columns:
         table = Table(path, self.header, self.rows_key)
         wanted: list[tuple[str, Sequence[str]]] = [
             ("--state-column", [table.key(name)]) for name in self.state
-        ] or [("--state-column", _STATE_COLUMNS)]
+        ] or [("--state-column", STATE_COLUMNS)]
         if labelled:
-            labels = [table.key(self.label)] if self.label else _LABEL_COLUMNS
+            labels = [table.key(self.label)] if self.label else LABEL_COLUMNS
             wanted.append(("--label-column", labels))
         if self.question:
             wanted.append(("--question-column", [table.key(self.question)]))

@@ -33,13 +33,16 @@ def find_header(lines: Iterable[Line], columns: Sequence[str]) -> Line | None:
 
 
 def likely_header(readings: Iterable[Iterable[Line]]) -> list[str]:
-    """For a message: the first row of the commonest width, in the reading with most columns."""
-    found: list[list[str]] = [[]]
+    """The first row that is as wide as most, in the reading where most rows have its length."""
+    found: list[tuple[int, list[str]]] = [(0, [])]
     for lines in readings:
         rows = [cells for _, cells in islice(lines, MAX_HEADER_ROW) if _filled(cells)]
-        for width, _ in Counter(map(len, rows)).most_common(1):
-            found.append(_keys(next(cells for cells in rows if len(cells) == width)))
-    return max(found, key=len)
+        widths = [len(_keys(cells)) for cells in rows]
+        for usual, _ in Counter(widths).most_common(1):
+            header = next(row for row, width in zip(rows, widths, strict=True) if width >= usual)
+            alike = sum(len(cells) == len(header) for cells in rows)
+            found.append((alike if usual > 1 else 0, _keys(header)))
+    return max(found, key=lambda one: (one[0], len(one[1])))[1]
 
 
 def under_header(path: Path, columns: Sequence[str], lines: Iterator[Line]) -> Iterator[Row]:

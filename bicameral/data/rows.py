@@ -22,7 +22,7 @@ class MissingColumns(BadFile):
         may_lack_header: bool = False,
         missing: Sequence[Sequence[str]] = (),
     ) -> None:
-        self._path, self._found = path, found
+        self._path, self.found = path, found
         self.may_lack_header, self.missing = may_lack_header, missing
         listed = ", ".join(repr(name[:60]) for name in found[:_MAX_LISTED]) or "none"
         more = ", ..." * (len(found) > _MAX_LISTED)
@@ -35,10 +35,10 @@ class MissingColumns(BadFile):
 
     def lacking(self, wanted: Sequence[Sequence[str]]) -> "MissingColumns":
         """Each item of `wanted` lists the names that one column may have."""
-        present = set(map(fold, self._found))
+        present = set(map(fold, self.found))
         missing = [names for names in wanted if present.isdisjoint(map(fold, names))]
         may_lack_header = self.may_lack_header and len(missing) == len(wanted)
-        return MissingColumns(self._path, self._found, may_lack_header, missing or wanted)
+        return MissingColumns(self._path, self.found, may_lack_header, missing or wanted)
 
 
 @dataclass(frozen=True)

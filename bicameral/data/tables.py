@@ -19,6 +19,7 @@ from bicameral.data.workbooks import workbook_rows
 from bicameral.errors import BadFile
 
 _ZIP, _PARQUET = "PK\x03\x04", "PAR1"
+_NO_SUCH_COLUMN = "\0"
 _DAMAGED_GZIP = (EOFError, zlib.error)
 
 
@@ -59,6 +60,14 @@ class Table:
             raise BadFile(f"cannot read {path}: {error}") from None
         except UnicodeError:
             raise BadFile(f"{path} is not text in UTF-8, UTF-16 or Windows-1252") from None
+
+    def columns(self) -> list[str]:
+        """Those of the likeliest header. Each reader lists them when one is missing."""
+        try:
+            next(self.rows([_NO_SUCH_COLUMN]))
+        except MissingColumns as error:
+            return list(error.found)
+        raise BadFile(f"{self.path} has a column whose name is not text")
 
     def find(self, wanted: Sequence[Sequence[str]]) -> list[tuple[str, ...]]:
         """Every way to take one name from each list that the file allows; at least one."""

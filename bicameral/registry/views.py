@@ -12,6 +12,7 @@ from bicameral.tasks.task import Task
 Json = dict[str, Any]
 
 _LISTED = ("version", "status", "method", "created", "was_live", "certificate")
+_HELD_OUT = ("labels", "confusions", "error_by_coverage")
 _REPORTED = (
     "rows",
     "unused_rows",
@@ -92,7 +93,7 @@ def version_details(task: Task) -> Json:
     report = _without_decidable(task.report)
     held_out = report.get("held_out")
     if isinstance(held_out, dict):
-        held_out = held_out | {key: report.get(key, []) for key in ("labels", "confusions")}
+        held_out = held_out | {key: report.get(key, []) for key in _HELD_OUT}
     return {
         "features": "encoder" if task.answerer.method == "encoder" else "model",
         **task.model_dump(include={"kind", "question", "options", "model", "calibrated"}),

@@ -17,6 +17,7 @@ BINS = 15
 TOLERATED_ERROR = 0.05
 _MIN_PROBABILITY = 1e-15
 _CONFUSIONS = 10
+_COVERAGE_STEPS = 20
 
 
 @dataclass(frozen=True)
@@ -98,6 +99,18 @@ def confusions(chosen: Ints, answers: Ints, labels: Sequence[str]) -> list[dict[
     ]
 
 
+def error_by_coverage(probabilities: Floats, answers: Ints) -> list[dict[str, float]]:
+    """Points for a plot: the error among the surest rows, at each twentieth of them."""
+    accepted, wrong = _errors_by_confidence(
+        probabilities.max(1), probabilities.argmax(1) == answers
+    )
+    steps = np.searchsorted(accepted, np.linspace(0, len(answers), _COVERAGE_STEPS + 1)[1:])
+    return [
+        {"coverage": float(accepted[i] / len(answers)), "error": float(wrong[i] / accepted[i])}
+        for i in np.unique(steps)
+    ]
+
+
 def order_bias(probabilities: Floats, when_reversed: Floats) -> tuple[float, float]:
     """The share of rows whose choice changes, and the mean of each row's largest shift.
 
@@ -114,6 +127,11 @@ def clearly_lower(loss: Floats, other: Floats) -> bool:
 
 
 def _decidable(confidence: Floats, right: NDArray[np.bool_]) -> float:
-    _, wrong, _, correct, _ = confusion_matrix_at_thresholds(right, confidence)
-    accepted = wrong + correct
+    accepted, wrong = _errors_by_confidence(confidence, right)
     return float(accepted[wrong <= TOLERATED_ERROR * accepted].max(initial=0) / len(right))
+
+
+def _errors_by_confidence(confidence: Floats, right: NDArray[np.bool_]) -> tuple[Floats, Floats]:
+    """At each threshold from the highest down, the rows that reach it and their errors."""
+    _, wrong, _, correct, _ = confusion_matrix_at_thresholds(right, confidence)
+    return wrong + correct, wrong

@@ -83,8 +83,7 @@ def test_memory_stays_flat_over_ten_thousand_requests(server):
         name: psutil.Process(one["replicas"][0]["pid"]) for name, one in server.details().items()
     }
     processes["vLLM"] = max(processes["Engine"].children(), key=lambda p: p.memory_info().rss)
-    family = psutil.Process(server.process.pid).children(recursive=True)
-    (processes["proxy"],) = (one for one in family if one.name() == "haproxy")
+    (processes["proxy"],) = (one for one in server.family() if one.name() == "haproxy")
 
     def mebibytes():
         # Not the resident size, which grows as a process touches more of Ray's shared store.

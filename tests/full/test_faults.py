@@ -66,11 +66,8 @@ def engine_process(replica):
 
 
 def light_processes(server):
-    serve = server.from_ray(f"{server.watched_at('dashboard')}/api/serve/applications/").json()
-    # The controller's log is named for its process.
-    controller = int(re.search(r"(\d+)\.log", serve["controller_info"]["log_file_path"])[1])
     callers = (one for name in ("Router", "System1", "System2") for one in server.replicas(name))
-    return [psutil.Process(pid) for pid in (controller, *(one["pid"] for one in callers))]
+    return [server.controller(), *(psutil.Process(one["pid"]) for one in callers)]
 
 
 def has_torch(process):

@@ -6,8 +6,10 @@ from contextlib import ExitStack, contextmanager
 
 import pytest
 import ray
+from playwright.async_api import expect
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
+from tests.support.browser import opened, press, shown_bars
 from tests.support.load import load, open_stream, tiny_model, wide_question
 from tests.support.server import until
 from tests.support.steering import random_components, write_reflctrl
@@ -121,6 +123,17 @@ def test_replicas_follow_the_load_up_and_down_to_zero_and_no_stream_is_cut(serve
     until(lambda: gpus_in_use() == 0 and counts()[:2] == [0, 1], "zero replicas", 120)
     assert server.get("/health").status_code == 200
     print(f"up in {up:.0f} s; down after {down:.0f} s, draining for {drained:.0f} s")
+
+
+async def test_the_console_says_that_a_model_is_asleep_and_a_decision_wakes_it(server, answer):
+    until(lambda: gpus_in_use() == 0, "free GPUs", 120)
+    async with opened(server.url) as page:
+        await expect(page.locator("#loading")).to_contain_text("tiny is not loaded")
+        assert gpus_in_use() == 0
+        await press(page, "Decide")
+        await expect(page.locator("#loading")).to_contain_text("tiny is loading")
+        assert (await shown_bars(page)).keys() == {"billing", "delivery", "login"}
+        await expect(page.locator("#loading")).to_be_hidden()
 
 
 @pytest.mark.parametrize(

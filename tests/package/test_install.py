@@ -10,6 +10,7 @@ import pytest
 from bicameral.config.environment import free_port
 from tests.support.models import SMOLLM
 from tests.support.server import running
+from tests.support.tasks import TEAM_QUESTION, TICKETS
 
 ROOT = Path(__file__).parents[2]
 UV = Path(os.environ["UV"])
@@ -30,7 +31,9 @@ def wheel(folder):
     ],
     ids=["wheel", "git"],
 )
-def test_an_install_serves_with_no_config(tmp_path, monkeypatch, origin, flags, model):
+def test_an_install_serves_with_no_config_and_fits_a_task(
+    tmp_path, monkeypatch, origin, flags, model
+):
     (command,) = re.findall(r"^uv tool install .*", (ROOT / "README.md").read_text(), re.MULTILINE)
     places = {"UV_TOOL_DIR": str(tmp_path / "tools"), "UV_TOOL_BIN_DIR": str(tmp_path / "bin")}
     places |= {"FROM": origin(tmp_path / "dist"), "PATH": f"{UV.parent}:{os.environ['PATH']}"}
@@ -46,4 +49,8 @@ def test_an_install_serves_with_no_config(tmp_path, monkeypatch, origin, flags, 
         assert (reply["model"], sum(reply["probabilities"])) == (model, pytest.approx(1))
         assert flags or reply["choice"] == "delivery"
         assert server.get("/console/main.js").status_code == 200
+        fit = [tmp_path / "bin/bicameral", "fit", TICKETS, "--question", TEAM_QUESTION]
+        subprocess.run([*fit, "--features", "encoder", "--url", url], check=True)
+        fitted = server.decide(task="tickets", state="Where is my package?")
+        assert (fitted["choice"], fitted["calibrated"]) == ("delivery", True)
     print(reply)

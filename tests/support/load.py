@@ -5,7 +5,7 @@ import json
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 
 import httpx
@@ -34,13 +34,16 @@ def wide_question(number, state="a state", options=20, **more):
 @dataclass(frozen=True)
 class Outcome:
     index: int
-    reply: httpx.Response
+    reply: httpx.Response | None
     seconds: float
 
 
 @contextmanager
-def load(server, requests, clients, pause=0.0):
-    """Each client sends the (path, body) pairs round and round. Yields the outcomes so far."""
+def load(server, requests, clients, pause=0.0, may_break=False):
+    """Each client sends the (path, body) pairs round and round. Yields the outcomes so far.
+
+    With `may_break`, a connection that fails is an outcome with no reply.
+    """
     outcomes, ended = [], threading.Event()
     deadline = time.monotonic() + _MAX_SECONDS
 
@@ -49,9 +52,10 @@ def load(server, requests, clients, pause=0.0):
             for turn in itertools.count(offset):
                 path, body = requests[index := turn % len(requests)]
                 began = time.monotonic()
-                outcomes.append(
-                    Outcome(index, http.post(path, json=body), time.monotonic() - began)
-                )
+                reply = None
+                with suppress(*[httpx.NetworkError, httpx.RemoteProtocolError] * may_break):
+                    reply = http.post(path, json=body)
+                outcomes.append(Outcome(index, reply, time.monotonic() - began))
                 if ended.wait(pause) or began > deadline:
                     return
 

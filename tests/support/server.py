@@ -109,6 +109,15 @@ class Server(httpx.Client):
         reply = self.from_ray(f"{self.watched_at('dashboard')}/api/serve/applications/")
         return reply.json()["applications"]["bicameral"]["deployments"]
 
+    def family(self):
+        return [own := psutil.Process(self.process.pid), *own.children(recursive=True)]
+
+    def controller(self):
+        serve = self.from_ray(f"{self.watched_at('dashboard')}/api/serve/applications/").json()
+        # Its log is named for its process.
+        pid = re.search(r"(\d+)\.log", serve["controller_info"]["log_file_path"])[1]
+        return psutil.Process(int(pid))
+
     def replicas(self, deployment, state="RUNNING"):
         return [one for one in self.details()[deployment]["replicas"] if one["state"] == state]
 

@@ -88,8 +88,11 @@ class Router:
         return await reasoner.think(RecordingReader(), question, thinking)
 
     async def replica_status(self, model=None):
-        one = ReplicaCounts("", None, 1, 0, 0, False)
-        return ReplicaStatus(one, (), {"m": one}, None, {}, dict.fromkeys(Service, one))
+        def one(name, model=None):
+            return ReplicaCounts(name, model, 1, 0, 0, False)
+
+        services = {service: one(service.value) for service in Service}
+        return ReplicaStatus(one("Router"), (), {"m": one("Engine", "m")}, None, {}, services)
 
 
 class _Handle:

@@ -10,9 +10,11 @@ from starlette.responses import JSONResponse, Response, StreamingResponse
 from bicameral.api.body import body_schema, read_body
 from bicameral.api.graph import Graph
 from bicameral.api.routes.tasks import Name
-from bicameral.api.uploads import QueryColumns, RowsRequest, read_rows, truncated_rows
+from bicameral.api.uploads import QueryColumns, RowsRequest, read_file, read_rows, truncated_rows
 from bicameral.config.server import Config
+from bicameral.data.preview import Preview, preview
 from bicameral.data.spreadsheet import BYTE_ORDER_MARK, csv_line
+from bicameral.data.tables import Table
 from bicameral.errors import BadRequest
 
 _MAX_PAGE = 1000
@@ -22,16 +24,26 @@ _MEDIA_TYPES = {"csv": "text/csv", "jsonl": "application/jsonl"}
 
 
 def row_routes(config: Config, graph: Graph) -> APIRouter:
-    routes = APIRouter(prefix="/v1/tasks/{name}/rows", tags=["tasks"])
+    routes = APIRouter(prefix="/v1/tasks", tags=["tasks"])
 
-    @routes.post("", openapi_extra=body_schema(RowsRequest))
+    @routes.post("/preview")
+    async def preview_file(
+        request: Request, header: bool = True, rows_key: str | None = None
+    ) -> Preview:
+        """A file's columns, its first rows, and a guess at the text and the label. None is kept."""
+        body = await read_body(request, config.max_body_bytes)
+        return await read_file(
+            request, body, config, lambda path: preview(Table(path, header, rows_key))
+        )
+
+    @routes.post("/{name}/rows", openapi_extra=body_schema(RowsRequest))
     async def add_rows(name: Name, request: Request, columns: QueryColumns) -> dict[str, int]:
         """Add rows, as JSON or as a file: all of them or none. A known text gets its new label."""
         body = await read_body(request, config.max_body_bytes)
         rows = await read_rows(request, body, config, columns)
         return await graph.registry.add_rows(name, rows) | truncated_rows(rows, columns)
 
-    @routes.get("")
+    @routes.get("/{name}/rows")
     async def get_rows(
         name: Name,
         after: Annotated[int, Query(ge=0, le=_MAX_ID)] = 0,
@@ -57,7 +69,7 @@ def row_routes(config: Config, graph: Graph) -> APIRouter:
         headers = {"content-disposition": f'attachment; filename="rows.{format}"'}
         return StreamingResponse(lines(first), 200, headers, _MEDIA_TYPES[format])
 
-    @routes.delete("/{id}")
+    @routes.delete("/{name}/rows/{id}")
     async def delete_row(name: Name, id: Annotated[int, Path(ge=1, le=_MAX_ID)]) -> dict[str, Any]:
         await graph.registry.delete_row(name, id)
         return {"id": id, "deleted": True}

@@ -14,7 +14,14 @@ from bicameral.data.labelled_rows import MIN_PER_LABEL, MIN_ROWS, LabelledRow, s
 from bicameral.model.identity import Identity
 from bicameral.tasks.task import TASK_VERSION, Answerer, Task
 from bicameral.training.duplicates import near_duplicate_groups
-from bicameral.training.metrics import Floats, Ints, confusions, label_scores, score
+from bicameral.training.metrics import (
+    Floats,
+    Ints,
+    confusions,
+    error_by_coverage,
+    label_scores,
+    score,
+)
 
 
 @dataclass(frozen=True)
@@ -91,6 +98,7 @@ class TrainingSet:
             figures = asdict(score(held_out.probabilities, answers))
             detail["labels"] = label_scores(chosen, answers, self.options)
             detail["confusions"] = confusions(chosen, answers, self.options)
+            detail["error_by_coverage"] = error_by_coverage(held_out.probabilities, answers)
         common = {"rows": len(self.rows), "chosen": answerer.method, "held_out": figures}
         used = answerer.method == "encoder" or getattr(answerer, "scores_scope", False)
         detail["out_of_scope_rows"] = len(self.outside) if used else 0

@@ -1,6 +1,6 @@
 from playwright.async_api import expect
 
-from tests.support.browser import opened, photograph, shown_bars
+from tests.support.browser import opened, shown_bars
 from tests.support.models import KEYS
 
 
@@ -8,7 +8,6 @@ async def test_the_console_asks_for_the_key_keeps_it_and_never_shows_it(server):
     async with opened(server.url) as page:
         for key, message in (("wrong", "needs an API key"), (KEYS[1], "not one of this server's")):
             await expect(page.locator("#failure")).to_contain_text(message)
-            await photograph(page, "key")
             await page.get_by_label("API key").fill(key)
             await page.keyboard.press("Enter")
         await expect(page.get_by_label("API key")).to_be_hidden()

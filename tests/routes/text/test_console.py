@@ -4,7 +4,7 @@ import subprocess
 import pytest
 from playwright.async_api import expect
 
-from tests.support.browser import opened, photograph, shown_bars
+from tests.support.browser import as_bars, decide, examine, opened, say, shown_bars
 from tests.support.local_graph import DASHBOARD
 from tests.support.pictures import data_url, png
 from tests.support.replies import says
@@ -23,28 +23,13 @@ PARCEL = {
 @pytest.fixture
 async def page(server):
     async with opened(server.url) as console:
-        await expect(console.get_by_label("Task")).to_contain_text("team")
+        await expect(console.locator("[name=task]")).to_contain_text("team")
         yield console
 
 
-def column(rows, index):
-    return pytest.approx([float(row[index]) for row in rows], abs=6e-4)
-
-
 async def choose_model(page, name, view="decide/info"):
-    async with page.expect_response(f"**/v1/{view}?model={name}"):
+    async with page.expect_response(f"**/v1/{view}?model={name}*"):
         await page.locator("#model").select_option(name)
-
-
-async def decide(page):
-    await page.get_by_role("button", name="Decide").click()
-    return await shown_bars(page)
-
-
-async def say(page, text):
-    await page.get_by_label("Message").fill(text)
-    await page.keyboard.press("Enter")
-    await expect(page.get_by_role("button", name="Stop")).to_be_disabled()
 
 
 async def open_chat(page, model):
@@ -61,8 +46,7 @@ async def test_a_browser_lands_on_the_console_and_decides_by_keyboard_alone(serv
             break
     await page.keyboard.press("Enter")
     rows, reply = await shown_bars(page), server.decide(**PARCEL)
-    assert [row[0] for row in rows] == PARCEL["options"]
-    assert column(rows, 1) == reply["probabilities"] == column(rows, 3)
+    assert rows == as_bars(PARCEL["options"], reply["probabilities"])
     assert f"{reply['usage']['prompt_tokens']} prompt tokens" in await page.inner_text(
         "#decide-note"
     )
@@ -70,7 +54,9 @@ async def test_a_browser_lands_on_the_console_and_decides_by_keyboard_alone(serv
 
 async def test_both_systems_and_the_thought_are_shown_and_the_curl_gives_the_same(page):
     await choose_model(page, "qwen")
-    await page.get_by_label("State").first.fill(f'{{"id": 12345678901234567890, "x": "{MARKUP}"}}')
+    await page.get_by_label("Text to decide on").fill(
+        f'{{"id": 12345678901234567890, "x": "{MARKUP}"}}'
+    )
     await page.get_by_label("Read as JSON").check()
     await page.get_by_label("Options").fill(f"{MARKUP}\nEND\n")
     await page.get_by_label("System 2").select_option("on")
@@ -78,26 +64,23 @@ async def test_both_systems_and_the_thought_are_shown_and_the_curl_gives_the_sam
     assert "12345678901234567890" in curl
     reply = json.loads(subprocess.run(["sh", "-c", curl], capture_output=True, check=True).stdout)
     thinking = reply["thinking"]
-    assert [row[0] for row in rows] == reply["options"] == [MARKUP, "END"]
-    shown = [column(rows, index) for index in (1, 2, 3)]
-    assert shown == [thinking["system1"], thinking["system2"], reply["probabilities"]]
+    columns = thinking["system1"], thinking["system2"], reply["probabilities"]
+    assert rows == as_bars([MARKUP, "END"], *columns)
     assert await page.text_content("#answer .thought .text") == thinking["reasoning"]
     assert await page.locator("#answer img, #answer b").count() == 0
-    await photograph(page, "decide-thinking")
+    await examine(page, "real-thought")
 
 
-async def test_a_task_fills_in_the_question_and_bad_input_is_named(server, page):
-    await page.get_by_label("Task").select_option("team")
-    await expect(page.get_by_label("Question")).to_have_value(TEAM_QUESTION)
-    wanted = server.decide(task="team", state=PARCEL["state"])["probabilities"]
-    assert column(await decide(page), 3) == wanted
-    await page.get_by_label("Task").select_option("")
-    await page.get_by_label("Options").fill("alone")
-    for cause in ("options", "the state is not JSON"):
-        await page.get_by_role("button", name="Decide").click()
-        await expect(page.locator("#decide-error")).to_contain_text(cause)
-        assert await page.locator(".bars").count() == 0
-        await page.get_by_label("Read as JSON").check()
+async def test_a_folders_task_answers_and_cannot_be_changed(server, page):
+    await page.locator("[name=task]").select_option("team")
+    await expect(page.locator("#decide-form [name=question]")).to_have_value(TEAM_QUESTION)
+    wanted = server.decide(task="team", state=PARCEL["state"])
+    assert await decide(page) == as_bars(wanted["options"], wanted["probabilities"])
+    for name in ("team", "mood"):
+        await page.goto(f"{server.url}/console#tasks/{name}")
+        await expect(page.locator("#task-name")).to_have_text(name)
+        await expect(page.locator("#task-about")).to_contain_text("Served from a folder")
+        await expect(page.get_by_role("button", name="Fit a new version")).to_be_hidden()
 
 
 async def test_a_dropped_image_is_the_state(server, page):
@@ -114,14 +97,14 @@ async def test_a_dropped_image_is_the_state(server, page):
     await expect(page.get_by_alt_text("The image in the state")).to_be_visible()
     state = [{"image": data_url(png("red"))}, PARCEL["state"]]
     wanted = server.decide(**{**PARCEL, "state": state}, model="vision")["probabilities"]
-    assert column(await decide(page), 3) == wanted
+    assert await decide(page) == as_bars(PARCEL["options"], wanted)
 
 
 async def test_chat_folds_the_thought_and_sets_two_strengths_side_by_side(server, page):
     await open_chat(page, "qwen")
     await page.get_by_label("Compare two strengths").check()
     await page.get_by_label("Second strength").fill("30")
-    await page.get_by_label("Most tokens").fill("40")
+    await page.get_by_label("Most tokens", exact=True).fill("40")
     await say(page, "the hello")
     first, second = await page.locator(".reply").all()
     thought = first.locator(".thought .text")
@@ -134,7 +117,7 @@ async def test_chat_folds_the_thought_and_sets_two_strengths_side_by_side(server
     assert tally in await second.inner_text()
     left, right = await first.bounding_box(), await second.bounding_box()
     assert left["x"] + left["width"] < right["x"]
-    await photograph(page, "chat")
+    await examine(page, "real-chat")
 
 
 async def test_what_the_model_writes_is_text_and_a_reply_can_be_stopped(page):
@@ -163,24 +146,11 @@ async def test_status_lists_what_is_served(page):
     await page.get_by_role("link", name="Status").click()
     link = page.get_by_role("link", name="Open the Ray dashboard")
     await expect(link).to_have_attribute("href", DASHBOARD)
+    await expect(page.locator("#status-cards")).to_contain_text("Replicas")
     rows = [
         " ".join(row.split()) for row in await page.locator("#status-view tr").all_inner_texts()
     ]
-    wanted = {"System1 1 serving", "mood smol What is the mood? examples", "reflect qwen 2"}
+    wanted = {"System1 1 serving", "mood What is the mood? 1 examples", "reflect qwen 2"}
     assert wanted < set(rows)
     assert any(row.startswith("gemma jev27-bare-v1") for row in rows)
-    await photograph(page, "status")
-
-
-@pytest.mark.parametrize(("scheme", "is_dark"), [("light", False), ("dark", True)])
-async def test_each_view_fits_a_narrow_screen_in_light_and_dark(page, scheme, is_dark):
-    await page.set_viewport_size({"width": 340, "height": 700})
-    await page.emulate_media(color_scheme=scheme)
-    await decide(page)
-    for view, sign in (("Decide", ".bars"), ("Chat", "#chat-form"), ("Status", "#status-view h2")):
-        await page.get_by_role("link", name=view).click()
-        await expect(page.locator(sign).first).to_be_visible()
-        assert await page.evaluate("document.documentElement.scrollWidth") == 340
-        await photograph(page, f"narrow-{scheme}-{view}")
-    red = await page.evaluate("getComputedStyle(document.body).backgroundColor.match(/\\d+/)[0]")
-    assert (int(red) < 128) == is_dark
+    await examine(page, "real-status")

@@ -1,0 +1,41 @@
+"""What a user would write in place of a task: embeddings and scikit-learn's logistic regression.
+
+It has the rows of `benchmarks.task_accuracy`, and needs no server.
+"""
+
+from pathlib import Path
+
+import numpy as np
+import typer
+from sentence_transformers import SentenceTransformer
+from sklearn.linear_model import LogisticRegression
+from sklearn.model_selection import GridSearchCV
+
+from benchmarks.speed.task_part import ENCODER
+from benchmarks.task_accuracy import cases
+from bicameral.training.metrics import score
+
+_PENALTIES = {"C": [1, 10, 100, 1000]}
+
+
+def main(data: Path, sets: list[str], source: str = ENCODER) -> None:
+    """Scores scikit-learn's default C, and the C with the best cross-validated log-loss."""
+    encoder = SentenceTransformer(source, device="cpu")
+    for title, _, train, test in (case for one in sets for case in cases(data, one)):
+        if not (train and test):
+            continue
+        known, new = (encoder.encode([text for text, _ in rows]) for rows in (train, test))
+        default = LogisticRegression(max_iter=1000)
+        tuned = GridSearchCV(default, _PENALTIES, scoring="neg_log_loss", cv=3)
+        for name, model in (("default", default), ("tuned", tuned)):
+            labels = list(model.fit(known, [label for _, label in train]).classes_)
+            answers = np.array([labels.index(label) for _, label in test])
+            found = score(model.predict_proba(new).astype(float), answers)
+            figures = (
+                f"log-loss {found.log_loss:.3f}, calibration error {found.calibration_error:.3f}"
+            )
+            print(f"{title}, {name}: accuracy {found.accuracy:.3f}, {figures}", flush=True)
+
+
+if __name__ == "__main__":
+    typer.run(main)

@@ -1,0 +1,139 @@
+"""The Decide and Status views, and what all views share."""
+
+from unittest.mock import AsyncMock
+
+from playwright.async_api import expect
+
+from tests.console.conftest import serving
+from tests.support.browser import (
+    PHONE,
+    as_bars,
+    decide,
+    error_beside,
+    examine,
+    opened,
+    press,
+    shown_bars,
+)
+from tests.support.models import ADMIN_KEY, KEYS
+
+WORDS_BROKEN = """[...document.querySelectorAll(".bars td:first-child span")]
+  .flatMap((span) => [...span.childNodes].filter((node) => node.data))
+  .filter((node) => {
+    const range = new Range();
+    range.selectNode(node);
+    return range.getClientRects().length > 1;
+  }).length"""
+
+
+def field(page, name):
+    return page.locator(f"#decide-form [name={name}]")
+
+
+async def test_what_was_typed_returns_after_a_task_and_after_a_reload(graph, page):
+    await graph.fitted("team", "billing", "login")
+    await page.reload()
+    await field(page, "question").fill("My own?")
+    await field(page, "options").fill("yes\nno")
+    await field(page, "task").select_option("team")
+    await expect(field(page, "question")).to_have_value("Which team?")
+    await page.reload()
+    await expect(field(page, "task")).to_have_value("team")
+    await field(page, "task").select_option("")
+    await expect(field(page, "question")).to_have_value("My own?")
+    assert (await decide(page)).keys() == {"yes", "no"}
+
+
+async def test_of_77_options_the_likeliest_come_first_under_the_winner(graph, page):
+    options = [f"option {number}" for number in range(77)]
+    await field(page, "options").fill("\n".join(options))
+    async with page.expect_response("**/v1/decide") as answered:
+        bars = await decide(page)
+    reply = await (await answered.value).json()
+    assert bars == as_bars(options, reply["probabilities"])
+    assert list(bars.values()) == sorted(bars.values(), reverse=True)
+    winner = f"{reply['choice']}: {max(reply['probabilities']):.3f}"
+    await expect(page.locator("#answer .headline")).to_have_text(winner)
+    await expect(page.locator(".bars tbody tr:visible")).to_have_count(10)
+    await examine(page, "decide")
+    await press(page, "Show all 77")
+    await expect(page.locator(".bars tbody tr:visible")).to_have_count(77)
+
+
+async def test_on_a_phone_the_answer_comes_into_view_with_whole_words_and_a_cut_is_marked(page):
+    await page.set_viewport_size(PHONE)
+    await field(page, "options").fill("balance_not_updated_after_bank_transfer\nreimbursements")
+    await field(page, "thinking").select_option("on")
+    await field(page, "think_budget").fill("0")
+    await decide(page)
+    await expect(page.locator("#answer .headline")).to_be_in_viewport(ratio=1)
+    assert await page.evaluate(WORDS_BROKEN) == 0
+    await expect(page.locator("#answer .thought summary")).to_contain_text("cut off")
+    await examine(page, "decide-thinking")
+
+
+async def test_errors_are_sentences_beside_their_fields(page):
+    await field(page, "options").fill("alone")
+    await press(page, "Decide")
+    await expect(error_beside(page, "options")).to_have_text("Give at least two options.")
+    await expect(field(page, "options")).to_be_focused()
+    await examine(page, "decide-error")
+
+    await field(page, "options").fill("\n".join(map(str, range(300))))
+    await press(page, "Decide")
+    await expect(error_beside(page, "options")).to_contain_text("256")
+
+    await field(page, "options").fill("a\nb")
+    await page.get_by_label("Read as JSON").check()
+    await press(page, "Decide")
+    await expect(page.locator(".form-error")).to_have_count(1)
+    await expect(error_beside(page, "state")).to_contain_text("This is not JSON")
+
+
+async def test_status_is_current_on_return(graph, page):
+    for count in (3, 8):
+        text = f'ray_bicameral_decisions_total{{kind="choice",model="m"}} {count}.0\n'
+        graph.routers[0].metrics.scrape = AsyncMock(return_value=text.encode())
+        await page.get_by_role("link", name="Status").click()
+        models = page.locator("#status-cards .card", has_text="Protocol")
+        await expect(models.locator("td").last).to_have_text(str(count))
+        await examine(page, "status")
+        await page.get_by_role("link", name="Decide").click()
+
+
+async def test_a_page_that_is_loaded_while_the_server_starts_recovers(page):
+    await page.route("**/v1/**", lambda route: route.fulfill(status=503, body="starting"))
+    await page.reload()
+    await expect(page.locator("#failure")).to_contain_text("Trying again")
+    await page.unroute("**/v1/**")
+    await expect(page.locator("#failure")).to_be_hidden()
+    assert len(await decide(page)) == 3
+
+
+async def test_an_invisible_character_in_a_key_gets_a_message_and_tasks_ask_for_the_admins(
+    tmp_path,
+):
+    keys = {"BICAMERAL_API_KEYS": KEYS[0], "BICAMERAL_ADMIN_KEYS": ADMIN_KEY}
+    async with serving(tmp_path, keys) as graph, opened(graph.url) as page:
+
+        async def enter(key):
+            await page.get_by_label("API key").fill(key)
+            await page.keyboard.press("Enter")
+
+        await enter(f"\u200b{KEYS[0]}")
+        await expect(error_beside(page, "key")).to_contain_text("an invisible one")
+        await examine(page, "key")
+        await enter(KEYS[0])
+        await expect(page.locator("#key-form")).to_be_hidden()
+        await press(page, "Decide")
+        assert len(await shown_bars(page)) == 3
+
+        await page.get_by_role("link", name="Tasks").click()
+        file = {"name": "a.csv", "mimeType": "text/csv", "buffer": b"text,label\nhello,a\n"}
+        await page.locator("#new-task [type=file]").set_input_files(file)
+        await expect(page.locator("#new-task .form-error")).to_contain_text("ADMIN_KEYS")
+        await enter(ADMIN_KEY)
+        await expect(page.locator("#key-form")).to_be_hidden()
+        await page.get_by_label("What the labels answer").fill("Which?")
+        await press(page, "Create and fit")
+        await expect(page.locator("#new-task .sample")).to_contain_text("hello")

@@ -1,0 +1,147 @@
+"""From a spreadsheet to a certified task, with no terminal."""
+
+import json
+
+import openpyxl
+import pytest
+from playwright.async_api import expect
+
+from tests.support.browser import as_bars, error_beside, examine, press, shown_bars
+from tests.support.task_graph import rows_about
+
+TEAMS = ("billing", "delivery", "login")
+MARKUP = "<img src=x onerror=alert(1)> invoice parcel"
+
+
+@pytest.fixture
+def workbook(tmp_path):
+    def write(name, rows):
+        book = openpyxl.Workbook()
+        book.active.append(["Tickets of March"])
+        book.active.append(["No", "Subject", "Message", "Team"])
+        for number, (text, label) in enumerate(rows):
+            book.active.append([number, *text.split(" ", 1), label])
+        book.save(path := tmp_path / f"{name}.xlsx")
+        return path
+
+    return write
+
+
+async def choose_file(page, form, path):
+    await page.locator(f"#{form} [type=file]").set_input_files(path)
+    await page.locator(f"#{form}").get_by_label("Subject", exact=True).check()
+
+
+async def open_task(page, name):
+    await page.get_by_role("link", name="Tasks", exact=True).click()
+    await page.get_by_role("link", name=name, exact=True).click()
+    await expect(page.locator("#task-name")).to_have_text(name)
+
+
+async def test_a_workbook_becomes_a_task_that_is_tried_and_certified(graph, page, workbook):
+    rows = [*rows_about(*TEAMS, each=12), ("invoice refund charge mislabelled", "login")]
+    await page.get_by_role("link", name="Tasks").click()
+    await choose_file(page, "new-task", workbook("my tickets", rows))
+    await expect(page.locator("#new-task [name=label_column]")).to_have_value("Team")
+    await page.get_by_label("What the labels answer").fill("Which team?")
+    await page.locator("#new-task [name=features]").select_option("encoder")
+    await examine(page, "tasks")
+    graph.words.open.clear()
+    await press(page, "Create and fit")
+    await expect(page.locator("#fit-progress")).to_contain_text("Fitting version 1")
+    await examine(page, "task-fitting")
+    graph.words.open.set()
+    await expect(page.locator("#task-about")).to_contain_text("37 rows. Version 1 is live.")
+
+    stored = {(row.state, row.label) for row in await graph.client.rows("my-tickets")}
+    assert stored == {(text.replace(" ", "\n\n", 1), label) for text, label in rows}
+    figures = (await graph.client.version("my-tickets", 1)).held_out
+    await expect(page.locator("#figures .headline")).to_have_text("97.3% right")
+    assert figures["accuracy"] == pytest.approx(36 / 37)
+    shown = [" ".join(row.split()) for row in await page.locator("#figures tr").all_inner_texts()]
+    assert {"login 13 100% 92.3%", "billing 12 92.3% 100%", "login billing 1"} < set(shown)
+    assert (await page.get_attribute(".chart", "aria-label")).endswith("2.7% wrong at 100%")
+
+    await page.get_by_label("Text to try").fill("parcel late")
+    await page.keyboard.press("Enter")
+    wanted = await graph.client.decide("parcel late", task="my-tickets")
+    assert await shown_bars(page) == as_bars(TEAMS, wanted.probabilities)
+
+    await choose_file(page, "certify", workbook("traffic", rows_about(*TEAMS, each=30, seed=1)))
+    await page.get_by_label("Error limit").fill("7")
+    await press(page, "Certify")
+    await expect(page.locator("#version-list")).to_contain_text("at 7%")
+    assert (await graph.client.decide("parcel courier late", task="my-tickets")).accepted
+    await examine(page, "task")
+
+
+async def test_rows_are_added_and_a_version_is_promoted_and_rolled_back(graph, page, workbook):
+    await graph.fitted("team", *TEAMS)
+    await open_task(page, "team")
+    await choose_file(page, "add-rows", workbook("more", rows_about("other", seed=2)))
+    await press(page, "Add these rows")
+    await expect(page.locator("#added")).to_contain_text("8 rows added")
+    await press(page, "Fit a new version")
+    await expect(page.locator("#figures")).to_contain_text("How good version 2 is")
+    assert (await graph.client.task("team")).live == 1
+    for button, live, options in (("Make live: version 2", 2, 4), ("Roll back to version 1", 1, 3)):
+        await press(page, button)
+        await expect(page.locator("#task-about")).to_contain_text(f"Version {live} is live")
+        assert len((await graph.client.decide("music", task="team")).options) == options
+
+    page.on("dialog", lambda dialog: dialog.accept())
+    await press(page, "Delete this task")
+    await expect(page.locator("#task-list")).to_have_text("None yet.")
+
+
+async def test_the_review_queue_is_worked_from_the_keyboard(graph, page):
+    await graph.fitted("team", *TEAMS, max_error=0.05)
+    await open_task(page, "team")
+    await press(page, "Keep decisions for 30 days")
+    await expect(page.locator("#review-note")).to_have_text("Nothing is waiting.")
+    await graph.client.put_task("team", audit_rate=0)
+    await graph.client.decide_batch([MARKUP, "password box", "music film"], task="team")
+    await graph.routers[0].log.close()
+    first, second, _ = (one.state for one in await graph.client.review("team"))
+    await press(page, "Look for more")
+    await expect(page.locator("#review-text")).to_have_text(first)
+    await examine(page, "task-review")
+
+    for keys, left in ((["l", "Enter"], "2 in"), (["Home", "Enter"], "1 in"), (["Delete"], "Noth")):
+        for key in keys:
+            await page.keyboard.press(key)
+        await expect(page.locator("#review-note")).to_contain_text(left)
+        await expect(page.locator("#review")).not_to_have_attribute("aria-busy", "true")
+        assert await page.locator("#review img").count() == 0
+    added = [(row.state, row.label) for row in await graph.client.rows("team")][24:]
+    assert added == [(first, "login"), (second, "billing")]
+
+
+async def test_a_bad_file_leaves_no_task_and_the_form_says_why(graph, page):
+    async def choose(name, text):
+        file = {"name": name, "mimeType": "text/plain", "buffer": text.encode()}
+        await page.locator("#new-task [type=file]").set_input_files(file)
+
+    await page.get_by_role("link", name="Tasks").click()
+    await page.get_by_label("What the labels answer").fill("Which?")
+    await choose("a.csv", "text,label\nhello,a\nno label,\nbye,b\n")
+    await press(page, "Create and fit")
+    await expect(error_beside(page, "body")).to_have_text("a.csv, row 3: label is empty.")
+    assert await graph.client.tasks() == []
+
+    rows = [{"text": "hello", "label": "a"}]
+    await choose("b.json", json.dumps({"train": rows, "test": [{"text": "bye", "label": "b"}]}))
+    await page.locator("#new-task").get_by_label("Key of the rows").fill("test")
+    await page.keyboard.press("Tab")
+    await expect(page.locator("#new-task .sample")).to_contain_text("bye")
+
+
+async def test_a_certification_that_fails_leaves_the_error_limit_as_it_was(graph, page):
+    await graph.fitted("team", *TEAMS, max_error=0.1)
+    await open_task(page, "team")
+    file = {"name": "a.csv", "mimeType": "text/csv", "buffer": b"text,label\na,sales\nb,login\n"}
+    await page.locator("#certify [type=file]").set_input_files(file)
+    await page.get_by_label("Error limit").fill("1")
+    await press(page, "Certify")
+    await expect(page.locator("#certify .form-error")).to_contain_text("sales")
+    assert (await graph.client.task("team")).max_error == 0.1
