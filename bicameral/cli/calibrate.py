@@ -5,7 +5,9 @@ import json
 from dataclasses import asdict
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
+
+import typer
 
 from bicameral.cli import options as opt
 from bicameral.cli.labelled_run import LabelledRun, Thinks
@@ -25,7 +27,7 @@ def calibrate(
     question: opt.QuestionText = None,
     kind: opt.KindName = None,
     options: opt.OptionsOrLabels = None,
-    out: Path = Path("calibration.json"),
+    out: Annotated[Path, typer.Option(help="The file to write.")] = Path("calibration.json"),
     thinking: Thinks = False,
     think_budget: opt.ThinkBudget = None,
     state_column: opt.StateColumn = None,
@@ -35,7 +37,7 @@ def calibrate(
     rows_key: opt.RowsKey = None,
     truncate_state: opt.TruncateState = None,
     limit: opt.Limit = None,
-    url: str = opt.DEFAULT_URL,
+    url: opt.Url = opt.DEFAULT_URL,
     model: opt.ModelName = None,
     concurrency: opt.Concurrency = 16,
     as_json: opt.AsJson = False,

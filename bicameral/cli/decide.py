@@ -40,9 +40,11 @@ def decide(
     layout: Layout | None = None,
     strategy: Strategy | None = None,
     thinking: ThinkingMode | None = None,
-    threshold: Annotated[float | None, typer.Option(min=0, max=1)] = None,
+    threshold: Annotated[
+        float | None, typer.Option(min=0, max=1, help="With --thinking auto: think below this.")
+    ] = None,
     think_budget: opt.ThinkBudget = None,
-    url: str = opt.DEFAULT_URL,
+    url: opt.Url = opt.DEFAULT_URL,
     model: opt.ModelName = None,
     concurrency: opt.Concurrency = 16,
     as_json: opt.AsJson = False,

@@ -40,7 +40,7 @@ def evaluate(
     reverse: Annotated[
         bool, typer.Option(help="Ask a choice again with its options reversed, for order bias.")
     ] = True,
-    report: Path = Path("report.html"),
+    report: Annotated[Path, typer.Option(help="The page to write.")] = Path("report.html"),
     state_column: opt.StateColumn = None,
     label_column: opt.LabelColumn = None,
     question_column: opt.QuestionColumn = None,
@@ -49,7 +49,7 @@ def evaluate(
     truncate_state: opt.TruncateState = None,
     none_label: opt.NoneLabel = None,
     limit: opt.Limit = None,
-    url: str = opt.DEFAULT_URL,
+    url: opt.Url = opt.DEFAULT_URL,
     model: opt.ModelName = None,
     concurrency: opt.Concurrency = 16,
     as_json: opt.AsJson = False,

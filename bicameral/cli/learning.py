@@ -30,7 +30,7 @@ def certify(
     header: opt.Header = True,
     rows_key: opt.RowsKey = None,
     truncate_state: opt.TruncateState = None,
-    url: str = opt.DEFAULT_URL,
+    url: opt.Url = opt.DEFAULT_URL,
     as_json: opt.AsJson = False,
 ) -> None:
     """Find what a version can accept within the task's error budget. Exits with 1 if nothing."""
@@ -51,8 +51,8 @@ def certify(
 @app.command()
 def review(
     name: Name,
-    limit: Annotated[int, typer.Option(min=1, max=1000)] = 20,
-    url: str = opt.DEFAULT_URL,
+    limit: Annotated[int, typer.Option(min=1, max=1000, help="How many to list.")] = 20,
+    url: opt.Url = opt.DEFAULT_URL,
     as_json: opt.AsJson = False,
 ) -> None:
     """List logged decisions that wait for a label. Label the audits in their order."""
@@ -74,7 +74,7 @@ def feedback(
     decision: Annotated[str, typer.Argument(help="A decision's id.")],
     label: Annotated[str | None, typer.Argument(help="An option, or the none_label.")] = None,
     skip: Annotated[bool, typer.Option("--skip", help="An audit then counts as an error.")] = False,
-    url: str = opt.DEFAULT_URL,
+    url: opt.Url = opt.DEFAULT_URL,
     as_json: opt.AsJson = False,
 ) -> None:
     """Label a logged decision, which becomes a row of its task."""

@@ -11,6 +11,7 @@ from bicameral.config.types import Kind
 DEFAULT_URL = transport.DEFAULT_URL
 
 FILE_FORMATS = "CSV, TSV, JSON, JSON Lines, Parquet or xlsx; gzipped too."
+Url = Annotated[str, typer.Option(help="The running server.")]
 File = Annotated[Path, typer.Argument(help=FILE_FORMATS)]
 QuestionText = Annotated[str | None, typer.Option(help="What to ask about each row.")]
 KindName = Annotated[Kind | None, typer.Option(help="Default: choice.")]

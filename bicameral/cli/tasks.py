@@ -29,7 +29,7 @@ Name = Annotated[str, typer.Argument(help="The task.")]
 
 
 @app.command("list")
-def list_tasks(url: str = opt.DEFAULT_URL, as_json: opt.AsJson = False) -> None:
+def list_tasks(url: opt.Url = opt.DEFAULT_URL, as_json: opt.AsJson = False) -> None:
     """List the tasks."""
     with Client(url) as client:
         tasks = client.tasks()
@@ -45,7 +45,7 @@ def list_tasks(url: str = opt.DEFAULT_URL, as_json: opt.AsJson = False) -> None:
 def show(
     name: Name,
     version: Annotated[int | None, typer.Argument(help="Show this version's figures.")] = None,
-    url: str = opt.DEFAULT_URL,
+    url: opt.Url = opt.DEFAULT_URL,
     as_json: opt.AsJson = False,
 ) -> None:
     """Show a task and its versions, or one version."""
@@ -60,7 +60,7 @@ def show(
 def set_task(
     name: Name,
     settings: Annotated[str, typer.Argument(help='As JSON, such as {"log": {"days": 30}}.')],
-    url: str = opt.DEFAULT_URL,
+    url: opt.Url = opt.DEFAULT_URL,
     as_json: opt.AsJson = False,
 ) -> None:
     """Create a task, or change the given settings."""
@@ -75,7 +75,7 @@ def promote(
     version: Annotated[
         int | None, typer.Argument(help="Default: the newest that is ready.")
     ] = None,
-    url: str = opt.DEFAULT_URL,
+    url: opt.Url = opt.DEFAULT_URL,
     as_json: opt.AsJson = False,
 ) -> None:
     """Make a version live."""
@@ -86,7 +86,7 @@ def promote(
 
 
 @app.command()
-def rollback(name: Name, url: str = opt.DEFAULT_URL, as_json: opt.AsJson = False) -> None:
+def rollback(name: Name, url: opt.Url = opt.DEFAULT_URL, as_json: opt.AsJson = False) -> None:
     """Make live the newest earlier version that has been live."""
     with Client(url) as client:
         task = client.task(name)
@@ -105,7 +105,7 @@ def push(
     folder: Annotated[Path, typer.Argument(help="A task's folder, from `fit --out` or `pull`.")],
     name: Annotated[str | None, typer.Option(help="Default: the folder's.")] = None,
     live: Annotated[bool, typer.Option("--promote/--no-promote", help="Make it live.")] = True,
-    url: str = opt.DEFAULT_URL,
+    url: opt.Url = opt.DEFAULT_URL,
     as_json: opt.AsJson = False,
 ) -> None:
     """Store a folder's task on the server as a new version, with its rows if it has them."""
@@ -129,7 +129,7 @@ def pull(
     version: Annotated[int | None, typer.Option(help="Default: the live one.")] = None,
     rows: Annotated[bool, typer.Option(help=f"Write the task's rows to {ROWS_FILE} too.")] = True,
     overwrite: Annotated[bool, typer.Option(help="Replace the task in --out.")] = False,
-    url: str = opt.DEFAULT_URL,
+    url: opt.Url = opt.DEFAULT_URL,
     as_json: opt.AsJson = False,
 ) -> None:
     """Write a version to a folder, which `push` or a config's decide.tasks can take."""
@@ -155,7 +155,7 @@ def pull(
 def delete(
     name: Name,
     yes: Annotated[bool, typer.Option("--yes", help="Do not ask first.")] = False,
-    url: str = opt.DEFAULT_URL,
+    url: opt.Url = opt.DEFAULT_URL,
     as_json: opt.AsJson = False,
 ) -> None:
     """Delete a task with all that the server has stored for it."""

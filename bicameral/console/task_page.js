@@ -34,6 +34,7 @@ export async function showTask(wanted) {
   if (!(await refresh())) return;
   certify.elements.max_error.value = Number((100 * (task.max_error ?? 0.05)).toPrecision(6));
   certify.elements.none_label.value = task.none_label ?? "";
+  features.value = shown?.features ?? "auto";
   page.hidden = false;
   openReview(task, refresh);
 }

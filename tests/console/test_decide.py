@@ -91,6 +91,7 @@ async def test_errors_are_sentences_beside_their_fields(page):
 
 
 async def test_status_is_current_on_return(graph, page):
+    await page.route("**/v1/steering*", lambda route: route.fulfill(json={"directions": {}}))
     for count in (3, 8):
         text = f'ray_bicameral_decisions_total{{kind="choice",model="m"}} {count}.0\n'
         graph.routers[0].metrics.scrape = AsyncMock(return_value=text.encode())

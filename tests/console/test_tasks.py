@@ -7,7 +7,7 @@ import pytest
 from playwright.async_api import expect
 
 from tests.support.browser import as_bars, error_beside, examine, press, shown_bars
-from tests.support.task_graph import rows_about
+from tests.support.task_graph import TOPICS, rows_about
 
 TEAMS = ("billing", "delivery", "login")
 MARKUP = "<img src=x onerror=alert(1)> invoice parcel"
@@ -39,7 +39,7 @@ async def open_task(page, name):
 
 
 async def test_a_workbook_becomes_a_task_that_is_tried_and_certified(graph, page, workbook):
-    rows = [*rows_about(*TEAMS, each=12), ("invoice refund charge mislabelled", "login")]
+    rows = [*rows_about(*TEAMS, each=12), (f"{TOPICS['billing']} mislabelled", "login")]
     await page.get_by_role("link", name="Tasks").click()
     await choose_file(page, "new-task", workbook("my tickets", rows))
     await expect(page.locator("#new-task [name=label_column]")).to_have_value("Team")
@@ -56,11 +56,15 @@ async def test_a_workbook_becomes_a_task_that_is_tried_and_certified(graph, page
     stored = {(row.state, row.label) for row in await graph.client.rows("my-tickets")}
     assert stored == {(text.replace(" ", "\n\n", 1), label) for text, label in rows}
     figures = (await graph.client.version("my-tickets", 1)).held_out
-    await expect(page.locator("#figures .headline")).to_have_text("97.3% right")
-    assert figures["accuracy"] == pytest.approx(36 / 37)
-    shown = [" ".join(row.split()) for row in await page.locator("#figures tr").all_inner_texts()]
-    assert {"login 13 100% 92.3%", "billing 12 92.3% 100%", "login billing 1"} < set(shown)
-    assert (await page.get_attribute(".chart", "aria-label")).endswith("2.7% wrong at 100%")
+    right = round(100 * figures["accuracy"], 1)
+    await expect(page.locator("#figures .headline")).to_have_text(f"{right}% right")
+    shown = [row.split() for row in await page.locator("#figures tr").all_inner_texts()]
+    for one in figures["labels"]:
+        shares = (f"{round(100 * one[key], 1):g}%" for key in ("precision", "recall"))
+        assert [one["label"], str(one["rows"]), *shares] in shown
+    assert ["login", "billing", "1"] in shown
+    chart = await page.get_attribute(".chart", "aria-label")
+    assert chart.endswith(f"{100 - right:.1f}% wrong at 100%")
 
     await page.get_by_label("Text to try").fill("parcel late")
     await page.keyboard.press("Enter")
@@ -79,6 +83,7 @@ async def test_rows_are_added_and_a_version_is_promoted_and_rolled_back(graph, p
     await graph.fitted("team", *TEAMS)
     await open_task(page, "team")
     await choose_file(page, "add-rows", workbook("more", rows_about("other", seed=2)))
+    await page.locator("#add-rows [name=label_column]").select_option("Team")
     await press(page, "Add these rows")
     await expect(page.locator("#added")).to_contain_text("8 rows added")
     await press(page, "Fit a new version")

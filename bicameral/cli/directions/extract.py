@@ -42,7 +42,7 @@ def extract(
     max_tokens: opt.MaxTokens = 8192,
     temperature: opt.Temperature = 0.6,
     top_p: opt.TopP = 0.95,
-    seed: int = 0,
+    seed: opt.Seed = 0,
     batch_size: opt.BatchSize = 8,
 ) -> None:
     """Make `reflect` and `endthink` from a column `question`.

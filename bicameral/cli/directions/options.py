@@ -14,8 +14,9 @@ REFLECT_KEYWORDS = "wait,let me check,double-check,alternatively"
 
 Source = Annotated[str, typer.Option(help="A Hugging Face name or a folder, as in the config.")]
 MaxTokens = Annotated[int, typer.Option(min=1, help="The longest reply.")]
-Temperature = Annotated[float, typer.Option(min=0, max=2)]
-TopP = Annotated[float, typer.Option(min=0.01, max=1)]
+Temperature = Annotated[float, typer.Option(min=0, max=2, help="For sampling.")]
+TopP = Annotated[float, typer.Option(min=0.01, max=1, help="For sampling.")]
+Seed = Annotated[int, typer.Option(help="For sampling.")]
 BatchSize = Annotated[int, typer.Option(min=1, help="Replies sampled at once.")]
 Keywords = Annotated[str, typer.Option(help="Separated by commas; case does not matter.")]
 Column = Annotated[

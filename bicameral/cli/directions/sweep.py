@@ -18,6 +18,7 @@ from bicameral.cli.options import (
     Limit,
     ModelName,
     RowsKey,
+    Url,
 )
 from bicameral.cli.output import print_table, progress_bar
 from bicameral.config.steering import SteeringFields
@@ -32,26 +33,27 @@ if TYPE_CHECKING:
 
 
 _HEADER = ("strength", "thinking tokens", "all tokens", "accuracy", "has a keyword", "cut short")
+_AS_IN_REQUEST = "As in a request's `steering`."
 
 
 def sweep(
     file: File,
     strengths: Annotated[str, typer.Option(help="Separated by commas.")] = "-1,-0.5,0,0.5,1",
-    url: str = DEFAULT_URL,
+    url: Url = DEFAULT_URL,
     model: ModelName = None,
-    direction: str | None = None,
-    kind: Annotated[str | None, typer.Option("--type")] = None,
-    layers: str | None = None,
-    component: str | None = None,
-    step_begin_only: bool | None = None,
-    normalize: bool | None = None,
+    direction: Annotated[str | None, typer.Option(help=_AS_IN_REQUEST)] = None,
+    kind: Annotated[str | None, typer.Option("--type", help=_AS_IN_REQUEST)] = None,
+    layers: Annotated[str | None, typer.Option(help=_AS_IN_REQUEST)] = None,
+    component: Annotated[str | None, typer.Option(help=_AS_IN_REQUEST)] = None,
+    step_begin_only: Annotated[bool | None, typer.Option(help=_AS_IN_REQUEST)] = None,
+    normalize: Annotated[bool | None, typer.Option(help=_AS_IN_REQUEST)] = None,
     keywords: opt.Keywords = opt.REFLECT_KEYWORDS,
     column: opt.Column = None,
     header: Header = True,
     rows_key: RowsKey = None,
     limit: Limit = None,
-    max_tokens: Annotated[int | None, typer.Option(min=1)] = None,
-    temperature: Annotated[float | None, typer.Option(min=0, max=2)] = None,
+    max_tokens: Annotated[int | None, typer.Option(min=1, help="The longest reply.")] = None,
+    temperature: Annotated[float | None, typer.Option(min=0, max=2, help="For sampling.")] = None,
     concurrency: Concurrency = 16,
     plot: Annotated[Path, typer.Option(help="A .png, .svg or .pdf file.")] = Path("sweep.png"),
     as_json: AsJson = False,
