@@ -14,6 +14,7 @@ function bar(probability, className) {
 function bars({ options, probabilities, thinking, choice_index: chosen }) {
   const columns = [["Probability", probabilities, "result"]];
   if (thinking?.system1 && thinking.system2) {
+    columns[0][0] = "Result";
     columns.unshift(["System 1", thinking.system1, "system1"], ["System 2", thinking.system2, "system2"]);
   }
   const order = [...options.keys()].sort((a, b) => probabilities[b] - probabilities[a]);
