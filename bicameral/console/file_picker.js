@@ -7,7 +7,7 @@ import { clearErrors, fieldError, showError } from "./forms.js";
 export function filePicker(form, onFile = () => {}) {
   const place = form.querySelector(".file-picker");
   place.append(byId("file-picker").content.cloneNode(true));
-  const { body: input, header, rows_key: rowsKey, label_column: label } = form.elements;
+  const { body: input, header, rows_key: rowsKey, truncate_state: cut, label_column: label } = form.elements;
   const found = place.querySelector(".found");
   let previewed = Promise.resolve();
   let turn = 0;
@@ -49,9 +49,16 @@ export function filePicker(form, onFile = () => {}) {
     }
   }
 
+  function offerToCut(error) {
+    const [cause, remedy] = error.message.split(/[.;] [^.;]*truncate_state/);
+    if (remedy === undefined) throw error;
+    cut.parentElement.hidden = false;
+    throw fieldError("truncate_state", `${cause}. Say here how much to keep`);
+  }
+
   function forgetSettings() {
-    header.checked = rowsKey.parentElement.hidden = true;
-    rowsKey.value = "";
+    header.checked = rowsKey.parentElement.hidden = cut.parentElement.hidden = true;
+    rowsKey.value = cut.value = "";
   }
 
   input.addEventListener("change", () => {
@@ -79,7 +86,8 @@ export function filePicker(form, onFile = () => {}) {
       if (!label.value) throw fieldError("label_column", "choose the column that has the labels");
       if (texts.includes(label.value)) throw fieldError("label_column", "cannot be a text column too");
       const columns = texts.map((name) => ["state_column", name]);
-      return (path) => post(path, [...columns, ["label_column", label.value]]);
+      if (cut.value) columns.push(["truncate_state", cut.value]);
+      return (path) => post(path, [...columns, ["label_column", label.value]]).catch(offerToCut);
     },
   };
 }

@@ -93,6 +93,8 @@ function showVersion(version) {
   byId("certificate").textContent = asSentence({ message });
 }
 
+const holds = (certificate, limit) => certificate?.threshold != null && certificate.max_error <= limit;
+
 const earlierLive = () => task.versions.findLast((one) => one.was_live && one.version < task.live);
 
 async function makeLive(version) {
@@ -118,7 +120,7 @@ function showVersions() {
     return [
       button(`Version ${version}`, look, { ariaPressed: version === shown?.version }),
       method,
-      certificate?.threshold == null ? "no" : `at ${percent(certificate.max_error)}`,
+      holds(certificate, task.max_error) ? `at ${percent(certificate.max_error)}` : "no",
       version === task.live ? element("strong", {}, "live") : promote,
     ];
   });
@@ -154,6 +156,10 @@ onSubmit(certify, async () => {
   const before = { max_error: task.max_error, none_label: task.none_label };
   const max_error = Number((certify.elements.max_error.valueAsNumber / 100).toPrecision(6));
   const none_label = certify.elements.none_label.value.trim() || null;
+  const live = task.versions.find((one) => one.version === task.live)?.certificate;
+  const stops = shown.version !== task.live && holds(live, task.max_error) && !holds(live, max_error);
+  const warning = `The limit is the whole task's. Live version ${task.live} will accept nothing until you certify or replace it. Go on?`;
+  if (stops && !confirm(warning)) return;
   await call(settingsPath, { method: "PUT", body: { max_error, none_label } });
   try {
     await send(path);

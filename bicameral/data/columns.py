@@ -25,7 +25,7 @@ class Columns:
 
     def found_in(self, path: Path, *, labelled: bool) -> Self:
         """With the usual names tried for those that were not given."""
-        table = Table(path, self.header, self.rows_key)
+        table = self._table(path)
         wanted: list[tuple[str, Sequence[str]]] = [
             ("--state-column", [table.key(name)]) for name in self.state
         ] or [("--state-column", STATE_COLUMNS)]
@@ -54,7 +54,10 @@ class Columns:
 
     def rows(self, path: Path) -> Iterator[Row]:
         named = [name for name in (*self.state, self.label, self.question) if name]
-        return Table(path, self.header, self.rows_key).rows(named)
+        return self._table(path).rows(named)
+
+    def _table(self, path: Path) -> Table:
+        return Table(path, self.header, self.rows_key, sparse=len(self.state) > 1)
 
     def state_of(self, row: Row) -> str:
         return self._whole_state(row)[: self.truncate]

@@ -8,6 +8,7 @@ from bicameral.data.headers import (
     MAX_HEADER_ROW,
     Line,
     find_header,
+    is_blank,
     likely_header,
     under_header,
     without_header,
@@ -24,7 +25,8 @@ def delimited_rows(source: Source, columns: Sequence[str], header: bool) -> Iter
     delimiters = ",;\t|" if source.suffix == ".csv" else "\t,;|"
     if not header:
         delimiter, width = _even_split(source, delimiters)
-        return without_header(source.path, _checked_lines(source, delimiter, 1, width), width)
+        lines = _checked_lines(source, delimiter, 1, width)
+        return without_header(source.path, _never_shorter(source, lines, width), width)
     found = {one: line for one in delimiters if (line := find_header(_lines(source, one), columns))}
     if not found:
         names = likely_header(_lines(source, one) for one in delimiters)
@@ -39,7 +41,7 @@ def _even_split(source: Source, delimiters: str) -> tuple[str, int]:
     """The delimiter that gives the first rows one width, and that width."""
     widths = {
         one: [len(cells) for _, cells in islice(_lines(source, one), MAX_HEADER_ROW) if cells]
-        for one in ("\t" if source.suffix == ".tsv" else delimiters)
+        for one in ("\t" if source.suffix in (".tsv", ".txt") else delimiters)
     }
     even = [one for one, found in widths.items() if len(set(found)) == 1 and found[0] > 1]
     if len(even) > 1 and "\t" not in even:
@@ -50,6 +52,17 @@ def _even_split(source: Source, delimiters: str) -> tuple[str, int]:
     usual = delimiters[0] if source.suffix != ".csv" else max(first, key=first.__getitem__)
     delimiter = "\t" if "\t" in even else next(iter(even), usual)
     return delimiter, first[delimiter]
+
+
+def _never_shorter(source: Source, lines: Iterator[Line], width: int) -> Iterator[Line]:
+    """With no header, a short row suggests that the other rows' commas are part of their text."""
+    for number, cells in lines:
+        if len(cells) < width and not all(map(is_blank, cells)):
+            raise BadFile(
+                f"{source.path}, row {number}: it has {len(cells)} of the first row's {width} "
+                "cells. If each line is one text, name the file .txt"
+            )
+        yield number, cells
 
 
 def _checked_lines(source: Source, delimiter: str, start: int, width: int) -> Iterator[Line]:
@@ -73,19 +86,26 @@ def _quotes_are_text(source: Source, start: int, width: int) -> bool:
         bare_quote |= any('"' in cell.strip().replace('""', "").strip('"') for cell in cells)
     all_whole = all(number in whole or number in blank for number in range(start, last + 1))
     try:
-        starts = [number for number, _ in _lines(source, "\t", strict=True)]
+        rows = [
+            (number, [cell for cell in cells if "\n" in cell])
+            for number, cells in _lines(source, "\t", strict=True)
+        ]
     except BadFile:
         return all_whole
-    for first, following in zip(starts, [*starts[1:], last + 1], strict=True):
+    ends = [*(number for number, _ in rows[1:]), last + 1]
+    for (first, long_cells), following in zip(rows, ends, strict=True):
         spanned = set(range(first, following)) - blank
-        if len(spanned) > 1 and spanned <= whole:
-            if all_whole and bare_quote:
-                return True
-            if width > 1:
-                raise BadFile(
-                    f"{source.path}, row {first}: its quotation mark may be text, or may open a "
-                    f"cell that ends on row {following - 1}; save the file as CSV or xlsx"
-                )
+        joins_whole_rows = len(spanned) > 1 and spanned <= whole
+        if joins_whole_rows and all_whole and bare_quote:
+            return True
+        swallows_a_tab = any("\t" in cell.partition("\n")[0] for cell in long_cells)
+        # Only a program that quotes cells doubles the marks inside them.
+        escaped = not bare_quote and any('"' in cell for cell in long_cells)
+        if (joins_whole_rows or swallows_a_tab) and width > 1 and not escaped:
+            raise BadFile(
+                f"{source.path}, row {first}: its quotation mark may be text, or may open a "
+                f"cell that ends on row {following - 1}; save the file as CSV or xlsx"
+            )
     return False
 
 

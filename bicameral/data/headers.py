@@ -1,16 +1,18 @@
 """Finds the header of a sheet or of delimited text, and names the cells under it."""
 
+import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import islice, zip_longest
 from pathlib import Path
 from typing import Any
 
-from bicameral.data.rows import Row, fold
-from bicameral.errors import BadFile
+from bicameral.data.rows import RepeatedColumn, Row, fold
 
 MAX_HEADER_ROW = 30
 """How many rows of titles and notes may stand above the header."""
+
+_NOTE = re.compile(r":$|^\d{1,4}[-/.]\d{1,2}[-/.]\d{1,4}")
 
 Line = tuple[int, list[Any]]
 """A row's number and its cells."""
@@ -39,7 +41,8 @@ def likely_header(readings: Iterable[Iterable[Line]]) -> list[str]:
         rows = [cells for _, cells in islice(lines, MAX_HEADER_ROW) if _filled(cells)]
         widths = [len(_keys(cells)) for cells in rows]
         for usual, _ in Counter(widths).most_common(1):
-            header = next(row for row, width in zip(rows, widths, strict=True) if width >= usual)
+            wide = [row for row, width in zip(rows, widths, strict=True) if width >= usual]
+            header = next((row for row in wide if not _is_note(row)), wide[0])
             alike = sum(len(cells) == len(header) for cells in rows)
             found.append((alike if usual > 1 else 0, _keys(header)))
     return max(found, key=lambda one: (one[0], len(one[1])))[1]
@@ -56,7 +59,7 @@ def under_header(path: Path, columns: Sequence[str], lines: Iterator[Line]) -> I
     }
     for column in columns:
         if rivals := [repr(key) for key, text in headings.items() if fold(text) == fold(column)]:
-            raise BadFile(f"{path} repeats the column {column!r}; use {' or '.join(rivals)}")
+            raise RepeatedColumn(f"{path} repeats the column {column!r}; use {' or '.join(rivals)}")
     folded = [fold(cell) for cell in header if not is_blank(cell)]
     for number, cells in lines:
         filled = [fold(cell) for cell in cells if not is_blank(cell)]
@@ -69,6 +72,11 @@ def without_header(path: Path, lines: Iterator[Line], width: int) -> Iterator[Ro
     """The columns are `column 1`, `column 2` and so on."""
     keys = [f"column {index + 1}" for index in range(width)]
     return (_row(path, line, keys, {}) for line in lines if _filled(line[1]))
+
+
+def _is_note(cells: Iterable[object]) -> bool:
+    """Such as the date of an export. A column's name is no date, and ends in no colon."""
+    return any(_NOTE.search(str(cell).strip()) for cell in cells)
 
 
 def _filled(cells: Iterable[object]) -> int:

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from itertools import islice
 from typing import Any
 
-from bicameral.data.rows import MissingColumns, Row, column_names
+from bicameral.data.rows import SPARSE_ROWS, MissingColumns, Row, column_names
 from bicameral.data.sources import Source
 from bicameral.errors import BadFile
 
@@ -66,18 +66,36 @@ def _listed(source: Source, text: str, columns: Sequence[str], rows_key: str | N
     if isinstance(document, list):
         return document
 
-    def fits(cells: Any) -> bool:
-        return all(map(Row(path, 1, cells).has, columns))
+    def fits(rows: list[Any]) -> bool:
+        first = [Row(path, 1, cells) for cells in rows[:SPARSE_ROWS]]
+        return all(any(row.has(column) for row in first) for column in columns)
 
-    fitting = [key for key, rows in lists.items() if fits(rows[0])]
-    if fits(document) or not lists:
+    if source.suffix in _LINES and fits([document]):
         return [document]
+    if not lists:
+        return _transposed(document) or [document]
+    fitting = [key for key, rows in lists.items() if fits(rows)]
     if len(fitting) > 1:
         keys = " and ".join(map(repr, fitting[:8]))
         raise BadFile(f"{path} has such rows under {keys}; choose with --rows-key")
     if not fitting:
         raise MissingColumns(path, list(column_names(max(lists.values(), key=len)[0])))
     return lists[fitting[0]]
+
+
+def _transposed(document: Any) -> list[Any]:
+    """The rows of a document that has a list for each column, or pandas' numbered values."""
+    columns = document if isinstance(document, dict) else {}
+    numbered = {
+        key: {str(index): cell for index, cell in enumerate(one)} if isinstance(one, list) else one
+        for key, one in columns.items()
+    }
+    first = next(iter(numbered.values()), None)
+    if not isinstance(first, dict) or not all(map(str.isdecimal, first)):
+        return []
+    if not all(isinstance(one, dict) and one.keys() == first.keys() for one in numbered.values()):
+        return []
+    return [{key: one[index] for key, one in numbered.items()} for index in first]
 
 
 def _lists_of_objects(value: dict[str, Any]) -> Iterator[tuple[str, list[Any]]]:

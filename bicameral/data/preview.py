@@ -25,7 +25,7 @@ class Preview:
 
 
 def preview(table: Table) -> Preview:
-    if not (names := table.columns()):
+    if not (names := table.columns(STATE_COLUMNS)):
         raise BadFile(f"{table.path} has no rows")
     if len(names) > _MAX_COLUMNS:
         raise BadFile(f"{table.path} is over the limit of {_MAX_COLUMNS} columns")

@@ -10,6 +10,12 @@ from bicameral.errors import BadFile
 
 _ABSENT = object()
 _MAX_LISTED = 30
+SPARSE_ROWS = 100
+"""A JSON row may leave a column out, so this many rows are searched for one."""
+
+
+class RepeatedColumn(BadFile):
+    pass
 
 
 class MissingColumns(BadFile):

@@ -12,6 +12,9 @@ import chardet
 from bicameral.errors import BadFile
 
 _ENCODINGS = ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "cp1252")
+_CONTROLS = bytes({*range(1, 32)} - {*b"\t\n\r"})
+_CONTROLS_AS_SPACES = bytes.maketrans(_CONTROLS, b" " * len(_CONTROLS))
+"""chardet takes a log with colour codes for a binary file."""
 
 
 @dataclass(frozen=True)
@@ -44,7 +47,7 @@ class Source:
     @cached_property
     def _encoding(self) -> str:
         with self.binary() as file:
-            data = file.read()
+            data = file.read().translate(_CONTROLS_AS_SPACES)
         found = chardet.detect(data, max_bytes=len(data) + 1, include_encodings=_ENCODINGS)
         if (encoding := found["encoding"]) is None:
             raise UnicodeError

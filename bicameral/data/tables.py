@@ -6,14 +6,14 @@ from collections.abc import Generator, Iterator, Sequence
 from contextlib import closing, suppress
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import product
+from itertools import islice, product
 from pathlib import Path
 from zipfile import BadZipFile, ZipFile
 
 from bicameral.data.delimited import delimited_rows
 from bicameral.data.json_rows import is_json, json_rows
 from bicameral.data.parquet import inflated_size, parquet_rows
-from bicameral.data.rows import MissingColumns, Row, column_names
+from bicameral.data.rows import SPARSE_ROWS, MissingColumns, RepeatedColumn, Row, column_names
 from bicameral.data.sources import Source
 from bicameral.data.workbooks import workbook_rows
 from bicameral.errors import BadFile
@@ -28,6 +28,8 @@ class Table:
     path: Path
     header: bool = True
     rows_key: str | None = None
+    sparse: bool = False
+    """Whether the first row may lack a column that later rows have."""
 
     @cached_property
     def _source(self) -> Source:
@@ -46,11 +48,11 @@ class Table:
         path = self.path
         try:
             rows = self._open(columns)
-            if (first := next(rows, None)) is None:
+            if not (first := list(islice(rows, SPARSE_ROWS if self.sparse else 1))):
                 raise BadFile(f"{path} has no rows")
-            if not all(map(first.has, columns)):
-                raise MissingColumns(path, list(column_names(first.cells)))
-            yield first
+            if not all(any(row.has(column) for row in first) for column in columns):
+                raise MissingColumns(path, list(column_names(first[0].cells)))
+            yield from first
             yield from rows
         except MissingColumns as error:
             raise error.lacking([[column] for column in columns]) from None
@@ -61,9 +63,12 @@ class Table:
         except UnicodeError:
             raise BadFile(f"{path} is not text in UTF-8, UTF-16 or Windows-1252") from None
 
-    def columns(self) -> list[str]:
-        """Those of the likeliest header. Each reader lists them when one is missing."""
-        try:
+    def columns(self, usual: Sequence[str]) -> list[str]:
+        """Of the header that has one of the `usual` names, or else of the likeliest."""
+        for name in usual:
+            with suppress(MissingColumns, RepeatedColumn):
+                return list(column_names(next(self.rows([name])).cells))
+        try:  # Each reader lists the columns when one is missing.
             next(self.rows([_NO_SUCH_COLUMN]))
         except MissingColumns as error:
             return list(error.found)
@@ -71,7 +76,7 @@ class Table:
 
     def find(self, wanted: Sequence[Sequence[str]]) -> list[tuple[str, ...]]:
         """Every way to take one name from each list that the file allows; at least one."""
-        found, failures = [], []
+        found, failures, repeats = [], [], []
         for columns in product(*wanted):
             try:
                 with closing(self.rows(columns)) as rows:
@@ -79,8 +84,10 @@ class Table:
                 found.append(columns)
             except MissingColumns as error:
                 failures.append(error)
+            except RepeatedColumn as error:
+                repeats.append(error)
         if not found:
-            raise failures[0].lacking(wanted)
+            raise repeats[0] if repeats else failures[0].lacking(wanted)
         return found
 
     def _open(self, columns: Sequence[str]) -> Iterator[Row]:

@@ -30,7 +30,8 @@ def workbook_rows(source: Source, columns: Sequence[str], header: bool) -> Itera
                 if (find_header(_lines(sheet), columns) if header else _width(sheet))
             ]
             if not fitting:
-                raise MissingColumns(path, likely_header(map(_lines, sheets)), header)
+                longest = sorted(sheets, key=lambda sheet: sum(1 for _ in _lines(sheet)))[-1:]
+                raise MissingColumns(path, likely_header(map(_lines, longest)), header)
             if len(fitting) > 1:
                 titles = " and ".join(sheet.title for sheet in fitting)
                 raise BadFile(f"{path}: the sheets {titles} both have these columns; keep one")

@@ -141,6 +141,34 @@ async def test_a_bad_file_leaves_no_task_and_the_form_says_why(graph, page):
     await expect(page.locator("#new-task .sample")).to_contain_text("bye")
 
 
+async def test_a_text_that_is_too_long_can_be_cut(graph, page):
+    await graph.fitted("team", *TEAMS)
+    await open_task(page, "team")
+    rows = f"text,label\n{'word ' * 30_000},billing\n".encode()
+    file = {"name": "a.csv", "mimeType": "text/csv", "buffer": rows}
+    await page.locator("#add-rows [type=file]").set_input_files(file)
+    await press(page, "Add these rows")
+    await expect(error_beside(page, "truncate_state")).to_contain_text("row 2")
+    await page.keyboard.type("9\n")
+    await expect(page.locator("#added")).to_contain_text("1 row added")
+    assert (await graph.client.rows("team"))[-1].state == "word word"
+
+
+async def test_a_limit_that_the_live_version_does_not_meet_is_asked_about(graph, page, workbook):
+    await graph.fitted("team", *TEAMS, max_error=0.1)
+    await graph.client.certify("team", 1, traffic := rows_about(*TEAMS, each=30, seed=1))
+    await graph.client.fit("team", features="encoder")
+    await open_task(page, "team")
+    await expect(page.locator("#version-list")).to_contain_text("at 10%")
+    await choose_file(page, "certify", workbook("traffic", traffic))
+    await page.get_by_label("Error limit").fill("7")
+    asked = []
+    page.on("dialog", lambda dialog: asked.append(dialog.message) or dialog.accept())
+    await press(page, "Certify")
+    await expect(page.locator("#version-list td:nth-child(3)")).to_have_text(["at 7%", "no"])
+    assert "version 1 will accept nothing" in asked[0]
+
+
 async def test_a_certification_that_fails_leaves_the_error_limit_as_it_was(graph, page):
     await graph.fitted("team", *TEAMS, max_error=0.1)
     await open_task(page, "team")

@@ -139,3 +139,57 @@ def test_the_directions_commands_take_other_column_names(tmp_path):
         read_first_rows(Table(path), None, None, ["question"])
     rows = read_first_rows(Table(path), ["question=message.body"], 1, ["question"], "answer")
     assert [row.cells for row in rows] == [{"question": PAIRS[0][0], "answer": None}]
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        'text\tlabel\tnote\n"Hello there\ta\tcheck\nThe screen is 27"\tb\nx\tc\n',
+        'text\tlabel\n"Hello there\ta\t\nsize 5"\tb\t\n',
+        'text\tlabel\t\n"Hello there\ta\nsize 5"\tb\n',
+    ],
+)
+def test_uneven_tsv_rows_are_not_joined_by_their_quotation_marks(read, text):
+    with pytest.raises(BadFile, match="row 2: its quotation mark"):
+        read("a.tsv", text)
+
+
+def test_a_quoted_tsv_cell_may_hold_tabs_and_lines(read):
+    text = 'label\ttext\na\t"Line one\nb\tline ""two"" here"\nc\tx\n'
+    assert read("a.tsv", text) == [('Line one\nb\tline "two" here', "a"), ("x", "c")]
+    assert read("a.tsv", 'text\tlabel\n"Error\n\tat main"\ta\n') == [("Error\n\tat main", "a")]
+
+
+def test_with_no_header_a_line_is_not_cut_at_its_comma(read):
+    lines, reading = ["Hello, my card is lost", "Thanks, that worked"], {"header": False}
+    assert read("a.txt", "\n".join(lines), False, state=["1"], **reading) == lines
+    with pytest.raises(BadFile, match="row 3: it has 1 of the first row's 2 cells"):
+        read("a.csv", "\n".join([*lines, "plain"]), False, state=["1"], **reading)
+
+
+@pytest.mark.parametrize(
+    "document",
+    [
+        {"text": "An export", "label": "none", "rows": ROWS},
+        {key: [row[key] for row in ROWS] for key in ("text", "label")},
+        {key: dict(enumerate(row[key] for row in ROWS)) for key in ("text", "label")},
+    ],
+)
+def test_a_whole_document_is_not_taken_for_one_row(read, document):
+    assert read("a.json", json.dumps(document)) == PAIRS
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "cp1252", "utf-16"])
+def test_control_characters_do_not_make_a_file_binary(read, encoding):
+    line = "\x1b[31mERROR\x1b[0m: the café's build failed"
+    assert read("a.csv", f"text,label\n{line},a\n".encode(encoding)) == [(line, "a")]
+
+
+def test_a_repeated_column_with_a_usual_name_is_passed_over(read):
+    assert read("a.csv", "text,State,State,label\nhi,NY,CA,a\n") == [("hi", "a")]
+
+
+def test_the_first_json_row_may_lack_one_of_several_text_columns(read):
+    rows = [{"body": "x", "label": "a"}, {"subject": "s", "body": "y", "label": "b"}]
+    found = read("a.json", json.dumps({"data": rows}), state=["subject", "body"])
+    assert found == [("x", "a"), ("s\n\ny", "b")]

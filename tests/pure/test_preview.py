@@ -1,6 +1,7 @@
 import json
 
 import numpy as np
+import openpyxl
 import pytest
 
 from bicameral.data.preview import preview
@@ -23,6 +24,7 @@ def joined(delimiter, rows):
         ("a.csv", joined(";", [NAMES, *ROWS])),
         ("a.csv", joined(";", [["Export, March", "", ""], ["", "", ""], NAMES, *ROWS])),
         ("a.tsv", joined("\t", [["Export"], NAMES, *ROWS])),
+        ("a.tsv", joined("\t", [["Exported", "on", "2024-05-01"], [], NAMES, *ROWS])),
         ("a.json", json.dumps({"data": [dict(zip(NAMES, row, strict=True)) for row in ROWS]})),
     ],
 )
@@ -31,6 +33,17 @@ def test_the_header_is_found_unnamed_and_the_columns_are_guessed(tmp_path, name,
     found = preview(Table(path))
     assert (found.columns, found.rows) == (NAMES, ROWS)
     assert (found.state_column, found.label_column) == ("Message", "Team")
+
+
+def test_of_several_sheets_the_longest_is_shown(tmp_path):
+    book = openpyxl.Workbook()
+    for row in [["a", "b", "c", "d"]] * 40:
+        book.active.append(row)
+    rows = book.create_sheet()
+    for row in [NAMES, *ROWS * 20]:
+        rows.append(row)
+    book.save(path := tmp_path / "a.xlsx")
+    assert preview(Table(path)).columns == NAMES
 
 
 def test_with_no_header_the_first_row_is_a_row(tmp_path):
