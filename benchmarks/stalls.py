@@ -10,6 +10,7 @@ from collections import Counter
 from collections.abc import Awaitable, Callable
 from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 from uuid import uuid4
@@ -79,10 +80,18 @@ _CASES = {
 }
 
 
+@cache
+def _bodies(name: str) -> list[bytes]:
+    return [json.dumps(_CASES[name].body()).encode() for _ in range(_CASES[name].clients)]
+
+
+def _prepare(name: str) -> None:
+    _bodies(name)
+
+
 def _offend(url: str, name: str) -> tuple[str, float]:
     """In a process of its own. Gives the statuses, and the time until the last of them."""
-    case = _CASES[name]
-    bodies = [json.dumps(case.body()).encode() for _ in range(case.clients)]
+    case, bodies = _CASES[name], _bodies(name)
     statuses, times = Counter[int](), [0.0]
 
     async def send(session: aiohttp.ClientSession, body: bytes, began: float) -> None:
@@ -133,20 +142,31 @@ async def _measure(url: str, names: list[str], pool: ProcessPoolExecutor) -> Non
     prompt = {"prompt": [100] * _STEP_TOKENS, "max_tokens": 1, "cache_salt": uuid4().hex}
     full = await seconds("/v1/completions", prompt)
     print(f"One engine step: {idle:.2f} s for a short decision, {full:.1f} s when it is full")
-    table = [["Idle", "", "", "", "", "", str(_system1_mebibytes())]]
+    table = [["Idle", *[""] * 6, str(_system1_mebibytes())]]
     for name in names:
+        await asyncio.wrap_future(pool.submit(_prepare, name))
         ended = asyncio.Event()
-        probes = asyncio.gather(_slowest(lambda: seconds("/health"), ended), _slowest(short, ended))
+        asks = [partial(seconds, "/-/healthz"), partial(seconds, "/health"), short]
+        probes = asyncio.gather(*(_slowest(ask, ended) for ask in asks))
         statuses, took = await asyncio.wrap_future(pool.submit(_offend, url, name))
         await asyncio.sleep(_AFTER_SECONDS)
         ended.set()
-        health, decision = await probes
+        slowest = await probes
         # Only the crowd's work reaches the engine, and fills its steps.
         step = full if _CASES[name].clients > 1 else idle
-        met = max(health, decision) <= step + _SLACK_SECONDS
-        times = (f"{one:.2f} s" for one in (took, health, decision))
+        met = max(slowest) <= step + _SLACK_SECONDS
+        times = (f"{one:.2f} s" for one in (took, *slowest))
         table.append([name, statuses, *times, "yes" if met else "NO", str(_system1_mebibytes())])
-    header = ["Beside", "Got", "After", "/health", "A decision", "Met", "System1, MiB"]
+    header = [
+        "Beside",
+        "Got",
+        "After",
+        "/-/healthz",
+        "/health",
+        "A decision",
+        "Met",
+        "System1, MiB",
+    ]
     print_table(header, table)
 
 

@@ -19,6 +19,9 @@ _CONTROL_SHAPE = re.compile(r"<[|｜].*>|<.*[|｜]>")  # noqa: RUF001 (DeepSeek'
 T = TypeVar("T")
 _LONG_PROMPT = 8000
 """In characters: a few milliseconds of tokenizing."""
+_CHARACTERS_PER_TOKEN = 4
+_CUT_TOKENS = 256
+"""More than cutting a text inside a token can add."""
 _LONG_PROMPTS = ThreadPoolExecutor(1, "tokenizer")
 """One at a time, so that those of a request which has ended are dropped before they start."""
 
@@ -38,10 +41,13 @@ class LengthLimit:
 
     def check(self, characters: int) -> None:
         if characters > self.context * self.longest_token:
-            raise PromptTooLong(
-                f"the prompt has {characters} characters, far more than fit the model's context "
-                f"of {self.context} tokens"
-            )
+            raise self.passed_by(characters)
+
+    def passed_by(self, characters: int) -> PromptTooLong:
+        return PromptTooLong(
+            f"the prompt has {characters} characters, far more than fit the model's context "
+            f"of {self.context} tokens"
+        )
 
 
 class PromptTokenizer:
@@ -68,7 +74,7 @@ class PromptTokenizer:
     def encode(self, prompt: Prompt) -> Tokens:
         """Encode the whole text at once, then undo any control token that the caller spelled."""
         text, markup = self._flatten(prompt)
-        self.limit.check(len(text))
+        self._refuse_far_too_long(text)
         encoding = _encoding(self._tokenizer, text)
         encoded = encoding.ids
         ids: list[int] = []
@@ -111,6 +117,15 @@ class PromptTokenizer:
         encoding = self._tokenizer.encode("a")
         added = self.decode(encoding.ids[: encoding.special_tokens_mask.index(0)])
         return added or self._spec.profile.text_prefix
+
+    def _refuse_far_too_long(self, text: str) -> None:
+        """By ever longer beginnings, since tokenizing takes hundreds of bytes for each token."""
+        self.limit.check(len(text))
+        size = max(_LONG_PROMPT, _CHARACTERS_PER_TOKEN * self.limit.context)
+        while 2 * size < len(text):
+            if len(_encoding(self._tokenizer, text[:size])) > self.limit.context + _CUT_TOKENS:
+                raise self.limit.passed_by(len(text))
+            size *= 2
 
     def _flatten(self, prompt: Prompt) -> tuple[str, list[tuple[int, int]]]:
         """The prompt's text, and the spans of it that are markup."""

@@ -14,6 +14,7 @@ from tests.support.browser import (
     opened,
     press,
     shown_bars,
+    upload,
 )
 from tests.support.models import ADMIN_KEY, KEYS
 
@@ -130,8 +131,7 @@ async def test_an_invisible_character_in_a_key_gets_a_message_and_tasks_ask_for_
         assert len(await shown_bars(page)) == 3
 
         await page.get_by_role("link", name="Tasks").click()
-        file = {"name": "a.csv", "mimeType": "text/csv", "buffer": b"text,label\nhello,a\n"}
-        await page.locator("#new-task [type=file]").set_input_files(file)
+        await upload(page, "new-task", "a.csv", "text,label\nhello,a\n")
         await expect(page.locator("#new-task .form-error")).to_contain_text("ADMIN_KEYS")
         await enter(ADMIN_KEY)
         await expect(page.locator("#key-form")).to_be_hidden()

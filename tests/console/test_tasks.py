@@ -6,7 +6,7 @@ import openpyxl
 import pytest
 from playwright.async_api import expect
 
-from tests.support.browser import as_bars, error_beside, examine, press, shown_bars
+from tests.support.browser import as_bars, error_beside, examine, press, shown_bars, upload
 from tests.support.task_graph import TOPICS, rows_about
 
 TEAMS = ("billing", "delivery", "login")
@@ -123,19 +123,16 @@ async def test_the_review_queue_is_worked_from_the_keyboard(graph, page):
 
 
 async def test_a_bad_file_leaves_no_task_and_the_form_says_why(graph, page):
-    async def choose(name, text):
-        file = {"name": name, "mimeType": "text/plain", "buffer": text.encode()}
-        await page.locator("#new-task [type=file]").set_input_files(file)
-
     await page.get_by_role("link", name="Tasks").click()
     await page.get_by_label("What the labels answer").fill("Which?")
-    await choose("a.csv", "text,label\nhello,a\nno label,\nbye,b\n")
+    await upload(page, "new-task", "a.csv", "text,label\nhello,a\nno label,\nbye,b\n")
     await press(page, "Create and fit")
     await expect(error_beside(page, "body")).to_have_text("a.csv, row 3: label is empty.")
     assert await graph.client.tasks() == []
 
     rows = [{"text": "hello", "label": "a"}]
-    await choose("b.json", json.dumps({"train": rows, "test": [{"text": "bye", "label": "b"}]}))
+    document = {"train": rows, "test": [{"text": "bye", "label": "b"}]}
+    await upload(page, "new-task", "b.json", json.dumps(document))
     await page.locator("#new-task").get_by_label("Key of the rows").fill("test")
     await page.keyboard.press("Tab")
     await expect(page.locator("#new-task .sample")).to_contain_text("bye")
@@ -144,9 +141,7 @@ async def test_a_bad_file_leaves_no_task_and_the_form_says_why(graph, page):
 async def test_a_text_that_is_too_long_can_be_cut(graph, page):
     await graph.fitted("team", *TEAMS)
     await open_task(page, "team")
-    rows = f"text,label\n{'word ' * 30_000},billing\n".encode()
-    file = {"name": "a.csv", "mimeType": "text/csv", "buffer": rows}
-    await page.locator("#add-rows [type=file]").set_input_files(file)
+    await upload(page, "add-rows", "a.csv", f"text,label\n{'word ' * 30_000},billing\n")
     await press(page, "Add these rows")
     await expect(error_beside(page, "truncate_state")).to_contain_text("row 2")
     await page.keyboard.type("9\n")
@@ -172,8 +167,7 @@ async def test_a_limit_that_the_live_version_does_not_meet_is_asked_about(graph,
 async def test_a_certification_that_fails_leaves_the_error_limit_as_it_was(graph, page):
     await graph.fitted("team", *TEAMS, max_error=0.1)
     await open_task(page, "team")
-    file = {"name": "a.csv", "mimeType": "text/csv", "buffer": b"text,label\na,sales\nb,login\n"}
-    await page.locator("#certify [type=file]").set_input_files(file)
+    await upload(page, "certify", "a.csv", "text,label\na,sales\nb,login\n")
     await page.get_by_label("Error limit").fill("1")
     await press(page, "Certify")
     await expect(page.locator("#certify .form-error")).to_contain_text("sales")

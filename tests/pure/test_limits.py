@@ -2,9 +2,11 @@ import cProfile
 import json
 import pstats
 import tracemalloc
+from unittest.mock import patch
 
 import pytest
 
+from bicameral.model import tokenizer
 from tests.support.pure import spec_of
 from tests.support.pure_graph import PureGraph
 
@@ -91,6 +93,17 @@ async def test_a_state_that_cannot_fit_is_refused_before_any_pass(path, body):
     reply = await graph.client.post(path, json={**body, "state": "word " * 20_000})
     assert (reply.is_client_error, "far more than fit" in reply.text) == (True, True)
     assert graph.max_in_flight == 0
+
+
+async def test_a_state_that_is_too_long_is_tokenized_in_part_and_for_one_question():
+    graph, state = PureGraph(spec=spec_of(context=4096)), "\u4e2d" * 17_000
+    questions = {str(number): {"type": "noul"} for number in range(400)}
+    with patch.object(tokenizer, "_encoding", wraps=tokenizer._encoding) as encoded:
+        body = {"state": state * 2, "questions": questions}
+        reply = await graph.client.post("/v1/systemone", json=body)
+    assert (reply.status_code, "far more than fit" in reply.text) == (422, True)
+    assert graph.max_in_flight == 1
+    assert max(len(call.args[1]) for call in encoded.call_args_list) == 4 * 4096
 
 
 async def test_the_reply_says_whether_the_state_was_cut():

@@ -51,7 +51,7 @@ async def examine(page, name):
 
 async def shown_bars(page):
     """Each option, with its probability. After a thought: System 1, System 2 and the result."""
-    rows = page.locator(".bars tbody tr")
+    rows = page.locator("section:visible .bars tbody tr")
     await expect(rows.first).to_be_visible()
     cells = [await row.locator("td").all_text_contents() for row in await rows.all()]
     return {option: list(map(float, figures)) for option, *figures in cells}
@@ -75,6 +75,13 @@ async def say(page, text):
     await page.get_by_label("Message").fill(text)
     await page.keyboard.press("Enter")
     await expect(page.locator("#chat-form")).not_to_have_attribute("aria-busy", "true")
+
+
+async def upload(page, form, name, text):
+    """Waits for the preview, which moves the form's buttons."""
+    file = {"name": name, "mimeType": "text/plain", "buffer": text.encode()}
+    await page.locator(f"#{form} [type=file]").set_input_files(file)
+    await expect(page.locator(f"#{form} :is(.found, .form-error):visible")).to_have_count(1)
 
 
 def error_beside(page, field):

@@ -99,12 +99,15 @@ async def _answer_all(
                 raise BadRequest.at(("questions", asked.key), error.message) from None
             raise
 
-    # A hybrid model shares a prefix only once a request has finished computing it.
+    # One question goes first if the state may be too long, so that it is refused only once. So it
+    # does on a hybrid model, which shares a prefix only once a request has finished computing it.
+    characters = sum(len(part) for part in batch.state if isinstance(part, str))
     ahead, thinking = 0, controls.thinking_params()
     for asked in batch.questions:
         matched, _ = await context.match(model, question_of(asked), thinking)
         if not (matched and matched.uses_encoder):
-            ahead = int((await context.info(model.name)).hybrid)
+            info = await context.info(model.name)
+            ahead = int(info.hybrid or bool(info.limit and characters > info.limit.context))
             break
     decisions = await fan_out(map(answer, batch.questions[:ahead]))
     return BatchResult(model.name, decisions + await fan_out(map(answer, batch.questions[ahead:])))
