@@ -6,6 +6,7 @@ from fastapi import FastAPI
 from starlette.middleware.cors import CORSMiddleware
 
 from bicameral.api.auth import AuthMiddleware
+from bicameral.api.bursts import BurstMiddleware
 from bicameral.api.context import Contexts
 from bicameral.api.dialects import DIALECTS
 from bicameral.api.error_handlers import handle_errors
@@ -38,6 +39,7 @@ def create_app(config: Config, graph: Graph) -> FastAPI:
     app.include_router(status_routes(config, graph, documents))
     app.include_router(documentation_routes(app, config, documents))
     keys = api_keys(config.require_api_key), admin_keys()
+    app.add_middleware(BurstMiddleware)
     app.add_middleware(AuthMiddleware, *keys, config.cors_origins)
     app.add_middleware(Console)
     if config.cors_origins:

@@ -3,6 +3,7 @@
 import math
 import os
 import re
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -19,6 +20,11 @@ Options = dict[str, Any]
 _HEAD_NODE = {"node:__internal_head__": 0.001}
 _HEADROOM = 1024
 """Serve lets this many more requests through than we admit, so that the 429 is ours."""
+_ONE_LOOP = {
+    "RAY_SERVE_RUN_USER_CODE_IN_SEPARATE_THREAD": "0",
+    "RAY_SERVE_RUN_ROUTER_IN_SEPARATE_LOOP": "0",
+}
+"""With Serve's three loops, the one that accepts connections waits for the GIL at each of them."""
 _DEFAULT_METRICS_SECONDS = 10
 _REGISTRY_DRAIN_SECONDS = 5
 _ENCODER_TARGET_LOAD = 32
@@ -68,7 +74,7 @@ def graph_options(config: Config, cluster_gpus: float) -> GraphOptions:
         }
 
     on_head = _HEAD_NODE if config.router_on_head else {}
-    router = cpu_options(config.autoscaling.router, resources=on_head)
+    router = cpu_options(config.autoscaling.router, resources=on_head, **_actor(_ONE_LOOP))
     del router["request_router_config"]  # Serve's proxy picks it.
     router |= {"max_queued_requests": _HEADROOM, "backpressure_config": {"retry_after_s": 1}}
     systems = cpu_options(config.autoscaling.system1), cpu_options(config.autoscaling.system2)
@@ -126,10 +132,11 @@ def gpus_per_replica(config: Config, cluster_gpus: float) -> list[float]:
     return shares
 
 
-def _actor() -> Options:
+def _actor(own: Mapping[str, str] | None = None) -> Options:
     """No cores are reserved, so that the whole graph fits on a small machine."""
-    # Under `bicameral serve` or `bicameral env` none is missing, and Ray can reuse idle workers.
-    missing = {name: value for name, value in REPLICA_VARIABLES.items() if name not in os.environ}
+    # Under `bicameral serve` or `bicameral env` no common one is missing, and Ray can reuse idle workers.
+    wanted = {**REPLICA_VARIABLES, **(own or {})}
+    missing = {name: value for name, value in wanted.items() if name not in os.environ}
     return {"num_cpus": 0, **({"runtime_env": {"env_vars": missing}} if missing else {})}
 
 
