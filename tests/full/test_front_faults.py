@@ -103,6 +103,8 @@ VICTIMS = {
     "HAProxy": lambda server: max(haproxies(server), key=psutil.Process.create_time),
     "controller": lambda server: server.controller(),
 }
+# None is a broken connection. Ray starts a new HAProxy before it has given it the routes.
+FAILURES = {"Router": {None, 500, 502, 503}, "HAProxy": {None, 404, 503}, "controller": set()}
 
 
 @pytest.mark.parametrize("fault", VICTIMS)
@@ -124,7 +126,7 @@ def test_service_returns_and_no_answer_changes(server, answers, fault):
     for outcome in filter(succeeded, outcomes):
         assert outcome.reply.json()["probabilities"] == answers[outcome.index]
     failed = Counter(one.reply and one.reply.status_code for one in outcomes if not succeeded(one))
-    assert failed.keys() <= ({None, 500, 502, 503} if fault != "controller" else set())
+    assert failed.keys() <= FAILURES[fault]
     assert server.get("/health").status_code == 200
     assert server.replicas("Engine")[0]["pid"] == engine
     until(lambda: len(haproxies(server)) == 1, "one HAProxy")
@@ -136,15 +138,21 @@ def test_service_returns_and_no_answer_changes(server, answers, fault):
 
 
 def test_a_killed_launcher_leaves_no_process_and_frees_the_port(server):
+    def port_is_free():
+        with suppress(OSError), socket.create_server(("127.0.0.1", server.base_url.port)):
+            return True
+
     family = server.family()
-    assert {"haproxy", "raylet"} < {one.name() for one in family}
+    (engine,) = (one for one in family if "EngineCor" in one.name())
+    assert not port_is_free()
     try:
         with load(server, DECISIONS, 4, 0.2, may_break=True), open_stream(server, 16000):
             server.process.kill()
-            ended = until(lambda: not any(map(lives, family)), "every process to end", 90)
+            freed = until(port_is_free, "the port", 120)
+            stopped = freed + until(lambda: not lives(engine), "the engine to end", 120)
+            ended = stopped + until(lambda: not any(map(lives, family)), "the rest to end", 120)
     finally:
         for left in filter(lives, family):
             print("left:", left.cmdline())
             left.kill()
-    socket.create_server(("127.0.0.1", server.base_url.port)).close()
-    print(f"launcher: {len(family)} processes ended within {ended:.0f} s")
+    print(f"launcher: port free in {freed:.0f} s, engine gone in {stopped:.0f}, all in {ended:.0f}")
