@@ -146,8 +146,8 @@ async def _measure(url: str, names: list[str], pool: ProcessPoolExecutor) -> Non
     for name in names:
         await asyncio.wrap_future(pool.submit(_prepare, name))
         ended = asyncio.Event()
-        asks = [partial(seconds, "/-/healthz"), partial(seconds, "/health"), short]
-        probes = asyncio.gather(*(_slowest(ask, ended) for ask in asks))
+        checks = (_slowest(partial(seconds, path), ended) for path in ("/-/healthz", "/health"))
+        probes = asyncio.gather(*checks, _slowest(short, ended))
         statuses, took = await asyncio.wrap_future(pool.submit(_offend, url, name))
         await asyncio.sleep(_AFTER_SECONDS)
         ended.set()

@@ -134,7 +134,7 @@ def gpus_per_replica(config: Config, cluster_gpus: float) -> list[float]:
 
 def _actor(own: Mapping[str, str] | None = None) -> Options:
     """No cores are reserved, so that the whole graph fits on a small machine."""
-    # Under `bicameral serve` or `bicameral env` no common one is missing, and Ray can reuse idle workers.
+    # A replica that needs no variable of its own can reuse one of Ray's idle workers.
     wanted = {**REPLICA_VARIABLES, **(own or {})}
     missing = {name: value for name, value in wanted.items() if name not in os.environ}
     return {"num_cpus": 0, **({"runtime_env": {"env_vars": missing}} if missing else {})}
