@@ -17,6 +17,7 @@ const VIEWS = new Map([
   ["#status", showStatus],
 ]);
 let turn = 0;
+let refusedAt = 0; // The turn in which a key was last refused.
 
 function currentView() {
   const [view] = location.hash.split("/");
@@ -54,7 +55,7 @@ async function show() {
     sayIfLoading(status.deployments, own);
     await VIEWS.get(view)(byId("model").value, status);
     if (own !== turn) return;
-    byId("key-form").hidden = true;
+    if (refusedAt !== own) byId("key-form").hidden = true;
     byId("failure").textContent = "";
     if (view === "#status") later(show, own, REFRESH_MS);
   } catch (error) {
@@ -66,6 +67,7 @@ async function show() {
 }
 
 addEventListener("unauthorized", () => {
+  refusedAt = turn;
   byId("key-form").hidden = false;
   byId("key").focus();
 });

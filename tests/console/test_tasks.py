@@ -133,7 +133,7 @@ async def test_a_bad_file_leaves_no_task_and_the_form_says_why(graph, page):
     rows = [{"text": "hello", "label": "a"}]
     document = {"train": rows, "test": [{"text": "bye", "label": "b"}]}
     await upload(page, "new-task", "b.json", json.dumps(document))
-    await page.locator("#new-task").get_by_label("Key of the rows").fill("test")
+    await page.locator("#new-task [name=rows_key]").fill("test")
     await page.keyboard.press("Tab")
     await expect(page.locator("#new-task .sample")).to_contain_text("bye")
 

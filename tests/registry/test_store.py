@@ -69,7 +69,8 @@ async def test_rows_are_kept_exactly_and_a_retry_changes_nothing(stored):
     rows = [(text, "Billing") for text in texts]
     assert (await client.add_rows("t", rows)).added == 6
     again = await client.add_rows("t", [*rows[1:], (" =1+1 ", "login"), ("new", " billing. ")])
-    assert again.model_dump() == {"added": 1, "relabelled": 1, "unchanged": 5, "rows": 7}
+    counts = {"added": 1, "relabelled": 1, "unchanged": 5, "truncated": None, "rows": 7}
+    assert again.model_dump() == counts
     found = await client.rows("t")
     assert [(row.state, row.label) for row in found] == [
         ("=1+1", "login"),
