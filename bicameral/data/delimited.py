@@ -2,7 +2,7 @@
 
 import csv
 from collections.abc import Iterator, Sequence
-from itertools import islice
+from itertools import islice, pairwise
 
 from bicameral.data.headers import (
     MAX_HEADER_ROW,
@@ -92,8 +92,7 @@ def _quotes_are_text(source: Source, start: int, width: int) -> bool:
         ]
     except BadFile:
         return all_whole
-    ends = [*(number for number, _ in rows[1:]), last + 1]
-    for (first, long_cells), following in zip(rows, ends, strict=True):
+    for (first, long_cells), (following, _) in pairwise([*rows, (last + 1, [])]):
         spanned = set(range(first, following)) - blank
         joins_whole_rows = len(spanned) > 1 and spanned <= whole
         if joins_whole_rows and all_whole and bare_quote:

@@ -1,8 +1,11 @@
 import json
+from contextlib import suppress
 
 import numpy as np
 import openpyxl
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 from bicameral.data.preview import preview
 from bicameral.data.tables import Table
@@ -57,6 +60,18 @@ def test_a_file_with_no_rows_is_refused(tmp_path, text):
     (path := tmp_path / "a").write_text(text)
     with pytest.raises(BadFile, match="has no rows"):
         preview(Table(path))
+
+
+PIECES = ["text", "a", "1", " ", "\t", "\n", ",", ";", '"', "\0", "é", "{", "}", "[", "]", '"a":']
+
+
+@given(st.lists(st.sampled_from(PIECES), max_size=12), st.sampled_from(["a", "a.csv", "a.jsonl"]))
+def test_any_file_is_shown_or_refused_with_a_cause(tmp_path_factory, pieces, name):
+    (path := tmp_path_factory.getbasetemp() / name).write_text("".join(pieces))
+    for header in (True, False):
+        with suppress(BadFile):
+            found = preview(Table(path, header))
+            assert {len(row) for row in found.rows} == {len(found.columns)}
 
 
 def test_error_against_coverage_takes_the_surest_first_and_never_splits_a_tie():
