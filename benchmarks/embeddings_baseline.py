@@ -30,7 +30,8 @@ def main(data: Path, sets: list[str], source: str = ENCODER) -> None:
         for name, model in (("default", default), ("tuned", tuned)):
             labels = list(model.fit(known, [label for _, label in train]).classes_)
             answers = np.array([labels.index(label) for _, label in test])
-            found = score(model.predict_proba(new).astype(float), answers)
+            probabilities = model.predict_proba(new).astype(float)
+            found = score(probabilities / probabilities.sum(1, keepdims=True), answers)
             figures = (
                 f"log-loss {found.log_loss:.3f}, calibration error {found.calibration_error:.3f}"
             )
