@@ -6,6 +6,7 @@ from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 
+import httpx
 import psutil
 import pytest
 
@@ -56,8 +57,10 @@ def test_after_a_burst_with_hang_ups_every_queue_empties_and_replicas_go(server,
 
     def hang_up_in_mid_stream():
         body = {"prompt": "a", "max_tokens": 16000, "ignore_eos": True, "stream": True}
+        own = {"json": body, "timeout": 300, "trust_env": False, "verify": False}
         while not ended:
-            with server.stream("POST", "/v1/completions", json=body) as reply:
+            # Threads that hang up cannot share a client: one closes a socket that another has got.
+            with httpx.stream("POST", f"{server.url}/v1/completions", **own) as reply:
                 streams[reply.status_code] += 1
                 next(reply.iter_lines())
             time.sleep(1)
