@@ -2,6 +2,7 @@
 
 from unittest.mock import AsyncMock
 
+import pytest
 from playwright.async_api import expect
 
 from tests.console.conftest import serving
@@ -71,6 +72,21 @@ async def test_on_a_phone_the_answer_comes_into_view_with_whole_words_and_a_cut_
     assert await page.evaluate(WORDS_BROKEN) == 0
     await expect(page.locator("#answer .thought summary")).to_contain_text("cut off")
     await examine(page, "decide-thinking")
+
+
+@pytest.mark.parametrize(("scheme", "is_dark"), [("light", False), ("dark", True)])
+async def test_each_view_fits_a_narrow_screen_in_light_and_dark(page, scheme, is_dark):
+    await page.route("**/v1/steering*", lambda route: route.fulfill(json={"directions": {}}))
+    await page.set_viewport_size({"width": 340, "height": 700})
+    await page.emulate_media(color_scheme=scheme)
+    await decide(page)
+    signs = {"Decide": ".bars", "Tasks": "#new-task", "Chat": "#chat-form"}
+    for view, sign in (signs | {"Status": "#status-view h2"}).items():
+        await page.get_by_role("link", name=view, exact=True).click()
+        await expect(page.locator(sign).first).to_be_visible()
+        assert await page.evaluate("document.documentElement.scrollWidth") == 340
+    red = await page.evaluate("getComputedStyle(document.body).backgroundColor.match(/\\d+/)[0]")
+    assert (int(red) < 128) == is_dark
 
 
 async def test_errors_are_sentences_beside_their_fields(page):
