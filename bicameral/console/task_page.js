@@ -97,11 +97,15 @@ const holds = (certificate, limit) => certificate?.threshold != null && certific
 
 const earlierLive = () => task.versions.findLast((one) => one.was_live && one.version < task.live);
 
-async function makeLive(version) {
-  await call(taskPath(name, "live"), { method: "PUT", body: { version } });
+async function look(version) {
   chosen = version;
   await refresh();
   versions.querySelector('[aria-pressed="true"]')?.focus();
+}
+
+async function makeLive(version) {
+  await call(taskPath(name, "live"), { method: "PUT", body: { version } });
+  await look(version);
 }
 
 function showVersions() {
@@ -111,14 +115,9 @@ function showVersions() {
   };
   const rows = task.versions.toReversed().map(({ version, status, method, certificate }) => {
     if (status !== "ready") return [`Version ${version}`, "–", "–", status];
-    const look = async () => {
-      chosen = version;
-      await refresh();
-      versions.querySelector('[aria-pressed="true"]')?.focus();
-    };
     const promote = button("Make live", () => makeLive(version), { ariaLabel: `Make live: version ${version}` });
     return [
-      button(`Version ${version}`, look, { ariaPressed: version === shown?.version }),
+      button(`Version ${version}`, () => look(version), { ariaPressed: version === shown?.version }),
       method,
       holds(certificate, task.max_error) ? `at ${percent(certificate.max_error)}` : "no",
       version === task.live ? element("strong", {}, "live") : promote,

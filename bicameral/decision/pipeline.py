@@ -15,6 +15,7 @@ from bicameral.decision.types import (
     TaskInfo,
     Thinking,
     Usage,
+    text_length,
 )
 from bicameral.errors import TRUNCATE_REMEDY, BadRequest, PromptTooLong
 from bicameral.steering.settings import STATIC_TYPES, Controls, SteeringRequest, resolve
@@ -134,7 +135,7 @@ async def decide(
     first = second = None
     try:
         if limit:  # Before a copy of the state is sent on for each question.
-            limit.check(sum(len(part) for part in question.state if isinstance(part, str)))
+            limit.check(text_length(question.state))
         if not thinking.system2_only:
             first = await systems.system1(model.name, question)
         unsure = first is None or max(first.probabilities) < threshold

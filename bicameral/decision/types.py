@@ -111,6 +111,10 @@ class Question:
 _CHARACTERS_PER_IMAGE = 4000
 
 
+def text_length(state: State) -> int:
+    return sum(len(part) for part in state if isinstance(part, str))
+
+
 def state_size(state: State) -> int:
     """A rough length in characters, for choices that need no tokenizer."""
     return sum(len(part) if isinstance(part, str) else _CHARACTERS_PER_IMAGE for part in state)

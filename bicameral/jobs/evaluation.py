@@ -26,7 +26,7 @@ class Evaluation:
         self._chosen = run.system1.argmax(1)
         self._wrong = self._chosen != answers
         self._scores = np.vectorize(acceptance_score)(run.system1.max(1), run.out_of_scope)
-        _, accepted, errors = error_budget.error_curve(self._scores, self._wrong)
+        _, accepted, errors = metrics.error_curve(self._scores, self._wrong)
         self.coverage_curve = accepted / len(answers), errors / accepted
         self.bins = metrics.reliability(run.system1[inside], answers[inside])
         self.thinking = []

@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.special import bdtr
 
-from bicameral.training.metrics import Floats, Ints
+from bicameral.training.metrics import Floats, error_curve
 
 CONFIDENCE = 0.9
 _FIRST_COVERAGE = 0.2
@@ -42,13 +42,6 @@ def rows_needed(max_error: float, errors: int = 0) -> int:
         middle = (low + high) // 2
         low, high = (low, middle) if within_budget(errors, middle, max_error) else (middle, high)
     return high
-
-
-def error_curve(scores: Floats, wrong: NDArray[np.bool_]) -> tuple[Floats, Ints, Ints]:
-    """Each distinct score from the highest down, the rows at or above it, and their errors."""
-    thresholds, group = np.unique(-scores, return_inverse=True)
-    rows, errors = np.bincount(group), np.bincount(group, wrong).astype(np.int64)
-    return -thresholds, rows.cumsum(), errors.cumsum()
 
 
 def certify(scores: Floats, wrong: NDArray[np.bool_], max_error: float) -> Bound:

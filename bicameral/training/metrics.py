@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 from scipy import stats
-from sklearn.metrics import brier_score_loss, confusion_matrix_at_thresholds
+from sklearn.metrics import brier_score_loss
 
 Floats = NDArray[np.float64]
 Ints = NDArray[np.int64]
@@ -101,9 +101,7 @@ def confusions(chosen: Ints, answers: Ints, labels: Sequence[str]) -> list[dict[
 
 def error_by_coverage(probabilities: Floats, answers: Ints) -> list[dict[str, float]]:
     """Points for a plot: the error among the surest rows, at each twentieth of them."""
-    accepted, wrong = _errors_by_confidence(
-        probabilities.max(1), probabilities.argmax(1) == answers
-    )
+    _, accepted, wrong = error_curve(probabilities.max(1), probabilities.argmax(1) != answers)
     steps = np.searchsorted(accepted, np.linspace(0, len(answers), _COVERAGE_STEPS + 1)[1:])
     return [
         {"coverage": float(accepted[i] / len(answers)), "error": float(wrong[i] / accepted[i])}
@@ -127,11 +125,12 @@ def clearly_lower(loss: Floats, other: Floats) -> bool:
 
 
 def _decidable(confidence: Floats, right: NDArray[np.bool_]) -> float:
-    accepted, wrong = _errors_by_confidence(confidence, right)
+    _, accepted, wrong = error_curve(confidence, ~right)
     return float(accepted[wrong <= TOLERATED_ERROR * accepted].max(initial=0) / len(right))
 
 
-def _errors_by_confidence(confidence: Floats, right: NDArray[np.bool_]) -> tuple[Floats, Floats]:
-    """At each threshold from the highest down, the rows that reach it and their errors."""
-    _, wrong, _, correct, _ = confusion_matrix_at_thresholds(right, confidence)
-    return wrong + correct, wrong
+def error_curve(scores: Floats, wrong: NDArray[np.bool_]) -> tuple[Floats, Ints, Ints]:
+    """Each distinct score from the highest down, the rows at or above it, and their errors."""
+    thresholds, group = np.unique(-scores, return_inverse=True)
+    rows, errors = np.bincount(group), np.bincount(group, wrong).astype(np.int64)
+    return -thresholds, rows.cumsum(), errors.cumsum()

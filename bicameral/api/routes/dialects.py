@@ -20,7 +20,7 @@ from bicameral.config.types import Kind
 from bicameral.config.validation import validate
 from bicameral.decision.fan_out import fan_out
 from bicameral.decision.pipeline import Decision
-from bicameral.decision.types import Example, Question
+from bicameral.decision.types import Example, Question, text_length
 from bicameral.errors import BadRequest
 from bicameral.steering.settings import SteeringRequest, take_steering
 
@@ -101,13 +101,12 @@ async def _answer_all(
 
     # One question goes first if the state may be too long, so that it is refused only once. So it
     # does on a hybrid model, which shares a prefix only once a request has finished computing it.
-    characters = sum(len(part) for part in batch.state if isinstance(part, str))
     ahead, thinking = 0, controls.thinking_params()
     for asked in batch.questions:
         matched, _ = await context.match(model, question_of(asked), thinking)
         if not (matched and matched.uses_encoder):
             info = await context.info(model.name)
-            ahead = int(info.hybrid or bool(info.limit and characters > info.limit.context))
+            ahead = int(info.hybrid or text_length(batch.state) > info.limit.context)
             break
     decisions = await fan_out(map(answer, batch.questions[:ahead]))
     return BatchResult(model.name, decisions + await fan_out(map(answer, batch.questions[ahead:])))
