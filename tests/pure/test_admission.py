@@ -21,7 +21,11 @@ def questions(count):
 async def stuck(graph, path, body, count):
     """Sends requests that the engine sits on until the way out, and gives the refusals."""
     graph.open.clear()
+    before = graph.in_flight
     sent = [asyncio.ensure_future(graph.client.post(path, json=body)) for _ in range(count)]
+    async with asyncio.timeout(60):  # A large body is parsed in a thread, which takes its time.
+        while graph.in_flight - before + sum(request.done() for request in sent) < count:
+            await asyncio.sleep(0.001)
     for _ in range(50):
         await asyncio.sleep(0)
     waiting = [request for request in sent if not request.done()]
