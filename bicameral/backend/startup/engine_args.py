@@ -21,6 +21,9 @@ from bicameral.errors import ConfigError
 _CPU_CACHE_BYTES = 2 << 30
 _GPU_MEMORY_SHARE = 0.9
 _FORMAT_FLAGS = {"tokenizer_mode", "config_format", "load_format"}
+_STEP_FLAGS = {"scheduler_cls", "long_prefill_token_threshold"}
+_STEP_FLAGS |= {"max_num_batched_tokens", "max_num_scheduled_tokens"}
+"""With one of these, the operator has chosen the size of a step."""
 _NO_HOST = "none.invalid"
 """vLLM reads an empty list of media hosts as "any host"."""
 
@@ -108,6 +111,8 @@ def _cpu_defaults(model: ModelConfig) -> dict[str, Any]:
     # Most CPUs emulate bfloat16 slowly, and a block of 128 is longer than most shared prefixes.
     defaults: dict[str, Any] = {"dtype": "float32", "block_size": 32}
     defaults["enforce_eager"] = model.eager_on_cpu
+    if not given.keys() & _STEP_FLAGS:
+        defaults["scheduler_cls"] = "bicameral.backend.scheduler.FairScheduler"
     if "gpu_memory_utilization" not in given:
         defaults["kv_cache_memory_bytes"] = _CPU_CACHE_BYTES
     if model.ranks > 1:

@@ -5,6 +5,7 @@ which widens float16 to float32 as it multiplies. docs/performance.md has the fi
 """
 
 import functools
+import math
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -23,7 +24,8 @@ _MIN_WIDTH = 32
 _MAX_ROUNDING = 1e-5
 """As a share of the largest weight. float16 holds a bfloat16 exactly unless it is tiny or huge."""
 _BLOCK_ROWS = 2048
-"""A matrix is packed in blocks that stay in the CPU's cache, which speeds up a prefill."""
+_BLOCK_VALUES = 5 << 20
+"""A large matrix is packed in blocks that stay in the CPU's cache, which speeds up a prefill."""
 _packed: list[list[Any]] = []
 
 
@@ -94,7 +96,8 @@ def _without_rounding(load: Callable[..., Any]) -> Callable[..., Any]:
 
 def _linear(weight: torch.Tensor) -> Callable[..., torch.Tensor]:
     index, width = len(_packed), len(weight)
-    blocks = torch.split(weight.contiguous(), _BLOCK_ROWS)
+    rows = _BLOCK_ROWS * math.ceil(_BLOCK_VALUES / (_BLOCK_ROWS * weight.shape[1]))
+    blocks = torch.split(weight.contiguous(), rows)
     _packed.append([torch.ops.quantized.linear_prepack_fp16(block, None) for block in blocks])
 
     def linear(x: torch.Tensor, _: torch.Tensor, bias: torch.Tensor | None) -> torch.Tensor:
@@ -106,7 +109,8 @@ def _linear(weight: torch.Tensor) -> Callable[..., torch.Tensor]:
 
 def _multiply(x: torch.Tensor, index: int, width: int) -> torch.Tensor:
     rows = x.reshape(-1, x.shape[-1]).contiguous()
-    parts = [torch.ops.quantized.linear_dynamic_fp16(rows, block) for block in _packed[index]]
+    product = torch.ops.quantized.linear_dynamic_fp16.default
+    parts = [product(rows, block) for block in _packed[index]]
     y: torch.Tensor = torch.cat(parts, dim=1) if len(parts) > 1 else parts[0]
     return y.view(*x.shape[:-1], width)
 

@@ -16,6 +16,7 @@ from bicameral.backend.patching import overrides, patch, require
 from bicameral.backend.startup.steering import assets_in_worker
 from bicameral.backend.worker import vllm_fixes
 from bicameral.backend.worker.classifiers import TaskClassifiers
+from bicameral.backend.worker.fused_norm import fuse_norms
 from bicameral.backend.worker.gpu_memory import cache_bytes
 from bicameral.backend.worker.half_weights import half_weights
 from bicameral.backend.worker.hooks import Hooks
@@ -78,6 +79,8 @@ class Worker(DeviceWorker):  # type: ignore[misc]
                 changes.enter_context(half_weights(getattr(torch, stored)))
             super().load_model(*args, **kwargs)
         runner, model = self.model_runner, self.model_config
+        if current_platform.is_cpu() and model.enforce_eager:
+            fuse_norms(runner.get_model())
         if self._settings.default_head_dtype:
             vllm_fixes.keep_quantised_lm_head(runner.get_model())
         if current_platform.is_cpu() and not get_pp_group().is_first_rank:
