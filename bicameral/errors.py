@@ -13,7 +13,7 @@ class BicameralError(Exception):
 
     status = 500
     retry_after = 0.0
-    """On an error that a client received: the seconds that the server asked it to wait."""
+    """The seconds that the server asks a client to wait, if it knows."""
 
     def __init__(self, message: str, param: str | None = None) -> None:
         super().__init__(message)

@@ -5,6 +5,7 @@ from collections.abc import AsyncGenerator, Iterator
 from contextlib import aclosing, contextmanager
 from logging.handlers import MemoryHandler
 
+from bicameral.api.graph import Capacity
 from bicameral.chat.http import HttpRequest, ReplyPart
 from bicameral.config.model import ModelConfig
 from bicameral.config.server import Config
@@ -59,6 +60,8 @@ class Engine:
             self._engine = VllmEngine(model, config.media)
             announce(f"{model.name}: loading its weights")
             await self._engine.start(ray_metrics=True)
+            spec, speed = self._engine.spec, await self._engine.prefill_speed()
+            self._capacity = Capacity(self._engine.batch_size, speed, spec.context if spec else 0)
         announce(f"{model.name}: loaded")
         self._watchdog = Watchdog(self._engine.llm, config.timeouts.stall_s)
 
@@ -74,8 +77,8 @@ class Engine:
     async def describe(self) -> ModelSpec:
         return self._spec()
 
-    async def batch_size(self) -> int:
-        return self._engine.batch_size
+    async def capacity(self) -> Capacity:
+        return self._capacity
 
     @returns_errors
     async def fingerprint(self) -> str:

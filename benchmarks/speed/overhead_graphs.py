@@ -8,6 +8,7 @@ from ray import serve
 from ray.serve.handle import DeploymentHandle
 from starlette.requests import Request
 
+from bicameral.api.graph import Capacity
 from bicameral.config.model import ModelConfig
 from bicameral.config.server import Config, parse_config
 from bicameral.decision.reader import Logprobs, Read
@@ -25,8 +26,8 @@ class InstantEngine:
     async def describe(self) -> ModelSpec:
         return self._spec
 
-    async def batch_size(self) -> int:
-        return 256
+    async def capacity(self) -> Capacity:
+        return Capacity(256, 1e6, self._spec.context)
 
     async def fingerprint(self) -> str:
         return self._spec.fingerprint

@@ -1,31 +1,28 @@
 """Admission control: limits the work in flight for each model, and refuses the rest with 429.
 
 Reads, thoughts, chat replies and the encoder's texts have separate queues, so that one kind cannot
-block another.
+block another. A queue limits both its calls and the seconds that their prompts will take.
 """
 
 import asyncio
 import math
-from collections import Counter
-from collections.abc import AsyncIterator
+import time
+from collections import defaultdict
+from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import Literal, NoReturn
 
-from bicameral.api.graph import Graph, Service
+from bicameral.api.backlog import Backlog, Prefill, RecentPrefixes
+from bicameral.api.graph import Capacity, Graph, Service
 from bicameral.config.model import ModelConfig
 from bicameral.config.server import Config
-from bicameral.config.types import MEBIBYTE
-from bicameral.decision.readouts import READOUTS
-from bicameral.decision.strategies import GROUP_SIZE, count_passes
-from bicameral.decision.types import ModelInfo, Question
 from bicameral.errors import Overloaded
-from bicameral.model.prompt import Image
 
 QueueName = Literal["reads", "thoughts", "replies", "texts"]
-Loads = Counter[tuple[str, QueueName]]
 
 TEXTS_PER_ENCODER = 4096
+_SMOOTHING = 0.1
 
 
 def queue_sizes(model: ModelConfig, batch_size: int) -> dict[QueueName, int]:
@@ -38,21 +35,28 @@ def queue_sizes(model: ModelConfig, batch_size: int) -> dict[QueueName, int]:
     return {queue: math.ceil(model.queue_factor * size) for queue, size in running.items()}
 
 
-def expected_passes(info: ModelInfo, question: Question) -> int:
-    if question.task and question.task.method == "head":
-        return 1
-    count, adaptation = len(question.options), info.adaptation(question)
-    prompts = count_passes(adaptation, count)
-    if adaptation == "tournament":
-        count = min(count, GROUP_SIZE)
-    readout = READOUTS[question.readout or info.readout]
-    return prompts * (1 if info.has_adapter else readout.expected_reads(count))
+@dataclass
+class Load:
+    """What all of one Router's requests hold of one queue."""
+
+    places: int = 0
+    call_seconds: float = 0.0
+    """A moving average of how long a call keeps its places."""
+    backlog: Backlog = field(default_factory=Backlog)
+    prefixes: RecentPrefixes = field(default_factory=RecentPrefixes)
 
 
-def size_factor(question: Question) -> int:
-    """Each read carries a copy of the state, so each MiB of state counts as one more read."""
-    parts = [*question.state, *(part for example in question.examples for part in example.state)]
-    return 1 + sum(len(p.data if isinstance(p, Image) else p) for p in parts) // MEBIBYTE
+Loads = defaultdict[tuple[str, QueueName], Load]
+
+
+@dataclass(frozen=True)
+class _Limits:
+    """This Router's share of the capacity of a model's running replicas."""
+
+    places: int
+    tokens_per_second: float = 0.0
+    context: int = 0
+    max_wait: float = math.inf
 
 
 @dataclass
@@ -83,37 +87,73 @@ class Reservations:
         self._uses.pop((model, queue), None)
 
     @asynccontextmanager
-    async def reserve(self, model: str, queue: QueueName, cost: int) -> AsyncIterator[None]:
-        key, limit = (model, queue), await self._limit(model, queue)
-        use, max_held = self._uses.setdefault(key, _QueueUse()), math.ceil(limit / 2)
-        cost = min(cost, max_held)
+    async def reserve(
+        self, model: str, queue: QueueName, cost: int, prefill: Prefill | None = None
+    ) -> AsyncIterator[Callable[[bool], None]]:
+        """Gives a function to call once the prompt is computed (true) or refused (false)."""
+        limits, load = await self._limits(model, queue), self._loads[model, queue]
+        use = self._uses.setdefault((model, queue), _QueueUse())
+        max_held = math.ceil(limits.places / 2)
+        backlog, max_tokens, cost = load.backlog, cost * limits.context, min(cost, max_held)
+        backlog.rated_speed = limits.tokens_per_second or backlog.rated_speed
+        counted = prefill if limits.tokens_per_second else None
         async with use.turn:
-            if not use.admitted and self._loads[key] + cost > limit:
-                self._graph.metrics.record_refusal(model, queue)
-                raise Overloaded(f"{model} has its limit of {limit} {queue} in flight; try again")
+            tokens = min(load.prefixes.new_tokens(counted), max_tokens) if counted else 0
             if use.admitted:
                 await asyncio.sleep(0)  # Other requests get a turn between this one's calls.
+            else:
+                self._admit(model, queue, cost, tokens, limits)
             use.admitted = True
-            while use.held and (use.held + cost > max_held or self._loads[key] + cost > limit):
+            while use.held and (
+                use.held + cost > max_held
+                or load.places + cost > limits.places
+                or backlog.wait(tokens) > limits.max_wait / 2
+            ):
                 use.freed.clear()
                 await use.freed.wait()
             use.held += cost
-            self._loads[key] += cost
+            load.places += cost
+            entry = backlog.add(tokens, not counted or counted.observed)
+            if counted:
+                load.prefixes.add(counted)
+        began = time.monotonic()
         try:
-            yield
+            yield lambda computed: backlog.remove(entry, computed)
+            backlog.remove(entry, computed=tokens > 0)
+            load.call_seconds += _SMOOTHING * (time.monotonic() - began - load.call_seconds)
         finally:
+            backlog.remove(entry)
             use.held -= cost
-            self._loads[key] -= cost
+            load.places -= cost
             use.freed.set()
 
-    async def _limit(self, model: str, queue: QueueName) -> int:
-        """This Router's share of the capacity of the model's running replicas."""
+    def _admit(self, model: str, queue: QueueName, cost: int, tokens: int, limits: _Limits) -> None:
+        load = self._loads[model, queue]
+
+        def refuse(problem: str, seconds: float) -> NoReturn:
+            self._graph.metrics.record_refusal(model, queue)
+            error = Overloaded(f"{model} has {problem}; try again")
+            error.retry_after = max(1, math.ceil(seconds))
+            raise error
+
+        if tokens and (wait := load.backlog.wait(tokens)) > limits.max_wait:
+            refuse(
+                f"about {wait:.0f} s of {queue} in flight, and max_wait_s is {limits.max_wait:g}",
+                load.backlog.seconds_until(tokens, limits.max_wait),
+            )
+        if (excess := load.places + cost - limits.places) > 0:
+            # By Little's law, all the places turn over once in the time of a call.
+            seconds = load.call_seconds * excess / load.places
+            refuse(f"its limit of {limits.places} {queue} in flight", seconds)
+
+    async def _limits(self, model: str, queue: QueueName) -> _Limits:
         if queue == "texts":
             counts = await self._graph.replica_status(Service.ENCODER)
             encoders = max(1, counts.of(Service.ENCODER).running)
-            return math.ceil(TEXTS_PER_ENCODER * encoders / max(1, counts.router.running))
-        replica_status = await self._graph.replica_status(model)
-        part = max(1, replica_status.engines[model].running) / max(1, replica_status.router.running)
+            return _Limits(math.ceil(TEXTS_PER_ENCODER * encoders / max(1, counts.router.running)))
+        status = await self._graph.replica_status(model)
+        part = max(1, status.engines[model].running) / max(1, status.router.running)
         settings = self._config.find_model(model)
-        batch_size = replica_status.batch_sizes.get(model, settings.batch_size)
-        return math.ceil(queue_sizes(settings, batch_size)[queue] * part)
+        one = status.capacities.get(model) or Capacity(settings.batch_size)
+        places = math.ceil(queue_sizes(settings, one.batch_size)[queue] * part)
+        return _Limits(places, one.tokens_per_second * part, one.context, settings.max_wait_s)

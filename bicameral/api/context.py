@@ -2,14 +2,16 @@
 
 import asyncio
 import time
-from collections import Counter
+from collections import defaultdict
 from contextlib import aclosing
 from dataclasses import replace
 
-from bicameral.api.admission import Loads, Reservations, expected_passes, size_factor
+from bicameral.api.admission import Load, Loads, Reservations
+from bicameral.api.backlog import Prefill
+from bicameral.api.costs import expected_passes, read_prefill, size_factor, thought_prefill
 from bicameral.api.dialects.decision_fields import deciding_model
 from bicameral.api.graph import Graph
-from bicameral.chat.http import HttpRequest, Reply
+from bicameral.chat.http import HttpRequest, Reply, ResponseStart
 from bicameral.config.model import ModelConfig
 from bicameral.config.server import Config
 from bicameral.config.types import MEBIBYTE
@@ -36,7 +38,7 @@ class Contexts:
     def __init__(self, config: Config, graph: Graph) -> None:
         self._config = config
         self._graph = graph
-        self._loads: Loads = Counter()
+        self._loads: Loads = defaultdict(Load)
 
     def new(self) -> "RequestContext":
         return RequestContext(self._config, self._graph, self._loads)
@@ -112,12 +114,24 @@ class RequestContext:
             self._graph.metrics.record_dropped(task.name)
         return decision
 
-    async def relay(self, model: ModelConfig, request: HttpRequest, sequences: int) -> Reply:
+    async def relay(
+        self,
+        model: ModelConfig,
+        request: HttpRequest,
+        sequences: int,
+        prefill: Prefill | None = None,
+    ) -> Reply:
+        places = sequences + len(request.body) // MEBIBYTE
         async with (
-            self._places.reserve(model.name, "replies", sequences + len(request.body) // MEBIBYTE),
+            self._places.reserve(model.name, "replies", places, prefill) as end_prefill,
             aclosing(self._graph.relay(model.name, request)) as reply,
         ):
             async for part in reply:
+                if not isinstance(part, ResponseStart):
+                    if prefill and prefill.observed:
+                        end_prefill(True)
+                elif part.status != 200:
+                    end_prefill(False)
                 yield part
 
     async def info(self, model: str) -> ModelInfo:
@@ -136,8 +150,9 @@ class RequestContext:
                 raise Conflict(f"{question.task.name} {problem}", "task")
             if question.task.uses_encoder:
                 return classify(version, question, await self._embed(task_text(question.state)))
-        passes = expected_passes(await self.info(model), question)
-        async with self._places.reserve(model, "reads", passes * size_factor(question)):
+        info = await self.info(model)
+        places = expected_passes(info, question) * size_factor(question)
+        async with self._places.reserve(model, "reads", places, read_prefill(info, question)):
             if version is None:
                 return await self._graph.system1(model, question)
             try:
@@ -149,7 +164,8 @@ class RequestContext:
 
     async def system2(self, model: str, question: Question, thinking: Thinking) -> System2Result:
         thoughts = count_passes(thinking.strategy(question), len(question.options))
-        async with self._places.reserve(model, "thoughts", thoughts * size_factor(question)):
+        places, prefill = thoughts * size_factor(question), thought_prefill(question, thoughts)
+        async with self._places.reserve(model, "thoughts", places, prefill):
             return await self._graph.system2(model, question, thinking)
 
     async def _embed(self, text: str) -> Embedding:

@@ -51,7 +51,8 @@ def error_reply(path: str, error: BicameralError) -> tuple[int, dict[str, Any]]:
 
 def error_response(path: str, error: BicameralError) -> JSONResponse:
     status, body = error_reply(path, error)
-    return JSONResponse(body, status, _HEADERS.get(status))
+    wait = {"retry-after": f"{error.retry_after:.0f}"} if error.retry_after else {}
+    return JSONResponse(body, status, _HEADERS.get(status, {}) | wait)
 
 
 def handle_errors(app: FastAPI) -> None:

@@ -39,13 +39,24 @@ class ReplicaCounts:
 
 
 @dataclass(frozen=True)
+class Capacity:
+    """Of one Engine replica."""
+
+    batch_size: int
+    """The `max_num_seqs` that vLLM chose."""
+    tokens_per_second: float = 0.0
+    """Of a prompt, as measured at its start. Zero if it is not known."""
+    context: int = 0
+
+
+@dataclass(frozen=True)
 class ReplicaStatus:
     router: ReplicaCounts
     systems: tuple[ReplicaCounts, ...]
     engines: dict[str, ReplicaCounts]
     dashboard: str | None
-    batch_sizes: dict[str, int] = field(default_factory=dict)
-    """The `max_num_seqs` that vLLM chose, for each model whose Engine has reported it."""
+    capacities: dict[str, Capacity] = field(default_factory=dict)
+    """For each model whose Engine has reported it."""
     services: dict[Service, ReplicaCounts] = field(default_factory=dict)
 
     def of(self, target: str | Service) -> ReplicaCounts:

@@ -19,7 +19,7 @@ _MAX_IDS = 1024
 """Longer lists have been reported to kill vLLM's engine."""
 _MAX_TOKENIZE_LENGTH = 4_000_000
 
-_MEDIA_KEYS = ("image_url", "audio_url", "video_url", "input_audio", "image_embeds")
+MEDIA_KEYS = ("image_url", "audio_url", "video_url", "input_audio", "image_embeds")
 _STOP_FIELDS = ("stop", "stop_sequences")
 _ID_FIELDS = ("allowed_token_ids", "logit_bias", "stop_token_ids")
 _CHAT_FIELDS = ("messages", "system", "tools")
@@ -100,7 +100,7 @@ def _characters(value: object) -> int:
     count, waiting = 0, [value]
     while waiting:
         if isinstance(item := waiting.pop(), dict):
-            waiting += (inner for key, inner in item.items() if key not in _MEDIA_KEYS)
+            waiting += (inner for key, inner in item.items() if key not in MEDIA_KEYS)
         elif isinstance(item, list):
             waiting += item if item and type(item[0]) is not int else ()
         elif isinstance(item, str):

@@ -24,7 +24,12 @@ from bicameral.backend.startup.environment import set_environment
 from bicameral.backend.startup.failures import startup_errors
 from bicameral.backend.startup.lora_split import split_if_wide
 from bicameral.backend.startup.model_spec import build_spec, fingerprint
-from bicameral.backend.startup.startup_checks import check_adapter, check_forward, check_steering
+from bicameral.backend.startup.startup_checks import (
+    check_adapter,
+    check_forward,
+    check_steering,
+    time_prefill,
+)
 from bicameral.backend.startup.steering import set_up_steering
 from bicameral.backend.worker import reasoning_parser
 from bicameral.backend.worker.settings import WorkerSettings, checkpoint_dtype
@@ -106,6 +111,14 @@ class VllmEngine:
         except BaseException:
             await self.stop()
             raise
+
+    async def prefill_speed(self) -> float:
+        """In tokens a second. Zero for a model that does not continue text."""
+        if self.spec is None:
+            return 0.0
+        engines: int = self._config.parallel_config.data_parallel_size
+        with startup_errors():
+            return engines * await time_prefill(self.reader, self.spec.context)
 
     def memory_needs(self, checkpoint_bytes: int) -> tuple[int, int, float]:
         """Estimates the bytes of the weights and of the KV cache, and gives the GPU's share."""

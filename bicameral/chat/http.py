@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 COMPLETION_PATHS = ("/v1/chat/completions", "/v1/completions")
 """The routes whose replies carry this server's added fields."""
 GENERATING_PATHS = (*COMPLETION_PATHS, "/v1/responses", "/v1/messages")
+PROMPT_FIELDS = ("instructions", "system", "messages", "input", "prompt", "tools")
 MAX_STOPS = 64
 
 

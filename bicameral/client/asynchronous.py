@@ -216,9 +216,11 @@ class AsyncClient:
         results = [
             error_from(one["error"]) if "error" in one else Decision(**one) for one in replies
         ]
-        again = [index for index, result in enumerate(results) if isinstance(result, Unavailable)]
+        again = {
+            n: one.retry_after for n, one in enumerate(results) if isinstance(one, Unavailable)
+        }
         if again and attempt < ATTEMPTS:
-            await self._http.sleep(2 ** (attempt - 1))
+            await self._http.sleep(max(2 ** (attempt - 1), *again.values()))
             retried = await self._batch([items[index] for index in again], shared, attempt + 1)
             for index, result in zip(again, retried, strict=True):
                 results[index] = result

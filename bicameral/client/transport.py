@@ -123,5 +123,5 @@ def error_from(fields: dict[str, Any]) -> BicameralError:
     other = Unavailable if status in _RETRIED else BadRequest
     kind = next((one for one in _REFUSALS if one.status == status), other)
     error = kind(fields["message"].removeprefix(f"{fields['param']}: "), fields["param"])
-    error.status = status
+    error.status, error.retry_after = status, fields.get("retry_after", 0.0)
     return error

@@ -60,6 +60,7 @@ class ModelConfig(Section):
     cpu_weights: Literal["auto", "float32"] = "auto"
     autoscaling: EngineAutoscaling = EngineAutoscaling()
     queue_factor: Annotated[float, Field(ge=1)] = 4
+    max_wait_s: Annotated[float, Field(gt=0)] = 30
     engine: Annotated[dict[str, Any], AfterValidator(checked_flags)] = Field(default={})
     profile: ProfileConfig = ProfileConfig()
     decide: DecideConfig = DecideConfig()

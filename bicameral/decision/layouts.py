@@ -14,7 +14,7 @@ _OWN_LINE = rf"{LABEL_LINE}|- |Text:|{CUE}"
 _NOUL_WORDS = ("No", "Yes")
 _MAX_PATTERN_LENGTH = 2500
 """Above this many characters, options are listed and not also shown as solved examples."""
-_LONG_STATE = 1000
+LONG_STATE = 1000
 """A state with more characters goes first, so that questions about it share its cache."""
 
 
@@ -87,7 +87,7 @@ def state_goes_first(
     if layout != "auto":
         return layout == "state_first"
     size = state_size(question.state)
-    longer = size > max(len(question.text) + len(listed.listing), _LONG_STATE)
+    longer = size > max(len(question.text) + len(listed.listing), LONG_STATE)
     short = _is_shorter(question, wording.state_first_below)
     pictured = any(isinstance(part, Image) for part in question.state)
     # Digits mean nothing without their question, so it stays next to the answer.

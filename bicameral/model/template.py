@@ -7,8 +7,7 @@ from datetime import datetime
 from itertools import groupby
 from typing import Any
 
-from jinja2 import TemplateError, meta
-from transformers.utils.chat_template_utils import _compile_jinja_template
+from jinja2 import Template, TemplateError, meta
 
 from bicameral.errors import BadRequest
 from bicameral.model.family import Markers
@@ -24,11 +23,19 @@ _EDGE = "\x1f"
 _SLOT = re.compile(rf"({_EDGE}?){_NONCE}(\d+)x({_EDGE}?)")
 
 
+def compile_template(source: str) -> Template:
+    # Imported here: it takes over a second, and most of the graph's processes never need it.
+    from transformers.utils.chat_template_utils import _compile_jinja_template
+
+    template: Template = _compile_jinja_template(source)
+    return template
+
+
 def template_variables(source: str | None) -> frozenset[str]:
     """The variables of a template that a caller may set."""
     if source is None:
         return frozenset()
-    syntax = _compile_jinja_template(source).environment.parse(source)
+    syntax = compile_template(source).environment.parse(source)
     names = meta.find_undeclared_variables(syntax) - _RESERVED_VARIABLES
     return frozenset(name for name in names if not name.endswith("_token"))
 
@@ -41,7 +48,7 @@ def opens_thought(turn: Sequence[Part], markers: Markers) -> bool:
 
 class ChatTemplate:
     def __init__(self, source: str, spec: ModelSpec) -> None:
-        self._template = _compile_jinja_template(source)
+        self._template = compile_template(source)
         self._context = {**spec.special_tokens, **FIXED_CLOCK, **spec.template_defaults}
         self._image = spec.profile.image
         self._takes_text = self._shows(_NONCE)

@@ -17,7 +17,7 @@ from ray._private.services import get_webui_url_from_internal_kv
 from ray.serve.handle import DeploymentHandle
 from ray.serve.schema import DeploymentStatusOverview
 
-from bicameral.api.graph import ReplicaCounts, ReplicaStatus, Service
+from bicameral.api.graph import Capacity, ReplicaCounts, ReplicaStatus, Service
 from bicameral.config.model import ModelConfig
 from bicameral.config.server import Config
 from bicameral.errors import Unavailable
@@ -43,7 +43,7 @@ class ReplicaWatcher:
     def __init__(self, config: Config, engines: Mapping[str, DeploymentHandle]) -> None:
         self._config = config
         self._engines = engines
-        self._batch_sizes: dict[str, int] = {}
+        self._capacities: dict[str, Capacity] = {}
         self._app_name = serve.get_replica_context().app_name
         self._latest: ReplicaStatus | None = None
         self._fetched_at = 0.0
@@ -88,7 +88,7 @@ class ReplicaWatcher:
             done, self._next = self._next, asyncio.Event()
             try:
                 latest = await asyncio.to_thread(self._fetch)
-                await self._ask_batch_sizes(latest)
+                await self._ask_capacities(latest)
                 self._latest = latest
                 self._fetched_at = time.monotonic()
                 self._fail_unservable_calls(self._latest)
@@ -98,15 +98,16 @@ class ReplicaWatcher:
             with suppress(TimeoutError):
                 await asyncio.wait_for(self._wanted.wait(), _PERIOD_SECONDS)
 
-    async def _ask_batch_sizes(self, status: ReplicaStatus) -> None:
-        """vLLM chooses by the device, so a model is asked each time that it comes up."""
+    async def _ask_capacities(self, status: ReplicaStatus) -> None:
+        """It depends on the device, so a model is asked each time that it comes up."""
         for model, replicas in status.engines.items():
             if not replicas.running:
-                self._batch_sizes.pop(model, None)
-            elif model not in self._batch_sizes:
+                self._capacities.pop(model, None)
+            elif model not in self._capacities:
                 with suppress(TimeoutError, Unavailable):  # It is asked again in the next round.
                     async with asyncio.timeout(_TIMEOUT_SECONDS):
-                        self._batch_sizes[model] = await call(self._engines[model].batch_size, int)
+                        method = self._engines[model].capacity
+                        self._capacities[model] = await call(method, Capacity)
 
     def _fail_unservable_calls(self, status: ReplicaStatus) -> None:
         too_early = time.monotonic() - self._config.timeouts.load_s
@@ -125,7 +126,7 @@ class ReplicaWatcher:
         router, *systems = (_count(found, name) for name in ("Router", "System1", "System2"))
         services = {one: _count(found, one.value) for one in Service if one.value in found}
         counted = router, tuple(systems), engines
-        return ReplicaStatus(*counted, self._dashboard, self._batch_sizes, services)
+        return ReplicaStatus(*counted, self._dashboard, self._capacities, services)
 
     @cached_property
     def _dashboard(self) -> str | None:

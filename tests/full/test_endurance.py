@@ -48,7 +48,9 @@ def test_ten_times_capacity_is_refused_in_each_dialect_and_service_returns(serve
     for outcome in outcomes:
         path, reply = MIXED[outcome.index][0], outcome.reply
         if reply.status_code == 429:
-            assert reply.headers["retry-after"] == "1"
+            assert (
+                1 <= int(reply.headers["retry-after"]) <= max(one.seconds for one in outcomes) + 1
+            )
             assert (
                 "in flight" in reply.json()["detail" if "systemone" in path else "error"]["message"]
             )

@@ -4,6 +4,7 @@ from unittest.mock import AsyncMock
 
 import pytest
 
+from bicameral.api.graph import Capacity
 from bicameral.decision.types import System1Result, Usage
 from tests.support.pure import spec_of
 from tests.support.pure_graph import PureGraph
@@ -22,7 +23,8 @@ async def stuck(graph, path, body, count):
     """Sends requests that the engine sits on until the way out, and gives the refusals."""
     graph.open.clear()
     before = graph.in_flight
-    sent = [asyncio.ensure_future(graph.client.post(path, json=body)) for _ in range(count)]
+    bodies = map(body, range(count)) if callable(body) else [body] * count
+    sent = [asyncio.ensure_future(graph.client.post(path, json=one)) for one in bodies]
     async with asyncio.timeout(60):  # A large body is parsed in a thread, which takes its time.
         while graph.in_flight - before + sum(request.done() for request in sent) < count:
             await asyncio.sleep(0.001)
@@ -103,7 +105,7 @@ async def test_each_dialect_is_refused_in_its_own_shape():
 
 
 async def test_the_limit_follows_the_batch_size_that_the_engine_reports():
-    graph = PureGraph(batch_size=3)
+    graph = PureGraph(capacity=Capacity(3))
     async with stuck(graph, "/v1/decide", NOUL, 20):
         assert graph.in_flight == 12
 

@@ -6,6 +6,7 @@ from unittest.mock import AsyncMock, Mock, patch
 
 import pytest
 
+from bicameral.api.graph import Capacity
 from bicameral.config.server import parse_config
 from bicameral.errors import Unavailable
 from deployments.serve import replica_status
@@ -36,8 +37,8 @@ class Controller:
 
 @pytest.fixture
 async def controller():
-    fake = Controller()
-    stand_ins = {"serve": fake, "dashboard_url": lambda: None, "call": AsyncMock(return_value=48)}
+    fake, reported = Controller(), AsyncMock(return_value=Capacity(48))
+    stand_ins = {"serve": fake, "dashboard_url": lambda: None, "call": reported}
     with patch.multiple(replica_status, _PERIOD_SECONDS=0.01, _MAX_AGE_SECONDS=0, **stand_ins):
         yield fake
         for watcher in fake.watchers:
@@ -68,7 +69,7 @@ async def test_a_model_is_down_without_a_replica_unless_scaled_to_zero(
     found = await controller.watcher(min_replicas).current()
     engine = found.engines["m"]
     assert ((engine.running, engine.starting, engine.stopping), found.down) == (counts, down)
-    assert found.batch_sizes == ({"m": 48} if engine.running else {})
+    assert found.capacities == ({"m": Capacity(48)} if engine.running else {})
 
 
 async def test_a_system_without_a_replica_is_down_too(controller):

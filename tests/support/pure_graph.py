@@ -19,14 +19,14 @@ class PureGraph:
     """Its calls wait while `open` is cleared, and it notes how many were in flight at most."""
 
     def __init__(
-        self, routers=1, engines=1, prefix="", spec=None, batch_size=None, others=(), **settings
+        self, routers=1, engines=1, prefix="", spec=None, capacity=None, others=(), **settings
     ):
         """`others` are further models. `asked` lists each call, with its model."""
         self.config = parse_config({"models": [{"source": "m", **settings}, *others]})
         self._spec, self.asked = spec or spec_of(context=1 << 16), []
         self._scorer = Scorer(self.config.models[0], self._spec)
         self._counts = routers, engines
-        self._batch_sizes = {"m": batch_size} if batch_size else {}
+        self._capacities = {"m": capacity} if capacity else {}
         self.open = asyncio.Event()
         self.open.set()
         self.metrics, self.refusals, self.relayed = self, [], []
@@ -69,7 +69,7 @@ class PureGraph:
     async def replica_status(self, model=None):
         routers, engines = (ReplicaCounts("", None, count, 0, 0, False) for count in self._counts)
         each = {model.name: engines for model in self.config.models}
-        return ReplicaStatus(routers, (), each, None, self._batch_sizes)
+        return ReplicaStatus(routers, (), each, None, self._capacities)
 
     def record_decision(self, *_):
         pass

@@ -57,7 +57,11 @@ def decide_routes(config: Config, contexts: Contexts) -> APIRouter:
                     raise BadRequest("each must be an object", "items")
                 return await answer(shared | item, context, images, started)
             except Exception as error:  # noqa: BLE001 (it is this item's outcome)
-                return openai_error(public_error(error))[1]
+                failure = public_error(error)
+                reply = openai_error(failure)[1]
+                if failure.retry_after:
+                    reply["error"]["retry_after"] = failure.retry_after
+                return reply
 
         results = await fan_out(map(outcome, items))
         return Response(to_json({"results": results}), media_type="application/json")

@@ -11,6 +11,7 @@ from starlette.types import Receive, Scope, Send
 
 from bicameral.api.body import parsed_form, read_body, read_object
 from bicameral.api.context import Contexts
+from bicameral.api.costs import relayed_prefill
 from bicameral.api.error_handlers import error_reply, public_error
 from bicameral.api.images import ImageLoader
 from bicameral.api.limits import check_relayed
@@ -18,6 +19,7 @@ from bicameral.api.routes.task_chat import task_completion, task_named
 from bicameral.chat.http import (
     COMPLETION_PATHS,
     GENERATING_PATHS,
+    PROMPT_FIELDS,
     HttpRequest,
     Reply,
     ResponseStart,
@@ -44,7 +46,6 @@ ENGINE_PATHS = {
 }
 """Maps each public path to the Engine's path for it. vLLM's other routes cannot be reached."""
 
-_PROMPT_FIELDS = ("instructions", "system", "messages", "input", "prompt", "tools")
 _PASSED_HEADERS = (
     "content-type",
     "x-request-id",
@@ -84,7 +85,8 @@ def openai_routes(config: Config, contexts: Contexts) -> APIRouter:
         await ImageLoader(config.media).check_inline(fields)
         affinity = _affinity(fields, headers) if path in GENERATING_PATHS else None
         relayed = HttpRequest("POST", ENGINE_PATHS[path], headers, body, affinity)
-        return await respond(path, contexts.new().relay(model, relayed, sequences))
+        prefill = relayed_prefill(path, fields)
+        return await respond(path, contexts.new().relay(model, relayed, sequences, prefill))
 
     @routes.get("/v1/steering")
     async def steering(model: str | None = None) -> Response:
@@ -102,7 +104,7 @@ def _affinity(fields: dict[str, Any], headers: dict[str, str]) -> str | None:
     """The routing key: the client's session id or cache key, or a hash of the prompt's start."""
     if named := headers.get("x-session-id") or fields.get("prompt_cache_key"):
         return key_of([str(named)])
-    return text_affinity([fields[key] for key in _PROMPT_FIELDS if fields.get(key)])
+    return text_affinity([fields[key] for key in PROMPT_FIELDS if fields.get(key)])
 
 
 class _EventStream(StreamingResponse):

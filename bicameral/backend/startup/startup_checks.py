@@ -1,5 +1,7 @@
 """Test requests at start-up, for faults that vLLM would show at the first request, or never."""
 
+import time
+import uuid
 from dataclasses import replace
 
 from bicameral.config.model import ModelConfig
@@ -12,12 +14,26 @@ from bicameral.model.tokenizer import PromptTokenizer
 from bicameral.steering.settings import Steering
 
 _MIN_CHANGE = 1e-6
+_TIMED_LENGTHS = (64, 256, 1024, 4096)
+_TIMED_SECONDS = 0.2
 _TEXT = "[kind] noul\n[state] A test.\n[decision]:"
 
 
 async def check_forward(reader: Reader) -> None:
     """Runs the model once, which an eager engine on a CPU does not do by itself at start-up."""
     await reader.read(Read(Tokens([0]), [0]))
+
+
+async def time_prefill(reader: Reader, context: int) -> float:
+    """Tokens a second, from ever longer prompts until one keeps the device busy."""
+    speeds = []
+    for length in sorted({min(length, context - 1) for length in _TIMED_LENGTHS}):
+        began = time.perf_counter()
+        await reader.read(Read(Tokens([0] * length, cache_key=uuid.uuid4().hex), [0]))
+        speeds.append(length / (seconds := time.perf_counter() - began))
+        if seconds > _TIMED_SECONDS:
+            break
+    return max(speeds)
 
 
 async def check_adapter(reader: Reader, model: ModelConfig, spec: ModelSpec) -> None:
