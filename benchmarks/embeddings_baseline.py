@@ -18,6 +18,10 @@ from bicameral.training.metrics import score
 _PENALTIES = {"C": [1, 10, 100, 1000]}
 
 
+def tuned_classifier() -> GridSearchCV:
+    return GridSearchCV(LogisticRegression(max_iter=1000), _PENALTIES, scoring="neg_log_loss", cv=3)
+
+
 def main(data: Path, sets: list[str], source: str = ENCODER) -> None:
     """Scores scikit-learn's default C, and the C with the best cross-validated log-loss."""
     encoder = SentenceTransformer(source, device="cpu")
@@ -26,8 +30,7 @@ def main(data: Path, sets: list[str], source: str = ENCODER) -> None:
             continue
         known, new = (encoder.encode([text for text, _ in rows]) for rows in (train, test))
         default = LogisticRegression(max_iter=1000)
-        tuned = GridSearchCV(default, _PENALTIES, scoring="neg_log_loss", cv=3)
-        for name, model in (("default", default), ("tuned", tuned)):
+        for name, model in (("default", default), ("tuned", tuned_classifier())):
             labels = list(model.fit(known, [label for _, label in train]).classes_)
             answers = np.array([labels.index(label) for _, label in test])
             probabilities = model.predict_proba(new).astype(float)

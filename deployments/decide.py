@@ -14,6 +14,7 @@ from bicameral.decision.system2 import Reasoner
 from bicameral.decision.types import ModelInfo, Question, System1Result, System2Result, Thinking
 from bicameral.model.prompt import Tokens
 from bicameral.model.spec import ModelSpec, check_fingerprint
+from bicameral.model.template import compile_template
 from bicameral.tasks.scorer import TaskScorer
 from bicameral.tasks.task import Task
 from deployments.serve.retries import call, returns_errors
@@ -58,6 +59,7 @@ class PerModelCache(Generic[Logic]):
         self._build = build
         self._entries: dict[str, tuple[Logic, RemoteReader]] = {}
         self._locks = {name: asyncio.Lock() for name in engines}
+        compile_template("")  # So that the first request does not wait for its import.
 
     async def get(self, model: str, fingerprint: str | None) -> tuple[Logic, RemoteReader]:
         """Without a fingerprint, asks the Engine for its current one."""

@@ -27,7 +27,7 @@ async def run(bench: Bench, parts: list[str], rounds: int) -> Report:
 def main(
     config: Annotated[Path, typer.Option(help="Its first model is measured.")] = DEFAULT_CONFIG,
     part: Annotated[list[str] | None, typer.Option(help=f"Of: {', '.join(PARTS)}.")] = None,
-    rounds: Annotated[int, typer.Option(min=1)] = 3,
+    rounds: Annotated[int, typer.Option(min=2)] = 5,
     folder: Annotated[Path, typer.Option(help="For logs, the task and the peer.")] = Path(".bench"),
     uv: Annotated[str, typer.Option(help="Installs the peer.")] = "uv",
 ) -> None:
@@ -35,7 +35,7 @@ def main(
         raise typer.BadParameter(f"there is no part {min(unknown)}")
     set_local_environment()
     folder.mkdir(exist_ok=True)
-    bench = Bench(application_args(read_config(config))[0]["models"][0], folder.resolve(), uv)
+    bench = Bench(application_args(read_config(config))[0], folder.resolve(), uv)
     report = asyncio.run(run(bench, part or list(PARTS), rounds))
     device = bench.described.gpu or "no GPU"
     print(f"{bench.name}, {os.cpu_count()} cores, {device}, {rounds} rounds\n\n{report.table()}")

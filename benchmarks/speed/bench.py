@@ -37,6 +37,7 @@ class Described:
     flags: list[str]
     environment: dict[str, str]
     gpu: str | None
+    half_weights: bool
 
 
 def _describe(config: Config, direction: Path) -> Described:
@@ -47,12 +48,15 @@ def _describe(config: Config, direction: Path) -> Described:
     from bicameral.backend.engine import VllmEngine
     from bicameral.backend.startup.engine_args import command_line, engine_flags
     from bicameral.backend.startup.environment import set_environment
+    from bicameral.backend.worker.settings import WorkerSettings
     from bicameral.steering.directions import Direction, SiteDirection
 
     model = config.models[0]
     set_environment(model, config.media)
     environment, flags = dict(os.environ), engine_flags(model, config.media)
     del flags["worker_cls"]
+    if "scheduler_cls" not in model.engine:
+        flags.pop("scheduler_cls", None)
     shape = AutoConfig.from_pretrained(model.source).get_text_config()
     first = (shape.num_hidden_layers - STEERED_LAYERS) // 2
     torch.manual_seed(0)
@@ -62,14 +66,17 @@ def _describe(config: Config, direction: Path) -> Described:
         for component in ("attention", "mlp")
     }
     Direction(sites).save(direction)  # type: ignore[arg-type]
-    spec = VllmEngine(model, config.media).spec
-    assert spec is not None
+    engine = VllmEngine(model, config.media)
+    assert engine.spec is not None
     gpu = torch.cuda.get_device_name() if torch.cuda.is_available() else None
-    return Described(spec, command_line(flags), environment, gpu)
+    half = WorkerSettings.read(engine._config).half_weights is not None
+    return Described(engine.spec, command_line(flags), environment, gpu, half)
 
 
 class Bench:
-    def __init__(self, model: dict[str, Any], folder: Path, uv: str) -> None:
+    def __init__(self, args: dict[str, Any], folder: Path, uv: str) -> None:
+        model = args["models"][0]
+        self.encoder = {"encoder": args["encoder"]} if args.get("encoder") else {}
         # The other sides have no System 2.
         self.model = model = {**model, "decide": {**model.get("decide", {}), "thinking": "off"}}
         self.config = parse_config({"models": [model]})
@@ -117,10 +124,12 @@ class Bench:
         return running(command, port, self.folder / "graph.log", environment, "is ready on")
 
     @asynccontextmanager
-    async def plain(self) -> AsyncIterator[Server]:
+    async def plain(self, our_kernels: bool = False) -> AsyncIterator[Server]:
         port = free_port()
         command = [sys.executable, "-m", "vllm.entrypoints.openai.api_server"]
         command += [*self.described.flags, *_LABEL_FLAGS, "--host", "127.0.0.1", f"--port={port}"]
+        if our_kernels and self.described.half_weights:
+            command += ["--worker-cls", f"{__package__}.same_kernels.Worker"]
         log, environment = self.folder / "plain.log", self.described.environment
         async with running(command, port, log, environment, "startup complete") as server:
             yield server

@@ -1,9 +1,11 @@
 """The parts of a run. In each, the sides take turns, and one server runs at a time."""
 
+import itertools
 from typing import Any
 
 from benchmarks.speed import workloads as work
 from benchmarks.speed.bench import Bench
+from benchmarks.speed.script_part import script
 from benchmarks.speed.servers import Server
 from benchmarks.speed.sides import Baseline, SystemOne, by_decide
 from benchmarks.speed.task_part import Measured, tasks
@@ -19,41 +21,65 @@ FLAG_SETS: dict[str, dict[str, str | None]] = {
 
 
 async def versus(bench: Bench, rounds: int) -> Measured:
-    """Bicameral against the plain server, and the peer in front of that."""
-    model, tokenizer = bench.with_task(), PromptTokenizer(bench.described.spec)
-    scale = 8 if bench.described.gpu else 1
-
-    async def alike(side: str, server: Server, asker: Baseline | SystemOne, turn: int) -> Measured:
-        yield f"{side} state", await work.questions_on_a_state(asker.ask_all, tokenizer, turn)
-        yield f"{side} chat", await work.chat(server, turn)
+    """The config as it is, against the plain server with vLLM's kernels and with ours."""
+    tokenizer, scale = PromptTokenizer(bench.described.spec), 8 if bench.described.gpu else 1
 
     def cost(server: Server) -> Figures:
-        return {"start": server.start_seconds, "memory": server.gigabytes()}
+        start = {"start": server.start_seconds, "cpu": server.start_cpu_seconds}
+        return {**start, "memory": server.gigabytes()}
+
+    async def plain(turn: int) -> Measured:
+        async with bench.plain() as server:
+            baseline = Baseline(bench, server)
+            yield "plain chat", await work.chat(server, turn)
+            yield (
+                "plain unshared",
+                await decisions(baseline.choose, unshared_cases(16 * scale, turn)),
+            )
+            yield "plain state", await work.questions_on_a_state(baseline.ask_all, tokenizer, turn)
+            yield "plain letters", await decisions(baseline.choose, intent_cases(8 * scale, turn))
+            yield "plain server", cost(server)
+
+    async def same_kernels(turn: int) -> Measured:
+        async with bench.plain(our_kernels=True) as server:
+            yield "same chat", await work.chat(server, turn)
+
+    async def ours(turn: int) -> Measured:
+        async with bench.graph({"models": [bench.model], **bench.encoder}) as server:
+            yield "ours chat", await work.chat(server, turn)
+            same_prompts = by_decide(server, readout="letters", layout="state_first")
+            yield "ours unshared", await decisions(same_prompts, unshared_cases(16 * scale, turn))
+            ask_all = SystemOne(server).ask_all
+            yield "ours state", await work.questions_on_a_state(ask_all, tokenizer, turn)
+            for readout in ("names", "letters"):
+                choose = by_decide(server, readout=readout)
+                yield f"ours {readout}", await decisions(choose, intent_cases(16 * scale, turn))
+            yield "ours server", cost(server)
+            yield "ours long", await work.beside_a_long_prompt(server, tokenizer, turn)
 
     for turn in range(rounds):
-        few, unshared = intent_cases(16 * scale, turn), unshared_cases(32 * scale, turn)
-        async with bench.plain() as plain:
-            baseline = Baseline(bench, plain)
-            yield "plain letters", await decisions(baseline.choose, few)
-            yield "plain unshared", await decisions(baseline.choose, unshared)
-            async for figures in alike("plain", plain, baseline, turn):
+        for side in (plain, ours, same_kernels)[:: (-1) ** turn]:
+            async for figures in side(turn):
                 yield figures
-            yield "plain server", cost(plain)
-            async with bench.peer(plain) as front:
-                peer = SystemOne(front)
-                yield "peer letters", await decisions(peer.choose, few)
-                yield "peer state", await work.questions_on_a_state(peer.ask_all, tokenizer, turn)
+
+
+async def peer(bench: Bench, rounds: int) -> Measured:
+    """A task on the language model's features, against the plain server and the peer."""
+    model, tokenizer = bench.with_task(), PromptTokenizer(bench.described.spec)
+    for turn in range(rounds):
+        few = intent_cases(64 if bench.described.gpu else 8, turn)
+        async with bench.plain() as plain, bench.peer(plain) as front:
+            yield "beside plain", await decisions(Baseline(bench, plain).choose, few)
+            other = SystemOne(front)
+            yield "peer letters", await decisions(other.choose, few)
+            yield "peer state", await work.questions_on_a_state(other.ask_all, tokenizer, turn)
         async with bench.graph({"models": [model]}) as ours:
-            many = intent_cases(96, turn)
-            yield "ours letters", await decisions(by_decide(ours, readout="letters"), many)
-            same_prompts = by_decide(ours, readout="letters", layout="state_first")
-            yield "ours unshared", await decisions(same_prompts, unshared)
-            async for figures in alike("ours", ours, SystemOne(ours), turn):
-                yield figures
-            yield "ours task", await decisions(by_decide(ours, task="banking"), many)
-            yield "ours names", await decisions(by_decide(ours, readout="names"), few)
+            many, ask_all = intent_cases(64, turn), SystemOne(ours).ask_all
+            yield "beside task", await decisions(by_decide(ours, task="banking"), many)
+            yield "beside letters", await decisions(by_decide(ours, readout="letters"), many)
+            yield "beside names", await decisions(by_decide(ours, readout="names"), few)
+            yield "beside state", await work.questions_on_a_state(ask_all, tokenizer, turn)
             yield "ours thoughts", await work.beside_thoughts(ours, turn)
-            yield "ours server", cost(ours)
 
 
 async def engines(bench: Bench, rounds: int) -> Measured:
@@ -77,13 +103,13 @@ async def engines(bench: Bench, rounds: int) -> Measured:
         return {"model": "one", "cache_salt": str(n)}
 
     async with bench.graph({"models": [model("one"), hooked, model("two", 2)]}) as ours:
-        for turn in range(2 * rounds + 1):
+        for turn in range(rounds + 1):
             for side, fields in (("steered", steered), ("unsteered", unsteered)):
                 figures = await work.streams(ours, turn, fields)
                 if turn:
                     yield side, figures
-        for name in ("one", "two"):
-            yield f"{name} replica", await work.cached_share(ours, name)
+        for turn, name in itertools.product(range(rounds), ("one", "two")):
+            yield f"{name} replica", await work.cached_share(ours, name, turn)
 
 
 async def graph(bench: Bench, rounds: int) -> Measured:
@@ -105,4 +131,4 @@ async def graph(bench: Bench, rounds: int) -> Measured:
                         yield f"{side} {flags}", figures
 
 
-PARTS = {"versus": versus, "engines": engines, "graph": graph, "tasks": tasks}
+PARTS = {part.__name__: part for part in (versus, graph, script, peer, engines, tasks)}

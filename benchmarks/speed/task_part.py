@@ -19,7 +19,7 @@ ENCODER = "sentence-transformers/all-MiniLM-L6-v2"
 SETTINGS = {"small": "770 rows", "large": "7,700 rows", "crowded": "770 rows, 200 tasks loaded"}
 _CLIENTS = 16
 _TASKS = 200
-_TRAIN = rows_of(texts_by_intent(DATA / "train.csv"), slice(None))
+TRAIN = rows_of(texts_by_intent(DATA / "train.csv"), slice(None))
 _bare: Any = None
 
 
@@ -37,7 +37,7 @@ def _bare_rate(source: str, texts: list[str]) -> float:
 
 def _rows(times: int, mark: str) -> list[tuple[str, str]]:
     """The texts are marked, so that no fit finds another's features in the cache."""
-    return [(f"{text} {mark}{copy}", label) for copy in range(times) for text, label in _TRAIN]
+    return [(f"{text} {mark}{copy}", label) for copy in range(times) for text, label in TRAIN]
 
 
 async def _rate(server: Server, task: str, count: int, turn: int) -> Figures:

@@ -6,7 +6,7 @@ import random
 import time
 from collections.abc import Awaitable, Callable, Iterator, Sequence
 from dataclasses import replace
-from statistics import fmean, median
+from statistics import median
 from typing import Any, TypeVar
 
 from benchmarks.banking77 import QUESTION, rows_of, texts_by_intent
@@ -72,24 +72,30 @@ async def decisions(choose: Choose, cases: list[Case]) -> Figures:
     return {"rate": len(right) / seconds, "right": sum(right), "asked": len(right)}
 
 
+def _long_state(tokenizer: PromptTokenizer, tokens: int, seed: str) -> str:
+    texts = random.Random(seed).sample([text for text, _ in _ROWS], tokens // 6)
+    return tokenizer.decode(tokenizer.markup_ids(" ".join(texts))[:tokens])
+
+
 async def questions_on_a_state(ask_all: AskAll, tokenizer: PromptTokenizer, turn: int) -> Figures:
     """The seconds for one question and for sixteen, each on a 1,000-token state of its own."""
     questions = [f"Is one of the messages about {intent}?" for intent in INTENTS[:16]]
-    seconds: dict[int, list[float]] = {1: [], 16: []}
     await ask_all("Warming up.", questions[:2])
-    for repeat, count in enumerate((1, 16, 16, 1)):
-        texts = random.Random(f"{turn} {repeat}").sample([text for text, _ in _ROWS], 150)
-        state = tokenizer.decode(tokenizer.markup_ids(" ".join(texts))[:1000])
-        seconds[count].append(await timed(ask_all(state, questions[:count])))
-    return {"one": fmean(seconds[1]), "sixteen": fmean(seconds[16])}
+    return {
+        name: await timed(ask_all(_long_state(tokenizer, 1000, f"{turn} {name}"), asked))
+        for name, asked in (("one", questions[:1]), ("sixteen", questions))
+    }
 
 
 async def streams(
-    server: Server, turn: int, fields: Callable[[int], dict[str, Any]], clients: int = CLIENTS
+    server: Server,
+    turn: int,
+    fields: Callable[[int], dict[str, Any]] = lambda _: {},
+    clients: int = CLIENTS,
+    tokens: int = _STREAM_TOKENS,
 ) -> Figures:
     """One reply for each client, all of the same length."""
     firsts: list[float] = []
-    tokens = _STREAM_TOKENS if clients > 1 else 4
 
     async def stream(number: int) -> None:
         messages = [{"role": "user", "content": _ROWS[(turn * CLIENTS + number) % len(_ROWS)][0]}]
@@ -108,10 +114,27 @@ async def streams(
 
 async def chat(server: Server, turn: int) -> Figures:
     turns = itertools.count(turn * 16)
-    alone = [await streams(server, next(turns), lambda _: {}, clients=1) for _ in range(11)]
-    together = [await streams(server, next(turns), lambda _: {}) for _ in range(3)]
-    figures = {name: median(one[name] for one in together) for name in ("rate", "first")}
-    return {**figures, "first alone": median(one["first"] for one in alone[2:])}
+    await streams(server, next(turns), tokens=4)
+    firsts = [await streams(server, next(turns), clients=1, tokens=2) for _ in range(7)]
+    alone = await streams(server, next(turns), clients=1)
+    together = await streams(server, next(turns))
+    first_alone = median(one["first"] for one in firsts)
+    return {**together, "rate alone": alone["rate"], "first alone": first_alone}
+
+
+async def beside_a_long_prompt(server: Server, tokenizer: PromptTokenizer, turn: int) -> Figures:
+    """The slowest of three short decisions, and a stream's longest pause, beside 3,500 tokens."""
+    choose, state = by_decide(server), _long_state(tokenizer, 3500, f"{turn} long")
+    long = asyncio.create_task(timed(choose(Case(QUESTION, INTENTS[:3], state))))
+    shorts, times = [], []
+    for case in intent_cases(2, turn):
+        await asyncio.sleep(1)
+        shorts.append(await timed(choose(replace(case, options=INTENTS[:3]))))
+    body = {"prompt": f"{turn}.", "max_tokens": 8, "ignore_eos": True}
+    times.append(time.perf_counter())
+    times += [time.perf_counter() async for _ in server.events("/v1/completions", body)]
+    pause = max(after - before for before, after in itertools.pairwise(times))
+    return {"short": max(shorts), "pause": pause, "long": await long}
 
 
 async def beside_thoughts(server: Server, turn: int) -> Figures:
@@ -139,11 +162,11 @@ async def beside_thoughts(server: Server, turn: int) -> Figures:
     return {"idle": idle, "busy": busy}
 
 
-async def cached_share(server: Server, model: str) -> Figures:
-    """Twenty questions of ten options, each asked of ten states, in a shuffled order."""
-    chance = random.Random(0)
-    asked = [(f"{n}. {QUESTION}", chance.sample(INTENTS, 10)) for n in range(20)]
-    cases = [Case(*asked[n % 20], text) for n, (text, _) in enumerate(_ROWS[:200])]
+async def cached_share(server: Server, model: str, turn: int) -> Figures:
+    """Eight questions of ten options, each asked of five states, in a shuffled order."""
+    chance = random.Random(turn)
+    asked = [(f"{turn}.{n}. {QUESTION}", chance.sample(INTENTS, 10)) for n in range(8)]
+    cases = [Case(*asked[n % 8], one.state) for n, one in enumerate(intent_cases(39, turn))]
     chance.shuffle(cases)
     usages = []
 
