@@ -73,7 +73,7 @@ async def decisions(choose: Choose, cases: list[Case]) -> Figures:
 
 
 def _long_state(tokenizer: PromptTokenizer, tokens: int, seed: str) -> str:
-    texts = random.Random(seed).sample([text for text, _ in _ROWS], tokens // 6)
+    texts = random.Random(seed).choices([text for text, _ in _ROWS], k=tokens // 6)
     return tokenizer.decode(tokenizer.markup_ids(" ".join(texts))[:tokens])
 
 

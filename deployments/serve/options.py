@@ -24,7 +24,7 @@ _ONE_LOOP = {
     "RAY_SERVE_RUN_USER_CODE_IN_SEPARATE_THREAD": "0",
     "RAY_SERVE_RUN_ROUTER_IN_SEPARATE_LOOP": "0",
 }
-"""With Serve's three loops, the one that accepts connections waits for the GIL at each of them."""
+"""Serve's three loops hand each call from thread to thread, and each waits for the GIL."""
 _DEFAULT_METRICS_SECONDS = 10
 _REGISTRY_DRAIN_SECONDS = 5
 _ENCODER_TARGET_LOAD = 32
@@ -77,7 +77,8 @@ def graph_options(config: Config, cluster_gpus: float) -> GraphOptions:
     router = cpu_options(config.autoscaling.router, resources=on_head, **_actor(_ONE_LOOP))
     del router["request_router_config"]  # Serve's proxy picks it.
     router |= {"max_queued_requests": _HEADROOM, "backpressure_config": {"retry_after_s": 1}}
-    systems = cpu_options(config.autoscaling.system1), cpu_options(config.autoscaling.system2)
+    system1 = cpu_options(config.autoscaling.system1, **_actor(_ONE_LOOP))
+    systems = system1, cpu_options(config.autoscaling.system2)
     registry = {
         "num_replicas": 1,
         # An SQLite file and the task folders must be found again after a restart.

@@ -7,7 +7,7 @@ import pytest
 import torch
 from safetensors.torch import load_file, save_file
 
-from bicameral.backend.worker.half_weights import fits_half
+from bicameral.backend.worker.half_weights import _linear, _packed, fits_half
 from bicameral.backend.worker.settings import WorkerSettings
 from bicameral.decision.reader import Read
 from bicameral.errors import ConfigError
@@ -52,14 +52,25 @@ def test_a_matrix_that_float16_would_change_is_not_packed(scale, fits):
     assert not fits_half(weight)
 
 
+def test_a_matrix_that_is_packed_in_blocks_multiplies_as_a_whole():
+    draw = torch.Generator().manual_seed(0)
+    weight = torch.randn(2100, 2560, generator=draw).half().float()
+    x, bias = torch.randn(3, 2560, generator=draw), torch.randn(2100, generator=draw)
+    assert torch.allclose(_linear(weight)(x, weight, bias), x @ weight.T + bias, atol=1e-3)
+    assert len(_packed.pop()) == 2
+
+
 async def test_a_float32_tensor_in_a_16_bit_checkpoint_is_not_rounded(tiny_models):
-    """The MLP is wide enough to be packed in several blocks, and its layers have biases."""
+    """Its layers have biases, and its norms are fused and have weights other than 1."""
     source = tiny_models.untrained("llama", intermediate_size=1100, mlp_bias=True)
     tensors, draw = load_file(source / "model.safetensors"), torch.Generator().manual_seed(0)
     tensors["model.layers.0.mlp.gate_proj.bias"] += 0.5
     tensors["model.layers.1.self_attn.v_proj.weight"] = 0.2 * torch.randn(64, 64, generator=draw)
+    for name in [name for name in tensors if "norm" in name]:
+        tensors[name] = (0.5 + torch.rand(64, generator=draw)).bfloat16()
     save_file(tensors, source / "model.safetensors", {"format": "pt"})
     async with running_engine(source, engine=INSPECTED) as engine:
         assert [*(await engine.llm.collective_rpc("float32_matrices"))[0]] == [1, 8]
+        assert await engine.llm.collective_rpc("fused_norms") == [5]
         found = await engine.reader.read(Read(Tokens(PROMPT), LABELS))
     assert found.values == pytest.approx(Reference(source).logprobs(PROMPT)[LABELS], abs=2e-5)

@@ -94,7 +94,8 @@ def test_a_batch_is_halved_if_too_large_and_items_without_room_are_sent_again():
     sent = []
 
     def failure(code):
-        return {"error": {"message": "no", "param": None, "code": code}}
+        wait = {"retry_after": 17} if code == 429 else {}
+        return {"error": {"message": "no", "param": None, "code": code, **wait}}
 
     def server(request):
         sent.append(states := [item["state"] for item in json.loads(request.content)["items"]])
@@ -104,11 +105,12 @@ def test_a_batch_is_halved_if_too_large_and_items_without_room_are_sent_again():
         results = [failure(codes[s]) if codes.get(s) else A | {"choice": s} for s in states]
         return httpx.Response(200, json={"results": results})
 
-    with Client("http://127.0.0.1:1") as client, patch("time.sleep"):
+    with Client("http://127.0.0.1:1") as client, patch("time.sleep") as sleep:
         client._client._http._blocking._transport = httpx.MockTransport(server)
         results = client.decide_batch(["a", "bad", "b", "busy"], task="t")
     assert [getattr(one, "choice", type(one)) for one in results] == ["a", BadRequest, "b", "busy"]
     assert sent[1:] == [["a", "bad"], ["b", "busy"], ["busy"]]
+    sleep.assert_called_once_with(17)
 
 
 def test_both_clients_have_the_same_methods_and_import_nothing_heavy():

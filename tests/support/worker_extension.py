@@ -19,6 +19,24 @@ class Inspection:
         ]
         return sum("half_weights" not in one.cpu_linear.__module__ for one in layers), len(layers)
 
+    def fused_norms(self):
+        forwards = [vars(one).get("_forward_method") for one in self.model_runner.model.modules()]
+        return sum("fused_norm" in forward.__module__ for forward in forwards if forward)
+
+    def scheduled_steps(self):
+        """For each step since the last call, how many tokens each of its requests got."""
+        runner, steps = self.model_runner, vars(self).setdefault("_scheduled", [])
+        if "_prepare_inputs" not in vars(runner):
+            prepare = runner._prepare_inputs
+
+            def record(scheduled, counts):
+                steps.append(counts.tolist())
+                return prepare(scheduled, counts)
+
+            runner._prepare_inputs = record
+        found, steps[:] = list(steps), []
+        return found
+
     def waited_for_sampled_ids(self):
         """Whether a step since the last call had the ids that a GPU must be waited for."""
         batch, steps = self.model_runner.input_batch, vars(self).setdefault("_steps", [])
