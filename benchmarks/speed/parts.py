@@ -124,9 +124,9 @@ async def graph(bench: Bench, rounds: int) -> Measured:
         builder = f"{__package__}.overhead_graphs:instant"
         instant = bench.graph({"models": [model]}, empty, import_path=builder, variables=variables)
         async with instant as server:
-            for turn in range(rounds + 1):
-                for side, path in (("ours", "/v1/decide"), ("empty", "/empty")):
-                    figures = await work.overhead(server, path, turn)
+            for turn in range(2 * rounds + 1):  # These rounds take only seconds.
+                both = await work.overhead(server, ("/v1/decide", "/empty"), turn)
+                for side, figures in zip(("ours", "empty"), both, strict=True):
                     if turn:
                         yield f"{side} {flags}", figures
 

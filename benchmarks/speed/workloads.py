@@ -6,6 +6,7 @@ import random
 import time
 from collections.abc import Awaitable, Callable, Iterator, Sequence
 from dataclasses import replace
+from functools import partial
 from statistics import median
 from typing import Any, TypeVar
 
@@ -179,9 +180,13 @@ async def cached_share(server: Server, model: str, turn: int) -> Figures:
     return {"share": cached / prompt}
 
 
-async def overhead(server: Server, path: str, turn: int) -> Figures:
-    cases = [replace(case, options=INTENTS[:3]) for case in intent_cases(600, turn)]
+async def overhead(server: Server, paths: Sequence[str], turn: int) -> list[Figures]:
+    """For each path. Single calls alternate, so that a slow moment falls on all the paths."""
+    cases = [replace(case, options=INTENTS[:3]) for case in intent_cases(299, turn)]
     bodies = [decide_body(case, readout="letters") for case in cases]
-    latency = median([await timed(server.post(path, body)) for body in bodies[:150]])
-    seconds = await share_out(bodies[150:], lambda body: server.post(path, body), 16)
-    return {"latency": latency, "rate": len(bodies[150:]) / seconds}
+    singles = [[await timed(server.post(path, body)) for path in paths] for body in bodies[:60]]
+    figures = []
+    for path, times in zip(paths, zip(*singles, strict=True), strict=True):
+        seconds = await share_out(bodies[60:], partial(server.post, path), 16)
+        figures.append({"latency": median(times), "rate": len(bodies[60:]) / seconds})
+    return figures

@@ -30,6 +30,7 @@ async def running(source):
 
 @pytest.fixture
 async def engine(running):
+    await read(running, [300])  # Behind whatever the last test left.
     await steps_of(running)
     return running
 
@@ -59,11 +60,15 @@ async def test_a_short_read_passes_a_long_prompt_and_neither_answer_changes(engi
 
 
 async def test_a_stream_gets_a_token_in_each_step_and_the_long_prompt_yields_to_it(engine):
-    long = read(engine, prompt(6000, 2))
-    await post(engine, "/v1/completions", prompt=prompt(8, 3), max_tokens=12, ignore_eos=True)
-    await long
-    beside = [sorted(step) for step in await steps_of(engine) if len(step) == 2]
-    assert beside[1:] == [[1, CHUNK // 4]] * 11
+    body = {"prompt": prompt(8, 3), "max_tokens": 8000, "ignore_eos": True}
+    stream = asyncio.create_task(post(engine, "/v1/completions", **body))
+    while [1] not in await steps_of(engine):
+        assert not stream.done()
+    await read(engine, prompt(4 * CHUNK, 2))
+    steps = await steps_of(engine)
+    stream.cancel()
+    await asyncio.wait([stream])
+    assert [sorted(step) for step in steps if step != [1]] == [[1, CHUNK // 4]] * 16
 
 
 async def test_questions_on_one_long_state_compute_it_once(engine, source):
