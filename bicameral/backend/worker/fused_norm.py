@@ -25,7 +25,6 @@ def fuse_norms(model: torch.nn.Module) -> None:
 
 def _fuse(norm: Any) -> None:
     kernel = require(torch.ops._C, "rms_norm").default
-    weight, epsilon = norm.weight.data, norm.variance_epsilon
 
     def forward(x: torch.Tensor, residual: torch.Tensor | None = None) -> Any:
         if x.ndim != 2 or x.dtype != torch.float32 or not x.is_contiguous():
@@ -33,7 +32,7 @@ def _fuse(norm: Any) -> None:
         # Not in place, because steering's hooks and other layers may hold the inputs.
         total = x if residual is None else (x + residual).contiguous()
         normed = torch.empty_like(total)
-        kernel(normed, total, weight, epsilon)
+        kernel(normed, total, norm.weight.data, norm.variance_epsilon)
         return normed if residual is None else (normed, total)
 
     unfused = patch(norm, "_forward_method", forward)
