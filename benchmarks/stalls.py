@@ -27,7 +27,7 @@ _TASK = "benchmark-stalls"
 _CROWD = 1500
 _SLACK_SECONDS = 1
 _AFTER_SECONDS = 4
-_STEP_TOKENS = 2048
+_STEP_TOKENS = 512  # The most that the scheduler gives one step on two cores.
 _HEADERS = {"content-type": "application/json"}
 _CHOICE = {"kind": "choice", "question": "Which?", "options": ["a", "b"], "readout": "letters"}
 
