@@ -77,8 +77,9 @@ class Bench:
     def __init__(self, args: dict[str, Any], folder: Path, uv: str) -> None:
         model = args["models"][0]
         self.encoder = {"encoder": args["encoder"]} if args.get("encoder") else {}
-        # The other sides have no System 2.
-        self.model = model = {**model, "decide": {**model.get("decide", {}), "thinking": "off"}}
+        # The other sides have no System 2, and refuse no request for its wait.
+        decide = {**model.get("decide", {}), "thinking": "off"}
+        self.model = model = {**model, "decide": decide, "max_wait_s": 3600}
         self.config = parse_config({"models": [model]})
         self.name = self.config.models[0].name
         self.folder = folder
