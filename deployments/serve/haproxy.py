@@ -2,6 +2,7 @@
 
 import os
 import shlex
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -27,6 +28,13 @@ _FILES = {
 }
 _TEMP = "/tmp"  # Short, to fit the name of a socket.
 _DAY = 24 * 3600
+_END_WITH_PARENT = """
+import ctypes, os, signal, sys
+PR_SET_PDEATHSIG = 1
+ctypes.CDLL(None).prctl(PR_SET_PDEATHSIG, signal.SIGKILL)
+os.execv(sys.argv[1], sys.argv[1:])
+"""
+"""Ray's actor may be killed before it has ended HAProxy, which would then keep the port."""
 
 
 @contextmanager
@@ -37,7 +45,7 @@ def use_haproxy(http: HTTPOptionsSchema) -> Iterator[None]:
         return
     # A private folder, because its admin socket is open to every user.
     with TemporaryDirectory(prefix="bicameral-", dir=_TEMP, ignore_cleanup_errors=True) as folder:
-        os.environ["RAY_SERVE_HAPROXY_BINARY_PATH"] = _without_splicing(Path(folder))
+        os.environ["RAY_SERVE_HAPROXY_BINARY_PATH"] = _wrapper(Path(folder))
         variables = {f"HAPROXY_{name}": f"{folder}/{file}" for name, file in _FILES.items()}
         variables |= {
             "HAPROXY_METRICS_PORT": str(free_port()),
@@ -64,9 +72,10 @@ def _is_usable(http: HTTPOptionsSchema) -> bool:
     )
 
 
-def _without_splicing(folder: Path) -> str:
+def _wrapper(folder: Path) -> str:
     """Runs HAProxy with -dS. With Ray's TCP splicing, it can miss that a client has hung up."""
+    command = [sys.executable, "-IS", "-c", _END_WITH_PARENT, get_haproxy_binary(), "-dS"]
     script = folder / "haproxy"
-    script.write_text(f'#!/bin/sh\nexec {shlex.quote(get_haproxy_binary())} -dS "$@"\n')
+    script.write_text(f'#!/bin/sh\nexec {shlex.join(command)} "$@"\n')
     script.chmod(0o700)
     return str(script)
