@@ -132,7 +132,8 @@ def test_service_returns_and_no_answer_changes(server, answers, fault):
     assert failed.keys() <= FAILURES[fault]
     assert server.get("/health").status_code == 200
     assert server.replicas("Engine")[0]["pid"] == engine
-    until(lambda: len(haproxies(server)) == 1, "one HAProxy")
+    # An old HAProxy waits for its idle connections, and our client drops those only when it calls.
+    until(lambda: server.get("/health").is_success and len(haproxies(server)) == 1, "one HAProxy")
     slowest = max(outcome.seconds for outcome in outcomes)
     print(
         f"{fault}: {len(outcomes)} decisions, failed {dict(failed)}, the slowest {slowest:.1f} s; "
