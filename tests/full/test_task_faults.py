@@ -4,8 +4,10 @@ import os
 import signal
 import time
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 
 import httpx
+import psutil
 import pytest
 
 from bicameral.client import Client
@@ -43,10 +45,26 @@ def registry_pid(server):
 
 def kill_registry(server, pid):
     """Returns once another has taken its place."""
+
+    def replacement():
+        for one in server.family():
+            with suppress(psutil.NoSuchProcess):
+                if one.pid != pid and "bicameral:TaskRegistry" in " ".join(one.cmdline()):
+                    return one
+        return None
+
     os.kill(pid, signal.SIGKILL)
     began = time.monotonic()
-    assert server.put("/v1/tasks/team", json={}).status_code == 503
-    assert server.get("/health").status_code == 200
+    until(replacement, "a new registry's process", step=0.05)
+    # Held in its start. Otherwise it may be ready before the Routers have counted their replicas.
+    (starting := replacement()).suspend()
+    held = time.monotonic()
+    try:
+        assert server.put("/v1/tasks/team", json={}).status_code == 503
+        assert server.get("/health").status_code == 200
+    finally:
+        starting.resume()
+    began += time.monotonic() - held
     until(lambda: server.put("/v1/tasks/team", json={}).status_code == 200, "a registry", 300)
     print(f"the registry was back after {time.monotonic() - began:.0f} s")
 
