@@ -71,6 +71,7 @@ _CASES = {
     "A chat of 600,000 messages": _chat(600_000),
     "A chat of 100,000 messages": _chat(100_000),
     "A chat of 20,000 messages": _chat(20_000),
+    "A chat of 8,000 messages": _chat(8_000),  # Just too few to be refused by their count.
     "Tokenizing 5,200,000 characters": Case(
         "/tokenize", lambda: {"messages": [{"role": "user", "content": _words(5_200_000)}]}
     ),

@@ -37,16 +37,15 @@ def check_json(value: Any) -> None:
     for _ in range(_MAX_JSON_DEPTH + 1):
         if (count := count + len(level)) > _MAX_VALUES:
             raise TooLarge(f"the JSON has more than the limit of {_MAX_VALUES} values", "body")
+        kinds = set(map(type, level))  # Millions of values are too many for a loop in Python.
+        if float in kinds and (math.inf in level or -math.inf in level):  # As 1e999 is parsed.
+            raise BadRequest("not valid JSON: a number is out of range", "body")
+        if kinds.isdisjoint((list, dict)):
+            return
         below: list[Any] = []
-        containers = 0
         for item in level:
             if (kind := type(item)) is list or kind is dict:
                 below += item if kind is list else item.values()
-                containers += 1
-            elif kind is float and math.isinf(item):  # As 1e999 is parsed.
-                raise BadRequest("not valid JSON: a number is out of range", "body")
-        if not containers:
-            return
         level = below
     raise too_deep()
 

@@ -38,6 +38,7 @@ class RequestPreprocessor:
         self._worker_args = worker_args
         self._ranks: int = engine.parallel_config.data_parallel_size
         self._vocabulary_size: int = engine.model_config.get_vocab_size()
+        self._context_length: int = engine.model_config.max_model_len
         self._transfers = bool(engine.kv_transfer_config or engine.ec_transfer_config)
 
     def read(self, request: HttpRequest) -> tuple[HttpRequest, dict[str, Any], Exchange | None]:
@@ -55,6 +56,7 @@ class RequestPreprocessor:
         if path in GENERATING_PATHS:
             controls = resolve(steering, self._model.steering, self._worker_args.catalog)
             _check_controls(body, controls)
+            self._check_turns(path, body)
             exchange = self._exchange(path, body, sent_name, controls)
         elif path == "/detokenize":
             self._check_known(body.get("tokens"))
@@ -95,6 +97,21 @@ class RequestPreprocessor:
                 "needs a model with a thinking channel, and no speculative decoding",
                 "finish_thinking" if options.think_budget is None else "think_budget",
             )
+
+    def _check_turns(self, path: str, body: dict[str, Any]) -> None:
+        """Each takes a token or more. vLLM would find that out after validating them all."""
+        cut = body.get("truncate_prompt_tokens") is not None or body.get("truncation") == "auto"
+        if cut or path == "/v1/completions":
+            return
+        field = "input" if path == "/v1/responses" else "messages"
+        turns = sum(
+            isinstance(one, dict) and one.get("role") == "user" and bool(one.get("content"))
+            for one in (body[field] if isinstance(body.get(field), list) else ())
+        )
+        if turns > self._context_length:
+            # Clients know an overflow by the first words, which are OpenAI's.
+            limit = f"This model's maximum context length is {self._context_length} tokens"
+            raise BadRequest(f"{limit}, and there are {turns} user messages", field)
 
     def _check_known(self, tokens: object) -> None:
         """The tokenizer would leave an unknown id out of the text, or overflow on it."""

@@ -47,6 +47,7 @@ def test_bad_input_names_its_field_and_the_server_goes_on(server, change, field)
         b'{"kind":',
         b"[]",
         b'{"state": 1e999}',
+        b'{"state": [0.5, {"a": ["b", -1e999]}]}',
         b"\xff\x00\xfe",
         b'{"question": "\\ud800"}',
         b"[" * 9999,
@@ -56,6 +57,22 @@ def test_bad_input_names_its_field_and_the_server_goes_on(server, change, field)
 def test_broken_json_is_400(server, path, body):
     reply = server.post(path, content=body)
     assert (reply.status_code, reply.json()["error"]["param"]) == (400, "body")
+
+
+@pytest.mark.parametrize(
+    ("path", "field", "limit", "cut"),
+    [
+        ("/v1/chat/completions", "messages", "max_tokens", {"truncate_prompt_tokens": 9}),
+        ("/v1/responses", "input", "max_output_tokens", {"truncation": "auto"}),
+        ("/v1/messages", "messages", "max_tokens", None),
+    ],
+)
+def test_more_messages_than_tokens_are_refused_by_count_unless_cut(server, path, field, limit, cut):
+    body = {"model": "qwen", field: [{"role": "user", "content": "a"}] * 4097, limit: 1}
+    reply = server.post(path, json=body)
+    assert reply.status_code == 400
+    assert "maximum context length is 4096 tokens, and there are 4097 user" in reply.text
+    assert cut is None or server.post(path, json=body | cut).status_code == 200
 
 
 def test_a_state_that_is_too_long_can_be_cut(server):
