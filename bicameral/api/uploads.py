@@ -26,7 +26,8 @@ from bicameral.data.tables import inflates_past
 from bicameral.errors import BadFile, BadRequest, TooLarge, Unavailable
 from bicameral.tasks.embeddings import task_text
 from bicameral.tasks.files import rows_in
-from bicameral.tasks.settings import MAX_ROWS, NewRow
+from bicameral.tasks.settings import MAX_ROWS
+from bicameral.tasks.upload import NewRow, Upload
 
 T = TypeVar("T")
 
@@ -69,12 +70,14 @@ async def _columns(
 QueryColumns = Annotated[Columns, Depends(_columns)]
 
 
-def truncated_rows(rows: list[NewRow], columns: Columns) -> dict[str, int]:
-    """For the reply, if the request allowed its texts to be cut."""
-    return {"truncated": sum(row.truncated for row in rows)} if columns.truncate else {}
+async def read_upload(request: Request, body: bytes, config: Config, columns: Columns) -> Upload:
+    rows = await _read_rows(request, body, config, columns)
+    return Upload(
+        rows, {"truncated": sum(row.truncated for row in rows)} if columns.truncate else {}
+    )
 
 
-async def read_rows(
+async def _read_rows(
     request: Request, body: bytes, config: Config, columns: Columns
 ) -> list[NewRow]:
     fields = None if is_form(request) else await asyncio.to_thread(_json_fields, request, body)

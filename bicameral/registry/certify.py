@@ -13,9 +13,10 @@ from bicameral.jobs.fitting.predict import predict
 from bicameral.jobs.fitting.resources import Models, Resources
 from bicameral.registry.state import State
 from bicameral.tasks.catalog import listed, model_for
-from bicameral.tasks.settings import Labels, NewRow
-from bicameral.tasks.store import log_queries, queries
+from bicameral.tasks.labels import Labels
+from bicameral.tasks.store import log_queries, queries, row_queries
 from bicameral.tasks.store.queries import Json, StoredTask
+from bicameral.tasks.upload import NewRow
 from bicameral.tasks.version import TaskVersion, text_key
 from bicameral.training import error_budget
 from bicameral.training.error_budget import CONFIDENCE, Bound, rows_needed
@@ -36,11 +37,13 @@ async def certify(
         sample, too_early = await state.run(_audited, task, number)
     else:
         sample = _spelled(
-            task, version, (await state.run(queries.label_counts, task.id))[task.id], rows
+            task, version, (await state.run(row_queries.label_counts, task.id))[task.id], rows
         )
     fitted = version.fitted_keys
     if unrecorded := fitted is None:
-        fitted = {text_key(row["state"]) for row in await state.run(queries.page_of_rows, task.id)}
+        fitted = {
+            text_key(row["state"]) for row in await state.run(row_queries.page_of_rows, task.id)
+        }
     kept = [(text, label) for text, label in sample if text_key(text) not in (fitted or ())]
     if not kept:
         cause = "no audit since its fit has a label"

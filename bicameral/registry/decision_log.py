@@ -13,9 +13,9 @@ from bicameral.errors import BadRequest, Conflict, NotFound
 from bicameral.registry.drift import drift_reason
 from bicameral.registry.state import State, in_force
 from bicameral.tasks.catalog import listed
+from bicameral.tasks.labels import Labels
 from bicameral.tasks.log import DRIFT_WINDOW, LogBatch, parse_id
-from bicameral.tasks.settings import Labels
-from bicameral.tasks.store import log_queries, queries
+from bicameral.tasks.store import log_queries, queries, row_queries
 from bicameral.tasks.store.queries import Json, StoredTask
 
 ARRIVAL_SECONDS = 10
@@ -115,7 +115,7 @@ def _store_feedback(db: sa.Connection, decision: str, label: str | None) -> Json
     if not repeated:
         log_queries.set_label(db, decision, label)
         if label is not None:
-            queries.add_rows(db, task.id, {logged.state: label})
+            row_queries.add_rows(db, task.id, {logged.state: label})
     about: dict[str, Any] = {"id": decision, "task": task.name, "task_version": logged.version}
     agreed = None if label is None else label == logged.choice
     outcome = {"label": label, "agreed": agreed, "repeated": repeated}
@@ -124,7 +124,7 @@ def _store_feedback(db: sa.Connection, decision: str, label: str | None) -> Json
 
 def _spelled(db: sa.Connection, task: StoredTask, label: str) -> str:
     """Feedback takes an ordinary key, so it cannot add an option."""
-    labels = Labels(task.settings, queries.label_counts(db, task.id)[task.id])
+    labels = Labels(task.settings, row_queries.label_counts(db, task.id)[task.id])
     if (found := labels.find(label)) is None:
         known = [*labels.options, *filter(None, [task.settings.none_label])]
         raise BadRequest(f"{label[:100]!r} is not one of the task's: {listed(known)}", "label")

@@ -14,8 +14,9 @@ from bicameral.registry.fits import Fit
 from bicameral.registry.promotion import compare, hold_back, verdict
 from bicameral.registry.state import State, StoredFeatures
 from bicameral.tasks.catalog import model_for
-from bicameral.tasks.settings import FitRequest, Labels, TaskSettings
-from bicameral.tasks.store import log_queries, queries
+from bicameral.tasks.labels import Labels
+from bicameral.tasks.settings import FitRequest, TaskSettings
+from bicameral.tasks.store import log_queries, queries, row_queries
 from bicameral.tasks.store.queries import StoredTask
 from bicameral.tasks.version import text_key
 
@@ -60,7 +61,7 @@ def _stored_rows(
     db: sa.Connection, task: StoredTask, request: FitRequest
 ) -> tuple[list[dict[str, Any]], int]:
     """The rows to fit to, and how many were left out because a certificate rests on them."""
-    rows, certifying = queries.page_of_rows(db, task.id), queries.certified_keys(db, task)
+    rows, certifying = row_queries.page_of_rows(db, task.id), queries.certified_keys(db, task)
     kept = [row for row in rows if text_key(row["state"]) not in certifying]
     suggested = []
     if request.use_model_labels:

@@ -10,8 +10,9 @@ from typing import TYPE_CHECKING, Any
 
 from bicameral.errors import BadRequest, BicameralError, Overloaded, Unavailable
 from bicameral.registry.state import State
-from bicameral.tasks.settings import FitRequest, Labels
-from bicameral.tasks.store import queries
+from bicameral.tasks.labels import Labels
+from bicameral.tasks.settings import FitRequest
+from bicameral.tasks.store import queries, row_queries
 from bicameral.tasks.store.queries import StoredTask
 
 if TYPE_CHECKING:
@@ -54,7 +55,7 @@ class Fits:
             raise BadRequest("the server's config has no encoder", "features")
         async with state.lock:
             task = await state.task(name)
-            counts = (await state.run(queries.label_counts, task.id))[task.id]
+            counts = (await state.run(row_queries.label_counts, task.id))[task.id]
             if len(Labels(task.settings, counts).options) < 2:
                 raise BadRequest(
                     "a choice needs two; set them, or add rows with two labels", "options"

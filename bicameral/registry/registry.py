@@ -13,7 +13,7 @@ from bicameral.config.environment import database_url
 from bicameral.config.server import Config
 from bicameral.config.validation import validate
 from bicameral.errors import BadRequest, Conflict, NotFound, Unavailable
-from bicameral.registry import views
+from bicameral.registry import rows, views
 from bicameral.registry.decision_log import DecisionLog
 from bicameral.registry.fits import Fits, imported
 from bicameral.registry.publisher import Publisher
@@ -21,9 +21,10 @@ from bicameral.registry.state import State
 from bicameral.registry.views import Json
 from bicameral.tasks.catalog import Catalog, model_for, model_problem
 from bicameral.tasks.log import LogBatch
-from bicameral.tasks.settings import NAME_PATTERN, FitRequest, Labels, NewRow, TaskSettings
-from bicameral.tasks.store import log_queries, queries
+from bicameral.tasks.settings import NAME_PATTERN, FitRequest, TaskSettings
+from bicameral.tasks.store import log_queries, queries, row_queries
 from bicameral.tasks.store.database import Database
+from bicameral.tasks.upload import Upload
 from bicameral.tasks.version import TaskVersion
 
 if TYPE_CHECKING:
@@ -104,25 +105,20 @@ class Registry:
             self._fits.cancel(task.id)
             self._log.forget(task.id)
 
-    async def add_rows(self, name: str, rows: Sequence[NewRow]) -> dict[str, int]:
-        """All or nothing. Where a text comes twice, its last label counts."""
-        async with self._state.lock:
-            task = await self._state.task(name)
+    async def add_rows(self, name: str, upload: Upload) -> Json:
+        return await rows.add(self._state, name, upload)
 
-            def add(db: sa.Connection) -> dict[str, int]:
-                labels = Labels(task.settings, queries.label_counts(db, task.id)[task.id])
-                return queries.add_rows(db, task.id, labels.by_text(rows))
-
-            return await self._state.run(add)
-
-    async def get_rows(self, name: str, after: int, limit: int) -> list[Json]:
+    async def get_rows(
+        self, name: str, after: int, limit: int, task_id: int | None = None
+    ) -> tuple[int | None, list[Json]]:
+        """The task's id, and a page of rows. With `task_id`, 409 if it is another task now."""
         if self._state.folder(name):
-            return []
-        task = await self._state.task(name)
-        return await self._state.run(queries.page_of_rows, task.id, after, limit)
+            return None, []
+        task = await self._state.task(name, task_id)
+        return task.id, await self._state.run(row_queries.page_of_rows, task.id, after, limit)
 
     async def delete_row(self, name: str, row: int) -> None:
-        await self._state.run(queries.delete_row, (await self._state.task(name)).id, row)
+        await self._state.run(row_queries.delete_row, (await self._state.task(name)).id, row)
 
     async def start_fit(self, name: str, request: FitRequest) -> Json:
         number = await self._fits.start(name, request)
@@ -184,10 +180,12 @@ class Registry:
             await state.run(queries.set_live, task.id, number)
         return await self.get_task(name)
 
-    async def certify(self, name: str, number: int, rows: Sequence[NewRow] | None) -> Json:
+    async def certify(self, name: str, number: int, upload: Upload | None) -> Json:
         """With no rows, on the audited decisions."""
         module = await imported("certify")
-        return dict(await module.certify(self._state, self._models, name, number, rows))
+        given = upload.rows if upload else None
+        found = await module.certify(self._state, self._models, name, number, given)
+        return dict(found) | (upload.report if upload else {})
 
     async def log(self, batch: LogBatch) -> None:
         await self._log.add(batch)
@@ -208,7 +206,7 @@ class Registry:
     def _stored_views(self, db: sa.Connection, name: str | None) -> list[Json]:
         tasks = queries.all_tasks(db, name)
         only = tasks[0].id if name else None
-        counts, summaries = queries.label_counts(db, only), queries.version_summaries(db, only)
+        counts, summaries = row_queries.label_counts(db, only), queries.version_summaries(db, only)
         return [
             views.stored_task(task, counts[task.id], summaries[task.id])
             | self._log.status(db, task, summaries[task.id])

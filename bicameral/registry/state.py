@@ -73,9 +73,12 @@ class State:
         found = await self.run(queries.all_tasks, name) if self.database.exists else []
         return found[0] if found else None
 
-    async def task(self, name: str) -> StoredTask:
+    async def task(self, name: str, task_id: int | None = None) -> StoredTask:
+        """`task_id` is the id that the name had when a long piece of work began."""
         if (task := await self.find(name)) is None:
             raise NotFound(f"there is no task {name[:100]!r}", "task")
+        if task_id not in (None, task.id):
+            raise Conflict(f"{name} was deleted meanwhile, and another task has its name", "task")
         return task
 
     async def versions(self, digests: Sequence[str]) -> list[TaskVersion]:

@@ -5,7 +5,8 @@ from typing import Any
 
 from bicameral.registry.fits import Fit
 from bicameral.registry.folders import FolderTask
-from bicameral.tasks.settings import Labels, TaskSettings
+from bicameral.tasks.labels import Labels
+from bicameral.tasks.settings import TaskSettings
 from bicameral.tasks.store.queries import StoredTask
 from bicameral.tasks.task import Task
 

@@ -6,7 +6,8 @@ from pathlib import Path
 from bicameral.data.columns import Columns
 from bicameral.errors import BadFile, BadRequest
 from bicameral.tasks.embeddings import task_text
-from bicameral.tasks.settings import MAX_ROWS, NewRow
+from bicameral.tasks.settings import MAX_ROWS
+from bicameral.tasks.upload import NewRow
 
 
 def rows_in(path: Path, columns: Columns, max_characters: float = math.inf) -> list[NewRow]:

@@ -10,7 +10,7 @@ from alembic.autogenerate import compare_metadata
 from alembic.runtime.migration import MigrationContext
 
 from bicameral.errors import BadRequest, ConfigError, Conflict, NotFound, TooLarge
-from bicameral.tasks.store import queries, schema
+from bicameral.tasks.store import queries, row_queries, schema
 from tests.support.task_graph import eventually, rows_about, task_graph
 
 
@@ -105,11 +105,11 @@ async def test_an_upload_is_all_or_nothing(stored):
     await client.add_rows("t", [("first", "a")])
     with pytest.raises(BadRequest, match=r"rows\[2\]: the label 'c' is not"):
         await client.add_rows("t", [("first", "b"), ("second", "a"), ("third", "c")])
-    with patch.object(queries, "MAX_ROWS", 2), pytest.raises(TooLarge, match="3 rows"):
+    with patch.object(row_queries, "MAX_ROWS", 2), pytest.raises(TooLarge, match="3 rows"):
         await client.add_rows("t", [("first", "b"), ("second", "a"), ("third", "a")])
 
     def fails_half_way(db):
-        queries.add_rows(db, 1, {"second": "a"})
+        row_queries.add_rows(db, 1, {"second": "a"})
         raise OSError("No space left on device")
 
     with pytest.raises(Exception, match="cannot be used: No space left"):

@@ -10,7 +10,7 @@ from bicameral.api.dialects.decision_fields import Fields
 from bicameral.api.dialects.states import as_text
 from bicameral.api.graph import Graph
 from bicameral.api.routes.tasks import Name, Number, read_fields
-from bicameral.api.uploads import QueryColumns, RowsRequest, read_rows, truncated_rows
+from bicameral.api.uploads import QueryColumns, RowsRequest, read_upload
 from bicameral.config.server import Config
 from bicameral.config.validation import validate
 from bicameral.data.columns import Columns
@@ -43,8 +43,8 @@ def learning_routes(config: Config, graph: Graph) -> APIRouter:
         """Find what can be accepted within the task's max_error. With no body, on its audits."""
         body = await read_body(request, config.max_body_bytes)
         if body.strip() not in (b"", b"{}"):
-            rows = await read_rows(request, body, config, columns)
-            return await graph.registry.certify(name, version, rows) | truncated_rows(rows, columns)
+            upload = await read_upload(request, body, config, columns)
+            return await graph.registry.certify(name, version, upload)
         if columns != Columns():
             raise BadRequest("columns are for a file, and there is none", "query")
         return await graph.registry.certify(name, version, None)

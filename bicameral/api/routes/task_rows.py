@@ -10,7 +10,7 @@ from starlette.responses import JSONResponse, Response, StreamingResponse
 from bicameral.api.body import body_schema, read_body
 from bicameral.api.graph import Graph
 from bicameral.api.routes.tasks import Name
-from bicameral.api.uploads import QueryColumns, RowsRequest, read_file, read_rows, truncated_rows
+from bicameral.api.uploads import QueryColumns, RowsRequest, read_file, read_upload
 from bicameral.config.server import Config
 from bicameral.data.preview import Preview, preview
 from bicameral.data.spreadsheet import BYTE_ORDER_MARK, csv_line
@@ -37,11 +37,12 @@ def row_routes(config: Config, graph: Graph) -> APIRouter:
         )
 
     @routes.post("/{name}/rows", openapi_extra=body_schema(RowsRequest))
-    async def add_rows(name: Name, request: Request, columns: QueryColumns) -> dict[str, int]:
+    async def add_rows(name: Name, request: Request, columns: QueryColumns) -> dict[str, Any]:
         """Add rows, as JSON or as a file: all of them or none. A known text gets its new label."""
         body = await read_body(request, config.max_body_bytes)
-        rows = await read_rows(request, body, config, columns)
-        return await graph.registry.add_rows(name, rows) | truncated_rows(rows, columns)
+        return await graph.registry.add_rows(
+            name, await read_upload(request, body, config, columns)
+        )
 
     @routes.get("/{name}/rows")
     async def get_rows(
@@ -52,7 +53,8 @@ def row_routes(config: Config, graph: Graph) -> APIRouter:
     ) -> Response:
         """A page of rows, with the `after` of the next. With `format`, all of them as a file."""
         if format is None:
-            page = await graph.registry.get_rows(name, after, (size := limit or _DEFAULT_PAGE) + 1)
+            size = limit or _DEFAULT_PAGE
+            _, page = await graph.registry.get_rows(name, after, size + 1)
             following = page[size - 1]["id"] if len(page) > size else None
             return JSONResponse({"rows": page[:size], "next": following})
         if limit:
@@ -63,9 +65,9 @@ def row_routes(config: Config, graph: Graph) -> APIRouter:
                 yield BYTE_ORDER_MARK + csv_line(["id", "state", "label"])
             while page:
                 yield b"".join(_line(row, format) for row in page)
-                page = await graph.registry.get_rows(name, page[-1]["id"], _MAX_PAGE)
+                _, page = await graph.registry.get_rows(name, page[-1]["id"], _MAX_PAGE, task_id)
 
-        first = await graph.registry.get_rows(name, after, _MAX_PAGE)
+        task_id, first = await graph.registry.get_rows(name, after, _MAX_PAGE)
         headers = {"content-disposition": f'attachment; filename="rows.{format}"'}
         return StreamingResponse(lines(first), 200, headers, _MEDIA_TYPES[format])
 

@@ -1,4 +1,4 @@
-"""What is read and written about tasks, rows, versions and features. Each runs in a transaction."""
+"""What is read and written about tasks, versions and features. Each runs in a transaction."""
 
 import time
 from collections import defaultdict
@@ -8,11 +8,11 @@ from typing import Any, TypeVar
 
 import sqlalchemy as sa
 
-from bicameral.errors import Conflict, NotFound, TooLarge
-from bicameral.tasks.settings import MAX_ROWS, TaskSettings
+from bicameral.errors import Conflict, NotFound
+from bicameral.tasks.settings import TaskSettings
 from bicameral.tasks.store.schema import features, rows, tasks, versions
 from bicameral.tasks.task import Task
-from bicameral.tasks.version import KEY_BYTES, TaskVersion, text_key
+from bicameral.tasks.version import KEY_BYTES, TaskVersion
 
 T = TypeVar("T")
 Json = dict[str, Any]
@@ -65,63 +65,7 @@ def put_task(db: sa.Connection, name: str, settings: TaskSettings) -> StoredTask
 
 def delete_task(db: sa.Connection, task: int) -> None:
     db.execute(tasks.delete().where(tasks.c.id == task))
-    _drop_unused_features(db)
-
-
-def label_counts(db: sa.Connection, task: int | None = None) -> dict[int, dict[str, int]]:
-    """By task. Each task's labels are in the order in which they first came."""
-    query = sa.select(rows.c.task_id, rows.c.label, sa.func.count())
-    query = query.group_by(rows.c.task_id, rows.c.label).order_by(sa.func.min(rows.c.id))
-    counts: dict[int, dict[str, int]] = defaultdict(dict)
-    for owner, label, count in db.execute(query.where(rows.c.task_id == task) if task else query):
-        counts[owner][label] = count
-    return counts
-
-
-def add_rows(db: sa.Connection, task: int, labels: Mapping[str, str]) -> dict[str, int]:
-    """`labels` is keyed by text."""
-    given = {text_key(text): (text, label) for text, label in labels.items()}
-    own = sa.select(rows.c.text_key, rows.c.id, rows.c.label).where(rows.c.task_id == task)
-    held = {
-        row.text_key: row
-        for keys in chunks(list(given))
-        for row in db.execute(own.where(rows.c.text_key.in_(keys)))
-    }
-    added = [
-        {"task_id": task, "text_key": key, "state": text, "label": label}
-        for key, (text, label) in given.items()
-        if key not in held
-    ]
-    changed = [
-        {"row": row.id, "label": given[key][1]}
-        for key, row in held.items()
-        if row.label != given[key][1]
-    ]
-    total = (
-        len(added)
-        + db.execute(sa.select(sa.func.count()).where(rows.c.task_id == task)).scalar_one()
-    )
-    if total > MAX_ROWS:
-        raise TooLarge(f"the task would have {total} rows, over the limit of {MAX_ROWS}", "rows")
-    if added:
-        db.execute(rows.insert(), added)
-    if changed:
-        db.execute(rows.update().where(rows.c.id == sa.bindparam("row")), changed)
-    unchanged = len(held) - len(changed)
-    return {"added": len(added), "relabelled": len(changed), "unchanged": unchanged, "rows": total}
-
-
-def page_of_rows(db: sa.Connection, task: int, after: int = 0, limit: int = MAX_ROWS) -> list[Json]:
-    query = sa.select(rows.c.id, rows.c.state, rows.c.label).order_by(rows.c.id).limit(limit)
-    found = db.execute(query.where(rows.c.task_id == task, rows.c.id > after))
-    return [dict(row) for row in found.mappings()]
-
-
-def delete_row(db: sa.Connection, task: int, row: int) -> None:
-    deletion = rows.delete().where(rows.c.task_id == task, rows.c.id == row)
-    if (key := db.scalar(deletion.returning(rows.c.text_key))) is None:
-        raise NotFound(f"the task has no row {row}", "id")
-    _drop_unused_features(db, features.c.text_key == key)
+    drop_unused_features(db)
 
 
 def version_summaries(db: sa.Connection, task: int | None = None) -> dict[int, list[Json]]:
@@ -246,6 +190,6 @@ def _fitting(task: int, number: int) -> sa.Update:
     return versions.update().where(is_version(task, number), versions.c.status == "fitting")
 
 
-def _drop_unused_features(db: sa.Connection, *among: sa.ColumnElement[bool]) -> None:
+def drop_unused_features(db: sa.Connection, *among: sa.ColumnElement[bool]) -> None:
     used = sa.exists().where(rows.c.text_key == features.c.text_key)
     db.execute(features.delete().where(~used, *among))
