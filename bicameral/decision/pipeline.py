@@ -18,6 +18,7 @@ from bicameral.decision.types import (
     text_length,
 )
 from bicameral.errors import TRUNCATE_REMEDY, BadRequest, PromptTooLong
+from bicameral.schemas.promise import NotAccepted
 from bicameral.steering.settings import STATIC_TYPES, Controls, SteeringRequest, resolve
 
 REASONING_EFFORTS = ("xhigh", "medium", "low")
@@ -57,6 +58,7 @@ class Decision:
     system1: System1Result | None
     system2: System2Result | None
     task: TaskInfo | None = None
+    not_accepted: NotAccepted | None = None
     id: str | None = None
     """Only a decision by a task has one."""
     skipped: SkippedTask | None = None
@@ -89,9 +91,8 @@ class Decision:
 
     @property
     def accepted(self) -> bool | None:
-        """A certificate covers System 1 alone."""
-        passes = self.system1.passes(self.task.policy) if self.system1 and self.task else None
-        return passes and self.system2 is None
+        """None unless a task with a budget answered."""
+        return self.not_accepted is None if self.task and self.task.policy.budget.is_set else None
 
     @property
     def calibrated(self) -> bool:
@@ -133,15 +134,18 @@ async def decide(
         _for_thinker(await systems.info(thinker.name), thinker, thinking, steering)
 
     first = second = None
+    not_accepted: NotAccepted | None = None
     try:
         if limit:  # Before a copy of the state is sent on for each question.
             limit.check(text_length(question.state))
         if not thinking.system2_only:
             first = await systems.system1(model.name, question)
         unsure = first is None or max(first.probabilities) < threshold
-        if first and task and (passes := first.passes(task.policy)) is not None:
+        if first and task and task.policy.budget.is_set:
+            answer = task.answer(question.options, first.probabilities)
+            not_accepted = task.policy.not_accepted(answer, first)
             # The budget takes the place of the model's threshold, but not of the request's own.
-            unsure = not passes or (unsure and thinking.threshold is not None)
+            unsure = not_accepted is not None or (unsure and thinking.threshold is not None)
         if mode == "on" or (mode == "auto" and unsure):
             info = await systems.info(thinker.name)
             thinking = _for_thinker(info, thinker, thinking, steering)
@@ -152,12 +156,22 @@ async def decide(
         remedy = f"; {TRUNCATE_REMEDY}" * (field == "state")
         raise PromptTooLong(error.message + remedy, field) from None
 
+    if second and task and task.policy.budget.is_set:
+        not_accepted = not_accepted or "thinking"  # A certificate covers System 1 alone.
     answers = [system.probabilities for system in (first, second) if system]
     mixed = [(1 - config.mix) * p[0] + config.mix * p[-1] for p in zip(*answers, strict=True)]
     probabilities = mixed if len(answers) > 1 else answers[0]
     settings = mode, threshold, budget, thinking.controls
     return Decision(
-        model.name, thinker.name, protocol, probabilities, *settings, first, second, task
+        model.name,
+        thinker.name,
+        protocol,
+        probabilities,
+        *settings,
+        first,
+        second,
+        task,
+        not_accepted,
     )
 
 

@@ -1,5 +1,6 @@
 """The questions and results that pass between deployments."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
@@ -13,6 +14,7 @@ from bicameral.model.identity import Identity
 from bicameral.model.prompt import Image
 from bicameral.model.spec import SteeringCatalog
 from bicameral.model.tokenizer import LengthLimit
+from bicameral.schemas.promise import Budget, Certificate, NotAccepted
 from bicameral.steering.settings import Controls
 
 Distribution = list[float]
@@ -33,16 +35,31 @@ class Policy:
 
     owner: int | None = None
     """The task's id in the registry, which a deleted task's successor does not share."""
-    max_error: float | None = None
-    threshold: float | None = None
-    """The lowest `acceptance_score` that is accepted. None accepts nothing."""
+    budget: Budget = field(default_factory=Budget)
+    certificate: Certificate | None = None
+    """The one in force. Without one, nothing is accepted."""
+    withdrawn: bool = False
+    """Whether the version has lost a certificate, because it was shown to be wrong."""
     audit_rate: float | None = None
     """None if decisions are not logged."""
+    abstain_label: str | None = None
 
+    def not_accepted(self, answer: str, result: "System1Result") -> NotAccepted | None:
+        """Why System 1's answer is outside the promise. None if it is inside."""
+        out_of_scope = result.out_of_scope or 0
+        if self.certificate is None:
+            return "withdrawn" if self.withdrawn else "uncertified"
+        if result.warning:
+            return "model_changed"
+        if self.certificate.accepts(answer, max(result.probabilities), out_of_scope):
+            return None
+        if out_of_scope >= 1:
+            return "out_of_scope"
+        return "unsure" if answer in self.certificate.thresholds else "not_covered"
 
-def acceptance_score(probability: float, out_of_scope: float) -> float:
-    """Certificates hold thresholds on this, so a change of it voids them."""
-    return probability * (1 - out_of_scope)
+    @property
+    def max_error(self) -> float | dict[str, float] | None:
+        return self.budget.max_error
 
 
 @dataclass(frozen=True)
@@ -60,13 +77,17 @@ class TaskInfo:
     method: str
     descriptions: dict[str, str] = field(default_factory=dict)
     none_label: str | None = None
-    policy: Policy = Policy()
+    policy: Policy = field(default_factory=Policy)
 
     @cached_property
     def positions(self) -> dict[str, int]:
         """Each option's index, by its name or as a dialect writes it with its description."""
         own = {option: index for index, option in enumerate(self.options)}
         return {f"{name}: {text}": own[name] for name, text in self.descriptions.items()} | own
+
+    def answer(self, options: Sequence[str], probabilities: Distribution) -> str:
+        """The likeliest of a request's `options`, as the task spells it."""
+        return self.options[self.positions[options[probabilities.index(max(probabilities))]]]
 
     @property
     def uses_encoder(self) -> bool:
@@ -179,13 +200,6 @@ class System1Result:
     """Only a task has it."""
     label_mass: float | None = None
     """Only a stock model without a task has it."""
-
-    def passes(self, policy: Policy) -> bool | None:
-        """Whether it is within the task's error budget. None if there is no budget."""
-        if policy.max_error is None:
-            return None
-        score = acceptance_score(max(self.probabilities), self.out_of_scope or 0)
-        return policy.threshold is not None and not self.warning and score >= policy.threshold
 
 
 @dataclass(frozen=True)

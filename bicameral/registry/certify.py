@@ -1,135 +1,172 @@
-"""Certifies a version's error budget, on rows that a user gives or on audited decisions."""
+"""Certifies a stored version on its task's test set and audits, and stores the outcome."""
 
+import asyncio
 import time
+from collections import Counter
 from collections.abc import Sequence
+from dataclasses import dataclass, replace
 
-import numpy as np
 import sqlalchemy as sa
 
-from bicameral.decision.probability import first_maximum
-from bicameral.decision.types import acceptance_score
-from bicameral.errors import BadRequest, Conflict
+from bicameral.errors import BicameralError, Conflict
 from bicameral.jobs.fitting.predict import predict
-from bicameral.jobs.fitting.resources import Models, Resources
-from bicameral.registry.state import State
+from bicameral.jobs.fitting.resources import Models, Progress, Resources
+from bicameral.registry.budgets import voids_live, with_spelled_budget
+from bicameral.registry.state import State, StoredFeatures
+from bicameral.registry.test_set import VersionRows
+from bicameral.registry.withdrawal import mark_stale
+from bicameral.schemas.promise import Budget, Certificate
 from bicameral.tasks.catalog import listed, model_for
-from bicameral.tasks.labels import Labels
-from bicameral.tasks.store import log_queries, queries, row_queries
-from bicameral.tasks.store.queries import Json, StoredTask
-from bicameral.tasks.upload import NewRow
-from bicameral.tasks.version import TaskVersion, text_key
-from bicameral.training import error_budget
-from bicameral.training.error_budget import CONFIDENCE, Bound, rows_needed
+from bicameral.tasks.certify.evidence import HeldRow, Observation, merged, observations
+from bicameral.tasks.certify.sample import Sample
+from bicameral.tasks.certify.standing import Evidence
+from bicameral.tasks.store import log_queries, promise_queries, queries
+from bicameral.tasks.store.queries import StoredTask
+from bicameral.tasks.upload import Upload
+from bicameral.tasks.version import TaskVersion
 
-Sample = list[tuple[str, str | None]]
-"""Texts and their labels. An audit that was skipped has none, and so is never right."""
+_MAX_UNKNOWN_LABELS = 100
 
 
-async def certify(
-    state: State, models: Models, name: str, number: int, rows: Sequence[NewRow] | None
-) -> Json:
+async def certify_on_request(
+    state: State, models: Models, name: str, number: int, upload: Upload | None, asked: Budget
+) -> Certificate:
+    """What `asked` sets becomes the task's budget, unless that would stop the live version."""
     task = await state.task(name)
-    if (max_error := task.settings.max_error) is None:
-        raise Conflict(f"{name} has no error budget; set its max_error first", "max_error")
+    changed = task.settings.model_copy(update=asked.model_dump(exclude_none=True))
+    budget = (await with_spelled_budget(state, task, changed) if asked.is_set else changed).budget
+    if not budget.is_set:
+        remedy = "set its max_error or min_recall first"
+        raise Conflict(f"{name} has no error budget; {remedy}", "max_error")
     version = await state.ready_version(name, number)
-    too_early = 0
-    if rows is None:
-        sample, too_early = await state.run(_audited, task, number)
-    else:
-        sample = _spelled(
-            task, version, (await state.run(row_queries.label_counts, task.id))[task.id], rows
-        )
-    fitted = version.fitted_keys
-    if unrecorded := fitted is None:
-        fitted = {
-            text_key(row["state"]) for row in await state.run(row_queries.page_of_rows, task.id)
-        }
-    kept = [(text, label) for text, label in sample if text_key(text) not in (fitted or ())]
-    if not kept:
-        cause = "no audit since its fit has a label"
-        cause = f"the version was fitted to all {len(sample)}" if sample else cause
-        raise Conflict(f"there are no rows to certify on: {cause}; {_needed(max_error)}", "rows")
-
-    model = model_for(state.config, version.task, task.settings.model)
-    resources = Resources(state.config, model, models, bounded=True)
-    results = await predict(version, [text for text, _ in kept], resources)
-    if warning := next((result.warning for result in results if result.warning), None):
-        raise Conflict(f"it cannot be certified: {warning}", "version")
-    scores = [acceptance_score(max(one.probabilities), one.out_of_scope or 0) for one in results]
-    choices = (version.task.options[first_maximum(one.probabilities)] for one in results)
-    wrong = [choice != label for choice, (_, label) in zip(choices, kept, strict=True)]
-    bound = error_budget.certify(np.array(scores), np.array(wrong), max_error)
-    passed, skipped = bound.threshold is not None, sum(label is None for _, label in kept)
-    certificate = {
-        "max_error": max_error,
-        "confidence": CONFIDENCE,
-        "rows": len(kept),
-        "left_out": len(sample) - len(kept) + too_early,
-        "skipped": skipped,
-        "threshold": bound.threshold,
-        "coverage": bound.accepted / len(kept) if passed else 0.0,
-        "errors": bound.errors if passed else 0,
-        "source": "audits" if rows is None else "rows",
-        "created": time.time(),
-        "message": _message(bound, len(kept), max_error, skipped, unrecorded),
-    }
-    keys = {text_key(text) for text, _ in kept} if rows is None else set()
+    certificate = await _Certification(state, models, task, number, version, budget).run(upload)
+    if budget == task.settings.budget:
+        return certificate
     async with state.changing():
-        if (await state.task(name)).id != task.id:
-            raise Conflict(f"{name} was replaced while it was being certified", "task")
-        await state.run(queries.save_certificate, task.id, number, certificate, keys)
+        task = await state.task(name, task.id)
+        if problem := voids_live(state, task, budget):
+            message = f"{certificate.message} The task's budget is unchanged: {problem}."
+            return certificate.model_copy(update={"message": message})
+        settings = task.settings.model_copy(update=budget.model_dump())
+        await state.run(queries.put_task, name, settings)
     return certificate
 
 
-def _audited(db: sa.Connection, task: StoredTask, number: int) -> tuple[Sample, int]:
-    """The audits that can certify the version, and how many others there are.
-
-    A fit takes the audits that people have corrected, so the rest of those before it are too good.
-    They count only if a certificate kept their whole run out of the fit.
-    """
-    fitted_at, kept_out = queries.kept_out_of(db, task.id, number)
-    audits = log_queries.audits(db, task)
-    usable = [one for one in audits if one.created > fitted_at or one.text_key in kept_out]
-    return [(one.state, one.label) for one in usable], len(audits) - len(usable)
-
-
-def _spelled(
-    task: StoredTask, version: TaskVersion, stored: dict[str, int], rows: Sequence[NewRow]
-) -> Sample:
-    """A label may be the version's, or one that the task has gained since."""
-    own = task.settings.model_copy(
-        update={"kind": version.task.kind, "options": version.task.options, "descriptions": {}}
-    )
-    known, sample = [Labels(own), Labels(task.settings, stored)], Sample()
-    for row in rows:
-        if (
-            label := next(filter(None, (labels.find(row.label) for labels in known)), None)
-        ) is None:
-            problem = f"the label {row.label[:100]!r} is neither the none_label nor an option"
-            raise BadRequest(f"{row.origin}: {problem}: {listed(version.task.options)}", "rows")
-        sample.append((row.state, label))
-    return sample
+async def certify_new_version(
+    state: State,
+    models: Models,
+    task: StoredTask,
+    number: int,
+    progress: Progress = lambda stage, done: None,
+) -> str | None:
+    """Certifies it if the task has a budget. Returns the cause, if it then accepts nothing."""
+    task = await state.task(task.name, task.id)
+    if not (budget := task.settings.budget).is_set:
+        return None
+    version = await state.ready_version(task.name, number)
+    try:
+        found = await _Certification(state, models, task, number, version, budget, progress).run()
+    except BicameralError as error:
+        return error.message
+    return None if found.status == "passed" else found.message
 
 
-def _needed(max_error: float) -> str:
-    return f"it takes at least {rows_needed(max_error)} rows without an error"
+@dataclass(frozen=True)
+class _Certification:
+    state: State
+    models: Models
+    task: StoredTask
+    number: int
+    version: TaskVersion
+    budget: Budget
+    progress: Progress = lambda stage, done: None
 
-
-def _message(bound: Bound, rows: int, max_error: float, skipped: int, unrecorded: bool) -> str:
-    if bound.threshold is not None:
-        message = (
-            f"On traffic like these {rows} rows, about {bound.accepted / rows:.0%} is accepted, "
-            f"and at most {max_error * 100:g}% of that is wrong, with {CONFIDENCE:.0%} confidence."
+    async def run(self, upload: Upload | None = None) -> Certificate:
+        """Nothing is stored until every row has been answered, so a bad file leaves no trace."""
+        state, task = self.state, self.task
+        seen = await state.run(VersionRows, task, self.version)
+        uploaded = await asyncio.to_thread(seen.held, upload) if upload else []
+        rows, stored = await self._observations(seen, uploaded)
+        evidence = Evidence(rows, await self._sample(rows))
+        unknown = Counter(row.label for row in rows if row.label and not seen.find(row.label))
+        trained = await asyncio.to_thread(
+            lambda: {r.audit: seen.was_fitted_to(r.text) for r in rows if r.audit and r.counted}
         )
-    else:
-        message = f"Nothing is accepted: {_needed(max_error)}."
-        if bound.errors:
-            message += f" Of the surest {bound.accepted}, {bound.errors} were wrong"
-            message += f", which would take {rows_needed(max_error, bound.errors)} rows to allow."
-        else:
-            message += f" There were {rows}."
-    if skipped:
-        message += f" {skipped} audits have no label, and count as errors."
-    if unrecorded:
-        message += " The version does not record what it was fitted to: it must not be these rows."
-    return message
+        async with state.changing():
+            # Under the lock, so that no two attempts spend the same risk.
+            now = await state.task(task.name, task.id)
+            if now.stale_before != task.stale_before:
+                raise Conflict("some of the rows were found stale meanwhile; try again", "rows")
+            earlier, standing = (
+                state.certificates(now, self.number),
+                state.standing(now, self.number),
+            )
+            outcome = await asyncio.to_thread(
+                evidence.attempt, self.version.task.options, self.budget, earlier, standing
+            )
+            certificate, after = outcome.certificate, outcome.earlier
+            if certificate not in after:
+                certificate = self._described(certificate, stored, unknown)
+                after = [*after, certificate]
+
+            def save(db: sa.Connection) -> None:
+                if uploaded:
+                    promise_queries.add_test_rows(db, task.id, uploaded)
+                log_queries.hold_audits(db, trained)
+                promise_queries.save_certificates(db, task.id, self.number, earlier, after)
+                promise_queries.mark_stale(db, now, outcome.stale_before)
+                if outcome.finding:
+                    mark_stale(db, state, now, self.number, outcome.finding)
+
+            await state.run(save)
+        return certificate
+
+    async def _observations(
+        self, seen: VersionRows, uploaded: Sequence[HeldRow]
+    ) -> tuple[list[Observation], int]:
+        """Those that can be used, and how many test rows and audits there are in all."""
+        run, task = self.state.run, self.task
+        read_at = await run(queries.read_at, task.id, self.number)
+        audits = await run(log_queries.audits, task)
+        test_rows = await asyncio.to_thread(
+            merged, await run(promise_queries.held_rows, task.id), uploaded
+        )
+        promise_queries.check_test_size(test_rows)
+        fresh = [row for row in test_rows if row.held_at >= task.stale_before]
+        rows = await asyncio.to_thread(observations, fresh, audits, read_at, seen.was_fitted_to)
+        if not rows:
+            cause = "it has no test set"
+            if test_rows:
+                cause = "traffic has changed since its test set was given, so give new rows"
+            problem = f"there are no rows to certify on: {cause}"
+            raise Conflict(f"{problem}, and no audit since its fit has a label", "rows")
+        spelled = {label: seen.find(label) or label for label in {r.label for r in rows} if label}
+        rows = [replace(row, label=row.label and spelled[row.label]) for row in rows]
+        return rows, len(test_rows) + len(audits)
+
+    async def _sample(self, rows: Sequence[Observation]) -> Sample:
+        config, document = self.state.config, self.version.task
+        model = model_for(config, document, self.task.settings.model)
+        cache = StoredFeatures(self.state.database)
+        resources = Resources(config, model, self.models, cache, self.progress, bounded=True)
+        texts = list(dict.fromkeys(row.text for row in rows))
+        results = dict(zip(texts, await predict(self.version, texts, resources), strict=True))
+        if warning := next((one.warning for one in results.values() if one.warning), None):
+            raise Conflict(f"it cannot be certified: {warning}", "version")
+        return Sample.of(
+            document.options,
+            probabilities=[results[row.text].probabilities for row in rows],
+            out_of_scope=[results[row.text].out_of_scope or 0 for row in rows],
+            labels=[row.label for row in rows],
+            doubtful=[row.doubtful for row in rows],
+        )
+
+    def _described(self, found: Certificate, stored: int, unknown: Counter[str]) -> Certificate:
+        message, labels = found.message, dict(unknown.most_common(_MAX_UNKNOWN_LABELS))
+        if unknown:
+            message += f" {unknown.total()} rows count as errors, because the task lacks their "
+            message += f"label: {listed(list(labels))}."
+        if self.version.fitted_keys is None:
+            message += " The version does not record what it was fitted to: it must not be these."
+        details = {"left_out": stored - found.rows, "unknown_labels": labels, "message": message}
+        return found.model_copy(update=details | {"created": time.time()})

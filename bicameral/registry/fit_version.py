@@ -10,22 +10,27 @@ from bicameral.errors import BadRequest
 from bicameral.jobs.fitting.fit import fit_task
 from bicameral.jobs.fitting.resources import Models, Resources, compute
 from bicameral.jobs.fitting.training_set import TrainingSet
+from bicameral.registry.certify import certify_new_version
+from bicameral.registry.comparison import compare, hold_back
 from bicameral.registry.fits import Fit
-from bicameral.registry.promotion import compare, hold_back, verdict
+from bicameral.registry.promotion import promoting, verdict
 from bicameral.registry.state import State, StoredFeatures
 from bicameral.tasks.catalog import model_for
+from bicameral.tasks.certify.evidence import held_out_texts
 from bicameral.tasks.labels import Labels
 from bicameral.tasks.settings import FitRequest, TaskSettings
-from bicameral.tasks.store import log_queries, queries, row_queries
+from bicameral.tasks.store import log_queries, promise_queries, queries, row_queries
 from bicameral.tasks.store.queries import StoredTask
-from bicameral.tasks.version import text_key
+from bicameral.tasks.version import plain_text
+
+_CUT_OFF = "the fit was cut off before that step; certify and promote the version"
 
 
 async def fit_version(state: State, models: Models, fit: Fit) -> None:
     began, name, request = time.monotonic(), fit.task.name, fit.request
     if (task := await state.task(name)).id != fit.task.id:
         return  # It was deleted, and another has its name.
-    rows, certifying = await state.run(_stored_rows, task, request)
+    rows, certifying, read_at = await state.run(_stored_rows, task, request)
     data = await compute(_training_set, fit.task.settings, rows)
     people = sum(not row.by_model for row in data.rows) + len(data.outside)
     counts = {
@@ -42,31 +47,44 @@ async def fit_version(state: State, models: Models, fit: Fit) -> None:
         data, held = await compute(hold_back, data, live)
     version = await fit_task(data, request.features, resources)
     version = version.with_report(**counts, seconds=time.monotonic() - began)
-    promotion = None
-    if live:
-        promotion = await compare(version, live, held, resources)
-    elif request.promote:
-        promotion = verdict(
-            True, "it was asked for" if request.promote is True else "none was live"
-        )
+    comparison = await compare(version, live, held, resources) if live else None
+
+    def save(db: sa.Connection) -> None:
+        queries.finish_version(db, task.id, fit.number, version, read_at)
+        if request.promote:
+            queries.save_promotion(db, task.id, fit.number, verdict(False, _CUT_OFF))
 
     fit.report("Saving", 0)
     async with state.changing():
-        if request.promote == "if_better" and (await state.task(name)).live != task.live:
-            promotion = verdict(False, "another version was made live during the fit")
-        await state.run(queries.finish_version, task.id, fit.number, version, promotion)
+        await state.run(save)
+    fit.report("Certifying", 0)
+    problem = await certify_new_version(state, models, task, fit.number, fit.report)
+    if not request.promote:
+        return
+    async with promoting(state, models, task, fit.number) as promotion:
+        if request.promote is True:
+            outcome = await promotion.attempt(request.force, problem)
+        elif promotion.task.live != task.live:
+            outcome = verdict(False, "another version was made live during the fit")
+        else:
+            outcome = await promotion.if_better(comparison, problem)
+        await state.run(queries.save_promotion, task.id, fit.number, outcome)
 
 
 def _stored_rows(
     db: sa.Connection, task: StoredTask, request: FitRequest
-) -> tuple[list[dict[str, Any]], int]:
-    """The rows to fit to, and how many were left out because a certificate rests on them."""
-    rows, certifying = row_queries.page_of_rows(db, task.id), queries.certified_keys(db, task)
-    kept = [row for row in rows if text_key(row["state"]) not in certifying]
+) -> tuple[list[dict[str, Any]], int, float]:
+    """The rows to fit to, how many are held out to certify on, and the moment of this read."""
+    held = held_out_texts(promise_queries.held_rows(db, task.id), log_queries.audits(db, task))
+
+    def usable(rows: list[dict[str, Any]]) -> list[dict[str, Any]]:
+        return [row for row in rows if not held or plain_text(row["state"]) not in held]
+
+    kept = usable(rows := row_queries.page_of_rows(db, task.id))
     suggested = []
     if request.use_model_labels:
-        suggested = log_queries.suggestions(db, task, request.min_model_confidence)
-    return [*kept, *suggested], len(rows) - len(kept)
+        suggested = usable(log_queries.suggestions(db, task, request.min_model_confidence))
+    return [*kept, *suggested], len(rows) - len(kept), log_queries.latest_time(db, task)
 
 
 def _training_set(settings: TaskSettings, rows: list[dict[str, Any]]) -> TrainingSet:

@@ -13,17 +13,23 @@ from bicameral.config.environment import database_url
 from bicameral.config.server import Config
 from bicameral.config.validation import validate
 from bicameral.errors import BadRequest, Conflict, NotFound, Unavailable
-from bicameral.registry import rows, views
+from bicameral.registry import rows, test_set, views
+from bicameral.registry.budgets import voids_live, with_spelled_budget
 from bicameral.registry.decision_log import DecisionLog
 from bicameral.registry.fits import Fits, imported
+from bicameral.registry.promotion import promoting
 from bicameral.registry.publisher import Publisher
 from bicameral.registry.state import State
 from bicameral.registry.views import Json
-from bicameral.tasks.catalog import Catalog, model_for, model_problem
+from bicameral.schemas.promise import Budget
+from bicameral.tasks.catalog import Catalog, listed, model_for, model_problem, question_key
+from bicameral.tasks.labels import Labels
 from bicameral.tasks.log import LogBatch
 from bicameral.tasks.settings import NAME_PATTERN, FitRequest, TaskSettings
-from bicameral.tasks.store import log_queries, queries, row_queries
+from bicameral.tasks.store import log_queries, promise_queries, queries, row_queries
 from bicameral.tasks.store.database import Database
+from bicameral.tasks.store.queries import StoredTask
+from bicameral.tasks.task import Task
 from bicameral.tasks.upload import Upload
 from bicameral.tasks.version import TaskVersion
 
@@ -76,7 +82,7 @@ class Registry:
             await self._state.task(name)
             return (await self._state.run(self._stored_views, name))[0]
 
-    async def put_task(self, name: str, fields: dict[str, Any]) -> Json:
+    async def put_task(self, name: str, fields: dict[str, Any], force: bool = False) -> Json:
         """Fields that are left out keep their values, and a null restores the default."""
         async with self._state.changing():
             known = await self._state.find(name)
@@ -90,6 +96,10 @@ class Registry:
                 settings = settings.model_copy(update={"model": model.name})
             if fields.get("audit_rate") and not settings.log:
                 raise BadRequest("needs a log, whose decisions it marks", "audit_rate")
+            if fields.keys() & Budget.model_fields.keys():
+                settings = await with_spelled_budget(self._state, known, settings)
+            if known and not force and (problem := voids_live(self._state, known, settings.budget)):
+                raise Conflict(f"{problem}, or send force: true", "max_error")
             await self._create(name)
 
             def put(db: sa.Connection) -> None:
@@ -128,15 +138,19 @@ class Registry:
         state, fit = self._state, None
         if folder := state.folder(name):
             summaries, live = [views.folder_summary(folder)] * bool(folder.version), 1
+            attempts = []
         else:
             async with state.lock:
                 task = await state.task(name)
                 fit = self._fits.running.get((task.id, number))
-                summaries = (await state.run(queries.version_summaries, task.id))[task.id]
+                stored = (await state.run(queries.version_summaries, task.id))[task.id]
+                summaries = [views.with_certificate(one, task, state) for one in stored]
+                attempts = [one.model_dump() for one in state.certificates(task, number)]
             live = task.live or 0
         if (summary := next((one for one in summaries if one["version"] == number), None)) is None:
             raise NotFound(f"{name} has no version {number}", "version")
         view = {"task": name, **views.with_progress(summary, fit), "live": live == number}
+        view["certificates"] = attempts
         if view["status"] == "ready":
             view |= views.version_details((await state.versions([summary["digest"]]))[0].task)
         return view
@@ -144,8 +158,10 @@ class Registry:
     async def get_files(self, name: str, number: int) -> TaskVersion:
         return await self._state.ready_version(name, number)
 
-    async def add_files(self, name: str, version: TaskVersion, promote: bool) -> Json:
-        """Stores a version that was fitted elsewhere. A new task takes its settings from it."""
+    async def add_files(
+        self, name: str, version: TaskVersion, promote: bool, force: bool = False
+    ) -> Json:
+        """Stores and certifies a version from elsewhere. A new task takes its settings from it."""
         state, document = self._state, version.task
         async with state.changing():
             known = await state.find(name)
@@ -156,36 +172,69 @@ class Registry:
             settings = (
                 known.settings if known else validate(TaskSettings, fields | {"model": model.name})
             )
+            if known:
+                await state.run(_check_belongs, known, document)
             await self._create(name)
 
-            def add(db: sa.Connection) -> int:
+            def add(db: sa.Connection) -> tuple[StoredTask, int]:
                 task = queries.put_task(db, name, settings)
-                promotion = {"promoted": True, "reason": "it was asked for"} if promote else None
                 number = queries.begin_version(db, task.id)
-                queries.finish_version(db, task.id, number, version, promotion)
-                return number
+                read_at = log_queries.latest_time(db, task)
+                queries.finish_version(db, task.id, number, version, read_at)
+                return task, number
 
-            number = await state.run(add)
+            task, number = await state.run(add)
+        module = await imported("certify")
+        problem = await module.certify_new_version(state, self._models, task, number)
+        if promote:
+            async with promoting(state, self._models, task, number) as promotion:
+                outcome = await promotion.attempt(force, problem)
+                await state.run(queries.save_promotion, task.id, number, outcome)
+            if not outcome["promoted"]:
+                problem = f"version {number} is stored, but is not live: {outcome['reason']}"
+                raise Conflict(problem, "promote")
         return await self.get_version(name, number)
 
-    async def set_live(self, name: str, number: int) -> Json:
+    async def set_live(
+        self, name: str, number: int, force: bool = False, rollback: bool = False
+    ) -> Json:
         state = self._state
-        async with state.changing():
-            task = await state.task(name)
-            if number in state.publisher.catalog.find(name).versions:
-                document = (await state.ready_version(name, number)).task
-                model = model_for(state.config, document, task.settings.model)
-                if problem := model_problem(state.config, model, document):
-                    raise Conflict(f"version {number} {problem}", "version")
-            await state.run(queries.set_live, task.id, number)
+        task = await state.task(name)
+        await state.run(queries.check_ready, task.id, number)
+        document = (await state.ready_version(name, number)).task
+        model = model_for(state.config, document, task.settings.model)
+        if problem := model_problem(state.config, model, document):
+            raise Conflict(f"version {number} {problem}", "version")
+        async with promoting(state, self._models, task, number) as promotion:
+            if not force and (problem := promotion.refusal()):
+                raise Conflict(problem, "version")
+            await (promotion.roll_back() if rollback else promotion.make_live())
         return await self.get_task(name)
 
-    async def certify(self, name: str, number: int, upload: Upload | None) -> Json:
-        """With no rows, on the audited decisions."""
+    async def certify(self, name: str, number: int, upload: Upload | None, asked: Budget) -> Json:
+        """On the test set, with the upload's rows added, and on the audits."""
         module = await imported("certify")
-        given = upload.rows if upload else None
-        found = await module.certify(self._state, self._models, name, number, given)
-        return dict(found) | (upload.report if upload else {})
+        found = await module.certify_on_request(
+            self._state, self._models, name, number, upload, asked
+        )
+        return dict(found.model_dump()) | (upload.report if upload else {})
+
+    async def add_test_rows(self, name: str, upload: Upload) -> Json:
+        return await test_set.add(self._state, name, upload) | upload.report
+
+    async def get_test_rows(
+        self, name: str, after: int, limit: int, task_id: int | None = None
+    ) -> tuple[int | None, list[Json]]:
+        """As `get_rows`."""
+        if self._state.folder(name):
+            return None, []
+        task = await self._state.task(name, task_id)
+        return task.id, await self._state.run(test_set.page, task, after, limit)
+
+    async def delete_test_rows(self, name: str, row: int | None) -> int:
+        """One row, or with None all of them. Certificates stay as they are."""
+        task = await self._state.task(name)
+        return await self._state.run(promise_queries.delete_test_rows, task.id, row)
 
     async def log(self, batch: LogBatch) -> None:
         await self._log.add(batch)
@@ -193,9 +242,9 @@ class Registry:
     async def review(self, name: str, limit: int) -> list[Json]:
         return await self._log.review(name, limit)
 
-    async def feedback(self, decision: str, label: str | None) -> Json:
+    async def feedback(self, decision: str, label: str | None, by_admin: bool) -> Json:
         """No label skips the decision."""
-        return await self._log.feedback(decision, label)
+        return await self._log.feedback(decision, label, by_admin)
 
     async def _create(self, name: str) -> None:
         if not re.fullmatch(NAME_PATTERN, name):
@@ -207,11 +256,19 @@ class Registry:
         tasks = queries.all_tasks(db, name)
         only = tasks[0].id if name else None
         counts, summaries = row_queries.label_counts(db, only), queries.version_summaries(db, only)
-        return [
-            views.stored_task(task, counts[task.id], summaries[task.id])
-            | self._log.status(db, task, summaries[task.id])
-            for task in tasks
-        ]
+        found = []
+        for task in tasks:
+            versions = [
+                views.with_progress(
+                    views.with_certificate(one, task, self._state),
+                    self._fits.running.get((task.id, one["version"])),
+                )
+                for one in summaries[task.id]
+            ]
+            view = views.stored_task(task, counts[task.id], versions) | self._log.status(db, task)
+            view["test_rows"] = promise_queries.count_test_rows(db, task.id)
+            found.append(view | {"accepts": bool(self._state.standing(task, task.live))})
+        return found
 
     async def _scan_folders(self) -> None:
         await asyncio.to_thread(self._state.folders.scan)
@@ -223,6 +280,24 @@ class Registry:
             if self._state.database.exists:
                 await self._state.run(queries.fail_cut_off, set(self._fits.running))
             await self._state.reload()
+
+
+def _check_belongs(db: sa.Connection, task: StoredTask, document: Task) -> None:
+    """Refuses a version that answers another question than the task's."""
+    settings, theirs = task.settings, set(document.options)
+    ours = set(Labels(settings, row_queries.label_counts(db, task.id)[task.id]).options)
+    # Where the rows give the options, a version may be older or newer than they are.
+    fits = ours == theirs if settings.stated_options else ours <= theirs or theirs <= ours
+    if question_key(document.kind, document.question) != question_key(
+        settings.kind, settings.question
+    ):
+        problem = f"it answers the {document.kind} {document.question[:200]!r}"
+        problem += f", and {task.name} asks the {settings.kind} {settings.question[:200]!r}"
+    elif not fits:
+        problem = f"it differs from {task.name} in the options {listed(sorted(ours ^ theirs))}"
+    else:
+        return
+    raise Conflict(f"{problem}; give it another name, or change the task's settings first", "task")
 
 
 async def _repeat(step: Callable[[], Awaitable[None]]) -> None:

@@ -1,9 +1,9 @@
 """The registry's shared state: the database, the folders, and the catalog that they add up to."""
 
 import asyncio
+from collections import defaultdict
 from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import asynccontextmanager
-from dataclasses import replace
 
 import sqlalchemy as sa
 
@@ -12,20 +12,13 @@ from bicameral.decision.types import Policy
 from bicameral.errors import Conflict, NotFound
 from bicameral.registry.folders import Folders, FolderTask
 from bicameral.registry.publisher import Publisher
+from bicameral.schemas.promise import Certificate, in_force
 from bicameral.tasks.catalog import Entry, model_for
-from bicameral.tasks.settings import TaskSettings
-from bicameral.tasks.store import queries
+from bicameral.tasks.store import promise_queries, queries
 from bicameral.tasks.store.database import Database
 from bicameral.tasks.store.queries import StoredTask
 from bicameral.tasks.task import Task
 from bicameral.tasks.version import TaskVersion
-
-
-def in_force(certificate: queries.Json | None, settings: TaskSettings) -> queries.Json | None:
-    """One for a looser budget than today's promises too little."""
-    if not certificate or certificate["threshold"] is None or settings.max_error is None:
-        return None
-    return certificate if certificate["max_error"] <= settings.max_error else None
 
 
 class State:
@@ -37,6 +30,8 @@ class State:
         """Held by whatever reads the database and then writes what follows from it."""
         self._stored: tuple[Entry, ...] = ()
         self._documents: dict[str, Task] = {}
+        self._attempts: dict[promise_queries.Attempt, Certificate] = {}
+        self._certificates: dict[tuple[int, int], list[Certificate]] = {}
 
     @asynccontextmanager
     async def changing(self) -> AsyncIterator[None]:
@@ -81,6 +76,14 @@ class State:
             raise Conflict(f"{name} was deleted meanwhile, and another task has its name", "task")
         return task
 
+    def certificates(self, task: StoredTask, number: int) -> list[Certificate]:
+        """All of a version's, the oldest first, as of the last reload."""
+        return self._certificates.get((task.id, number), [])
+
+    def standing(self, task: StoredTask, number: int | None) -> Certificate | None:
+        """The version's certificate that is in force under the task's budget."""
+        return in_force(self.certificates(task, number or 0), task.settings.budget)
+
     async def versions(self, digests: Sequence[str]) -> list[TaskVersion]:
         folders = (task.version for task in self.folders.tasks.values() if task.version)
         found = {version.digest: version for version in folders if version.digest in digests}
@@ -105,27 +108,40 @@ class State:
         live = {ready[task.id][task.live] for task in tasks if task.live}
         known = self._documents | queries.load_documents(db, list(live - self._documents.keys()))
         self._documents = {digest: known[digest] for digest in live}
-        return tuple(self._entry(task, ready[task.id], summaries[task.id]) for task in tasks)
+        self._load_certificates(db)
+        return tuple(self._entry(task, ready[task.id]) for task in tasks)
 
-    def _entry(
-        self, task: StoredTask, versions: dict[int, str], summaries: list[queries.Json]
-    ) -> Entry:
-        document = self._documents[versions[task.live]] if task.live else None
-        settings = task.settings
-        model = model_for(self.config, document, settings.model).name
-        policy = Policy(
-            task.id, settings.max_error, None, settings.audit_rate if settings.log else None
-        )
-        thresholds = {
-            one["version"]: certificate["threshold"]
-            for one in summaries
-            if (certificate := in_force(one["certificate"], settings))
+    def _load_certificates(self, db: sa.Connection) -> None:
+        self._attempts = {
+            key: self._attempts.get(key) or promise_queries.load_certificate(db, key)
+            for key in promise_queries.attempts(db)
         }
-        entry = Entry(task.name, "registry", model, None, versions, None, policy, thresholds)
-        if not (document and task.live):
-            return entry
-        about = task.name, task.live, versions[task.live], model, entry.policy_of(task.live)
-        return replace(entry, live=document.info(*about))
+        by_version = defaultdict(list)
+        for (task, number, _, _), certificate in self._attempts.items():
+            by_version[task, number].append(certificate)
+        self._certificates = dict(by_version)
+
+    def _entry(self, task: StoredTask, versions: dict[int, str]) -> Entry:
+        document = self._documents[versions[task.live]] if task.live else None
+        model = model_for(self.config, document, task.settings.model).name
+        policies = {number: self._policy(task, number) for number in versions}
+        live = None
+        if document and task.live:
+            digest, policy = versions[task.live], policies[task.live]
+            live = document.info(task.name, task.live, digest, model, policy)
+        return Entry(task.name, "registry", model, live, versions, policies=policies)
+
+    def _policy(self, task: StoredTask, number: int) -> Policy:
+        settings, standing = task.settings, self.standing(task, number)
+        return Policy(
+            owner=task.id,
+            budget=settings.budget,
+            # Without the figures, which no Router reads.
+            certificate=standing and standing.model_copy(update={"labels": []}),
+            withdrawn=any(one.status == "withdrawn" for one in self.certificates(task, number)),
+            audit_rate=settings.audit_rate if settings.log else None,
+            abstain_label=settings.abstain_label,
+        )
 
 
 class StoredFeatures:

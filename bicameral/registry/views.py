@@ -5,6 +5,7 @@ from typing import Any
 
 from bicameral.registry.fits import Fit
 from bicameral.registry.folders import FolderTask
+from bicameral.registry.state import State
 from bicameral.tasks.labels import Labels
 from bicameral.tasks.settings import TaskSettings
 from bicameral.tasks.store.queries import StoredTask
@@ -12,7 +13,7 @@ from bicameral.tasks.task import Task
 
 Json = dict[str, Any]
 
-_LISTED = ("version", "status", "method", "created", "was_live", "certificate")
+_LISTED = ("version", "status", "method", "created", "was_live", "certificate", "accepts")
 _HELD_OUT = ("labels", "confusions", "error_by_coverage")
 _REPORTED = (
     "rows",
@@ -25,7 +26,19 @@ _REPORTED = (
     "trial",
     "compared",
     "skipped",
+    "constant_answer",
+    "constant_accuracy",
+    "never_given",
+    "unreadable_rows",
 )
+
+
+def with_certificate(summary: Json, task: StoredTask, state: State) -> Json:
+    """`certificate` is the one in force, or else the latest."""
+    number = summary["version"]
+    standing, all_of_them = state.standing(task, number), state.certificates(task, number)
+    shown = standing or (all_of_them[-1] if all_of_them else None)
+    return summary | {"certificate": shown and shown.model_dump(), "accepts": bool(standing)}
 
 
 def stored_task(task: StoredTask, counts: dict[str, int], versions: list[Json]) -> Json:
@@ -38,6 +51,7 @@ def stored_task(task: StoredTask, counts: dict[str, int], versions: list[Json]) 
         "options": list(labels.options),
         "options_fixed": task.settings.stated_options is not None,
         "live": task.live,
+        "previous": task.previous,
         "versions": brief,
         "rows": sum(counts.values()),
         "rows_by_label": counts,
@@ -59,6 +73,9 @@ def folder_task(folder: FolderTask) -> Json:
         "rows_by_label": {},
         "error": entry.problem,
         "drift": None,
+        "previous": None,
+        "accepts": False,
+        "test_rows": 0,
     }
 
 
@@ -71,6 +88,7 @@ def folder_summary(folder: FolderTask) -> Json:
         "created": None,
         "was_live": True,
         "certificate": None,
+        "accepts": False,
         "error": None,
         **about,
     }

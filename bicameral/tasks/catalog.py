@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Literal
 
@@ -29,12 +29,11 @@ class Entry:
     """The digest of each version that is ready."""
     problem: str | None = None
     """Why a folder cannot be read."""
-    policy: Policy = field(default_factory=Policy)
-    thresholds: dict[int, float] = field(default_factory=dict)
-    """For each version whose certificate is within the task's budget."""
+    policies: dict[int, Policy] = field(default_factory=dict)
+    """For each version that is ready. A folder has none."""
 
     def policy_of(self, version: int) -> Policy:
-        return replace(self.policy, threshold=self.thresholds.get(version))
+        return self.policies.get(version) or Policy()
 
 
 @dataclass(frozen=True)

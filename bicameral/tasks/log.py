@@ -15,7 +15,6 @@ from typing import Any
 
 from bicameral.config.types import MEBIBYTE
 from bicameral.decision.pipeline import Decision
-from bicameral.decision.probability import first_maximum
 from bicameral.decision.types import Question
 from bicameral.errors import BicameralError
 from bicameral.tasks.embeddings import task_text
@@ -49,7 +48,8 @@ class LogBatch:
     dropped: Counter[int] = field(default_factory=Counter)
     """By the task's id."""
     passed: dict[tuple[int, int, float], list[bool]] = field(default_factory=dict)
-    """Whether each decision was within the budget, by task, version and threshold. No text."""
+    """Whether each decision was within the budget, by task, version and the time of its
+    certificate. No text."""
 
 
 class LogWriter:
@@ -66,15 +66,14 @@ class LogWriter:
         task, first = decision.task, decision.system1
         if task is None or first is None or (policy := task.policy).owner is None:
             return True
-        if policy.threshold is None and policy.audit_rate is None:
+        if policy.certificate is None and policy.audit_rate is None:
             return True
         if self._flusher is None or self._flusher.done():
             self._flusher = asyncio.create_task(self._flush_soon(), context=contextvars.Context())
-        if policy.threshold is not None:
-            passed = self._batch.passed.setdefault(
-                (policy.owner, task.version, policy.threshold), []
-            )
-            passed.append(bool(first.passes(policy)))
+        if policy.certificate:
+            key = policy.owner, task.version, policy.certificate.created
+            passed = self._batch.passed.setdefault(key, [])
+            passed.append(decision.not_accepted in (None, "thinking"))
             if len(passed) > 2 * DRIFT_WINDOW:
                 del passed[:-DRIFT_WINDOW]
         if policy.audit_rate is None:
@@ -124,9 +123,6 @@ def _entry(text: str, question: Question, decision: Decision) -> dict[str, Any]:
     assert task is not None
     assert first is not None
 
-    def option(probabilities: list[float]) -> str:
-        return task.options[task.positions[question.options[first_maximum(probabilities)]]]
-
     runner_up, top = sorted(first.probabilities)[-2:]
     return {
         "id": decision.id,
@@ -135,11 +131,11 @@ def _entry(text: str, question: Question, decision: Decision) -> dict[str, Any]:
         "created": time.time(),
         "text_key": text_key(text),
         "state": text,
-        "choice": option(decision.probabilities),
+        "choice": task.answer(question.options, decision.probabilities),
         "probability": max(decision.probabilities),
         "margin": top - runner_up,
         "out_of_scope": first.out_of_scope,
         "accepted": decision.accepted,
-        "suggestion": option(second.probabilities) if second else None,
+        "suggestion": task.answer(question.options, second.probabilities) if second else None,
         "suggestion_probability": max(second.probabilities) if second else None,
     }

@@ -8,6 +8,7 @@ from bicameral.config.types import FIXED_OPTIONS, MAX_OPTIONS, Kind, Probability
 from bicameral.config.validation import FileSchema
 from bicameral.data.questions import fold_label
 from bicameral.errors import BadRequest
+from bicameral.schemas.promise import Budget, MaxError, MinRecall
 from bicameral.tasks.catalog import listed
 
 NAME_PATTERN = r"[^\W_][\w.-]{0,99}"
@@ -46,7 +47,9 @@ class TaskSettings(Section):
     )
     none_label: Label | None = None
     model: str | None = None
-    max_error: Annotated[float, Field(ge=1e-4, lt=1)] | None = None
+    max_error: MaxError | None = None
+    min_recall: MinRecall | None = None
+    abstain_label: Label | None = None
     log: LogSettings | None = None
     audit_rate: Probability = 0.05
 
@@ -63,6 +66,10 @@ class TaskSettings(Section):
         if self.none_label and fold_label(self.none_label) in taken:
             raise BadRequest("cannot be an option too", "none_label")
         return self
+
+    @property
+    def budget(self) -> Budget:
+        return Budget(max_error=self.max_error, min_recall=self.min_recall)
 
     @property
     def stated_options(self) -> tuple[str, ...] | None:
@@ -82,6 +89,7 @@ class FitRequest(Section):
 
     features: Features = "auto"
     promote: bool | Literal["if_better"] = False
+    force: bool = False
     use_model_labels: bool = False
     min_model_confidence: Probability = 0.9
 
@@ -89,4 +97,6 @@ class FitRequest(Section):
     def _nothing_ignored(self) -> Self:
         if "min_model_confidence" in self.model_fields_set and not self.use_model_labels:
             raise BadRequest("needs use_model_labels", "min_model_confidence")
+        if self.force and self.promote is not True:
+            raise BadRequest("needs promote: true", "force")
         return self

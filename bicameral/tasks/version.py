@@ -1,6 +1,7 @@
 """An immutable version of a task: its document and its weights, addressed by their digest."""
 
 import hashlib
+import unicodedata
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -21,6 +22,13 @@ KEY_BYTES = 16
 def text_key(text: str) -> bytes:
     """Identifies a text in the store, and among the rows that a version was fitted to."""
     return hashlib.blake2b(text.encode(), digest_size=KEY_BYTES).digest()
+
+
+def plain_text(text: str) -> str:
+    """The same for texts that differ only in case, spacing or punctuation."""
+    folded = unicodedata.normalize("NFKC", text).casefold()
+    kept = (c for c in folded if not c.isspace() and unicodedata.category(c)[0] not in "PC")
+    return "".join(kept) or folded.strip()
 
 
 def _digest(document: str, weights: bytes) -> str:
@@ -46,7 +54,8 @@ class TaskVersion:
     @classmethod
     def of(cls, task: Task, tensors: Mapping[str, NDArray[Any]], texts: Iterable[str]) -> Self:
         """`texts` are those that it was fitted to. Only their hashes are kept."""
-        keys = np.frombuffer(b"".join(sorted(set(map(text_key, texts)))), "u1")
+        hashes = {text_key(form) for text in texts for form in (text, plain_text(text))}
+        keys = np.frombuffer(b"".join(sorted(hashes)), "u1")
         stored = {name: np.ascontiguousarray(one, "f4") for name, one in tensors.items()}
         weights = save({**stored, "rows": keys.reshape(-1, KEY_BYTES)})
         checksum = hashlib.sha256(weights).hexdigest()
@@ -76,11 +85,16 @@ class TaskVersion:
             )
         return found
 
-    @property
+    @cached_property
     def fitted_keys(self) -> set[bytes] | None:
         """The `text_key` of each row that it was fitted to. Formats 1 and 2 do not record them."""
         rows = self.tensors.get("rows")
         return None if rows is None else {row.tobytes() for row in rows}
+
+    def was_fitted_to(self, text: str) -> bool:
+        """Whether the text is one of its recorded rows, but for case, spacing or punctuation."""
+        keys = self.fitted_keys or ()
+        return text_key(text) in keys or text_key(plain_text(text)) in keys
 
     def check(self) -> None:
         """For files that come from outside."""

@@ -4,6 +4,7 @@ from typing import Annotated, Any, Self
 
 from fastapi import APIRouter, Query, Request
 from pydantic import ConfigDict, model_validator
+from pydantic_core import from_json
 
 from bicameral.api.body import body_schema, read_body
 from bicameral.api.dialects.decision_fields import Fields
@@ -15,6 +16,7 @@ from bicameral.config.server import Config
 from bicameral.config.validation import validate
 from bicameral.data.columns import Columns
 from bicameral.errors import BadRequest
+from bicameral.schemas.promise import Budget
 
 Json = dict[str, Any]
 
@@ -33,21 +35,41 @@ class FeedbackRequest(Fields):
         return self
 
 
+def _budget(query: dict[str, str | None]) -> Budget:
+    fields = {}
+    for key, text in query.items():
+        try:
+            fields[key] = None if text is None else from_json(text)
+        except ValueError:
+            raise BadRequest('must be JSON, such as 0.05 or {"true": 0.8}', key) from None
+    return validate(Budget, fields)
+
+
 def learning_routes(config: Config, graph: Graph) -> APIRouter:
     routes = APIRouter(tags=["tasks"])
 
     @routes.post(
         "/v1/tasks/{name}/versions/{version}/certify", openapi_extra=body_schema(RowsRequest)
     )
-    async def certify(name: Name, version: Number, request: Request, columns: QueryColumns) -> Json:
-        """Find what can be accepted within the task's max_error. With no body, on its audits."""
-        body = await read_body(request, config.max_body_bytes)
+    async def certify(
+        name: Name,
+        version: Number,
+        request: Request,
+        columns: QueryColumns,
+        max_error: str | None = None,
+        min_recall: str | None = None,
+    ) -> Json:
+        """Find what can be accepted within the budget, on the test set and the audits.
+
+        The body's rows join the test set. `max_error` and `min_recall`, as JSON, change the budget.
+        """
+        asked = _budget({"max_error": max_error, "min_recall": min_recall})
+        body, upload = await read_body(request, config.max_body_bytes), None
         if body.strip() not in (b"", b"{}"):
             upload = await read_upload(request, body, config, columns)
-            return await graph.registry.certify(name, version, upload)
-        if columns != Columns():
+        elif columns != Columns():
             raise BadRequest("columns are for a file, and there is none", "query")
-        return await graph.registry.certify(name, version, None)
+        return await graph.registry.certify(name, version, upload, asked)
 
     @routes.get("/v1/tasks/{name}/review")
     async def review(name: Name, limit: Annotated[int, Query(ge=1, le=1000)] = 50) -> Json:
@@ -60,9 +82,8 @@ def learning_routes(config: Config, graph: Graph) -> APIRouter:
         """Label a logged decision, which becomes a row of its task."""
         asked = validate(FeedbackRequest, await read_fields(request, config))
         await graph.log.flush()
-        reply = await graph.registry.feedback(
-            asked.id, None if asked.skip else as_text(asked.label)
-        )
+        label = None if asked.skip else as_text(asked.label)
+        reply = await graph.registry.feedback(asked.id, label, True)
         if reply["label"] is not None and reply["previous_label"] is None:
             graph.metrics.record_feedback(reply["task"], reply["task_version"], reply["agreed"])
         return reply

@@ -6,14 +6,14 @@ from contextlib import suppress
 from typing import Annotated, Any, TypeVar
 
 from fastapi import APIRouter, Path, Request
-from pydantic import Base64Bytes, BaseModel, Field
+from pydantic import Base64Bytes, BaseModel, Field, StrictBool
 
 from bicameral.api.body import body_schema, parse_object, read_body
 from bicameral.api.graph import Graph
 from bicameral.config.server import Config
 from bicameral.config.types import Section
 from bicameral.config.validation import validate
-from bicameral.errors import BicameralError
+from bicameral.errors import BadRequest, BicameralError
 from bicameral.model.identity import Identity
 from bicameral.tasks.catalog import model_for, model_problem
 from bicameral.tasks.settings import FitRequest, TaskSettings
@@ -31,12 +31,25 @@ Number = Annotated[int, Path(ge=1, le=_MAX_VERSION)]
 
 class LiveRequest(Section):
     version: Annotated[int, Field(strict=True, ge=1, le=_MAX_VERSION)]
+    force: StrictBool = False
+    rollback: StrictBool = False
+
+
+class SettingsRequest(TaskSettings):
+    """For the OpenAPI document."""
+
+    force: bool = False
+
+
+class _Force(BaseModel):
+    force: StrictBool = False
 
 
 class TaskFiles(Section):
     task: Task
     weights: Base64Bytes = b""
-    promote: Annotated[bool, Field(strict=True)] = False
+    promote: StrictBool = False
+    force: StrictBool = False
 
 
 async def read_fields(request: Request, config: Config) -> Json:
@@ -59,10 +72,12 @@ def task_routes(config: Config, graph: Graph) -> APIRouter:
     async def get_task(name: Name) -> Json:
         return await graph.registry.get_task(name)
 
-    @routes.put("/{name}", openapi_extra=body_schema(TaskSettings))
+    @routes.put("/{name}", openapi_extra=body_schema(SettingsRequest))
     async def put_task(name: Name, request: Request) -> Json:
         """Create a task, or change the given fields. Its versions stay as they are."""
-        return await graph.registry.put_task(name, await read_fields(request, config))
+        fields = await read_fields(request, config)
+        force = validate(_Force, {"force": fields.pop("force", None)}).force
+        return await graph.registry.put_task(name, fields, force)
 
     @routes.delete("/{name}")
     async def delete_task(name: Name) -> Json:
@@ -86,7 +101,8 @@ def task_routes(config: Config, graph: Graph) -> APIRouter:
     @routes.put("/{name}/live", openapi_extra=body_schema(LiveRequest))
     async def set_live(name: Name, request: Request) -> Json:
         """Promote a version, or roll back. The reply comes once every Router has it."""
-        return await graph.registry.set_live(name, (await read(LiveRequest, request)).version)
+        asked = await read(LiveRequest, request)
+        return await graph.registry.set_live(name, asked.version, asked.force, asked.rollback)
 
     @routes.get("/{name}/versions/{version}/files")
     async def get_files(name: Name, version: Number) -> Json:
@@ -101,9 +117,11 @@ def task_routes(config: Config, graph: Graph) -> APIRouter:
     async def add_files(name: Name, request: Request) -> Json:
         """Store a version that was fitted elsewhere."""
         files = await read(TaskFiles, request)
+        if files.force and not files.promote:
+            raise BadRequest("needs promote: true", "force")
         version = TaskVersion(files.task, files.weights)
         await asyncio.to_thread(version.check)
-        return await graph.registry.add_files(name, version, files.promote)
+        return await graph.registry.add_files(name, version, files.promote, files.force)
 
     return routes
 

@@ -1,7 +1,7 @@
 """Fits a task to a sentence encoder's embeddings."""
 
 import re
-from dataclasses import asdict
+from dataclasses import asdict, replace
 
 import numpy as np
 
@@ -44,12 +44,22 @@ async def fit_encoder(
 ) -> tuple[TaskVersion, HeldOut | None]:
     if (encoder := resources.config.encoder) is None:
         raise BadRequest("the config has no encoder", "features")
+    # A text that the encoder cannot read has a vector of zeros, and would teach nothing true.
+    by_row, _ = await resources.embeddings(data.texts)
+    readable = [index for index, vector in enumerate(by_row) if vector.any()]
+    whole, data = data, replace(data, rows=[data.rows[index] for index in readable])
     if not has_two_answers(data):
-        raise BadRequest(f"an encoder needs rows or descriptions for two answers of a {data.kind}")
-    names, count, done = name_rows(data), len(data.rows), 0.0
-    inside = [*data.texts, *(text for text, _ in names)]
-    vectors, identity = await resources.embeddings([*inside, *data.outside])
-    vectors, outside = vectors[: len(inside)], vectors[len(inside) :]
+        problem = f"an encoder needs rows or descriptions for two answers of a {data.kind}"
+        unread = len(whole.rows) - len(data.rows)
+        raise BadRequest(problem + f", and it cannot read {unread} of the rows" * bool(unread))
+    names, done = name_rows(data), 0.0
+    others, identity = await resources.embeddings([*(text for text, _ in names), *data.outside])
+    width = others.shape[1] if len(others) else by_row.shape[1]
+    by_name, outside = np.split(others.reshape(-1, width), [len(names)])
+    outside = outside[outside.any(1)]
+    rows = Labelled(by_row[readable].reshape(-1, width), data.answers)
+    named = Labelled(by_name, np.array([answer for _, answer in names], dtype=np.int64))
+    named = Labelled(by_name[by_name.any(1)], named.answers[by_name.any(1)])
 
     def advance(share: float) -> None:
         nonlocal done
@@ -57,11 +67,15 @@ async def fit_encoder(
 
     def fit() -> tuple[TaskVersion, HeldOut | None]:
         advance(0)
-        rows = Labelled(vectors[:count], data.answers)
-        named = Labelled(vectors[count:], np.array([answer for _, answer in names], dtype=np.int64))
         fitted = fit_embeddings(rows, named, data.groups, len(data.options), advance)
-        held_out = None if fitted.held_out is None else HeldOut(np.arange(count), fitted.held_out)
-        task = data.task(encoder.source, identity, EncoderClassifier(), held_out)
+        own = held_out = None
+        if fitted.held_out is not None:
+            own = HeldOut(np.arange(len(readable)), fitted.held_out)
+            every = np.tile(fitted.classifier.probabilities(np.zeros((1, width))), (len(by_row), 1))
+            every[readable] = fitted.held_out
+            held_out = HeldOut(np.arange(len(by_row)), every)
+        unread = len(whole.rows) - len(data.rows)
+        task = data.task(encoder.source, identity, EncoderClassifier(), own, unreadable_rows=unread)
         tensors = asdict(fitted.classifier) | {
             "in_scope": np.vstack([_sample(rows.features, data.answers), named.features]),
             "out_of_scope": _sample(outside, np.zeros(len(outside), dtype=np.int64)),

@@ -44,7 +44,7 @@ async def predict(
 
     results: list[System1Result] = []
     for start in range(0, len(texts), _READ_AT_ONCE):
-        resources.progress("Comparing versions", start / len(texts))
+        resources.progress("Answering held-out rows", start / len(texts))
         some = texts[start : start + _READ_AT_ONCE]
         results += await resources.in_time(fan_out(map(one_text, some)))
     return results

@@ -119,6 +119,6 @@ class Resources:
                 raise ModelChanged("the encoder's weights changed during the fit; fit again")
             return found.vectors
 
-        facts = "encoder", self.config.encoder.source, identity
+        facts = "embedding", self.config.encoder.source, identity
         vectors = await self.features("Encoding rows", facts, texts, encode, _ENCODED_AT_ONCE)
         return vectors, identity

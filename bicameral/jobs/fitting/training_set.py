@@ -99,6 +99,11 @@ class TrainingSet:
             detail["labels"] = label_scores(chosen, answers, self.options)
             detail["confusions"] = confusions(chosen, answers, self.options)
             detail["error_by_coverage"] = error_by_coverage(held_out.probabilities, answers)
+            detail["never_given"] = [one for i, one in enumerate(self.options) if i not in chosen]
+        if len(self.rows):
+            counts = np.bincount(self.answers)
+            detail["constant_answer"] = self.options[counts.argmax()]
+            detail["constant_accuracy"] = float(counts.max() / counts.sum())
         common = {"rows": len(self.rows), "chosen": answerer.method, "held_out": figures}
         used = answerer.method == "encoder" or getattr(answerer, "scores_scope", False)
         detail["out_of_scope_rows"] = len(self.outside) if used else 0

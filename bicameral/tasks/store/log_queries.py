@@ -1,14 +1,18 @@
 """What is read and written about logged decisions. Each runs in a transaction."""
 
 import time
+from collections.abc import Mapping
 from typing import Any
 
 import sqlalchemy as sa
 
+from bicameral.errors import TooLarge
+from bicameral.tasks.certify.evidence import Audit
 from bicameral.tasks.log import LogBatch
 from bicameral.tasks.settings import MAX_ROWS
 from bicameral.tasks.store.queries import Json, StoredTask, chunks
 from bicameral.tasks.store.schema import decisions, rows, tasks
+from bicameral.tasks.version import text_key
 
 _DAY = 86_400
 _SHOWN = """id created state choice probability out_of_scope accepted audit suggestion
@@ -86,18 +90,51 @@ def review(db: sa.Connection, task: StoredTask, limit: int) -> list[Json]:
     return found
 
 
-def audits(db: sa.Connection, task: StoredTask, since: float = 0) -> list[sa.Row[Any]]:
-    """Up to the last that was answered. One before it with no label was skipped."""
-    wanted = decisions.c[
-        "created", "state", "text_key", "label", "skipped", "version", "choice", "accepted"
-    ]
-    query = sa.select(*wanted).where(_kept(task), decisions.c.audit, decisions.c.created > since)
-    answered = sa.select(sa.func.max(decisions.c.created)).where(
-        _kept(task), decisions.c.audit, ~_WAITING
-    )
-    if (last := db.scalar(answered)) is None:
+def audits(db: sa.Connection, task: StoredTask, *among: sa.ColumnElement[bool]) -> list[Audit]:
+    """In order, up to the last that was answered. Stale ones are left out."""
+    own = _kept(task), decisions.c.audit, decisions.c.created >= task.stale_before
+    last = db.scalar(sa.select(sa.func.max(decisions.c.created)).where(*own, ~_WAITING))
+    if last is None:
         return []
-    return list(db.execute(query.where(decisions.c.created <= last).order_by(*_IN_ORDER)))
+    query = sa.select(*decisions.c[Audit._fields]).where(*own, decisions.c.created <= last, *among)
+    return [Audit(*one) for one in db.execute(query.order_by(*_IN_ORDER))]
+
+
+def audits_under(db: sa.Connection, task: StoredTask, version: int, since: float) -> list[Audit]:
+    """Those that the version answered since then."""
+    return audits(db, task, decisions.c.version == version, decisions.c.created > since)
+
+
+def hold_audits(db: sa.Connection, trained: Mapping[str, bool]) -> None:
+    """Keeps audits out of later fits. `trained` says, by id, whether a text was a training row."""
+    change = decisions.update().where(
+        decisions.c.id == sa.bindparam("decision"), decisions.c.held_at.is_(None)
+    )
+    if values := [{"decision": key, "trained": value} for key, value in trained.items()]:
+        db.execute(change.values(held_at=time.time()), values)
+
+
+def latest_time(db: sa.Connection, task: StoredTask) -> float:
+    """No earlier than any logged decision, even if its Router's clock is ahead."""
+    own = decisions.c.task_id == task.id
+    logged = db.scalar(sa.select(sa.func.max(decisions.c.created)).where(own))
+    return max(time.time(), logged or 0)
+
+
+def label_row(db: sa.Connection, task: int, text: str, label: str, by_admin: bool) -> str:
+    """Makes the text a row, and returns its label: an admin's stays, unless this is an admin's."""
+    own, key = rows.c.task_id == task, text_key(text)
+    values = {"label": label, "from_feedback": not by_admin}
+    held = db.execute(sa.select(rows).where(own, rows.c.text_key == key)).first()
+    if held is None:
+        if db.execute(sa.select(sa.func.count()).where(own)).scalar_one() >= MAX_ROWS:
+            raise TooLarge(f"the task is at the limit of {MAX_ROWS} rows", "id")
+        db.execute(rows.insert().values(task_id=task, text_key=key, state=text, **values))
+    elif by_admin or held.from_feedback:
+        db.execute(rows.update().where(rows.c.id == held.id).values(**values))
+    else:
+        return str(held.label)
+    return label
 
 
 def suggestions(db: sa.Connection, task: StoredTask, min_probability: float) -> list[Json]:

@@ -10,9 +10,9 @@ import sqlalchemy as sa
 
 from bicameral.errors import Conflict, NotFound
 from bicameral.tasks.settings import TaskSettings
-from bicameral.tasks.store.schema import features, rows, tasks, versions
+from bicameral.tasks.store.schema import features, rows, tasks, test_rows, versions
 from bicameral.tasks.task import Task
-from bicameral.tasks.version import KEY_BYTES, TaskVersion
+from bicameral.tasks.version import TaskVersion
 
 T = TypeVar("T")
 Json = dict[str, Any]
@@ -27,7 +27,6 @@ _SUMMARY = (
     "error",
     "promotion",
     "was_live",
-    "certificate",
 )
 _CUT_OFF = "the fit was cut off; fit again, and the rows that it had read are not read twice"
 
@@ -40,6 +39,13 @@ class StoredTask:
     live: int | None
     dropped: int
     """The decisions that its log had no room for."""
+    history: list[int]
+    stale_before: float
+
+    @property
+    def previous(self) -> int | None:
+        """The version that a rollback goes to."""
+        return self.history[-1] if self.history else None
 
 
 def chunks(items: Sequence[T]) -> Iterator[Sequence[T]]:
@@ -53,7 +59,10 @@ def all_tasks(
     query = sa.select(tasks).order_by(tasks.c.id)
     query = query if id is None else query.where(tasks.c.id == id)
     found = db.execute(query if name is None else query.where(tasks.c.name == name))
-    return [StoredTask(t.id, t.name, TaskSettings(**t.settings), t.live, t.dropped) for t in found]
+    return [
+        StoredTask(**{**task, "settings": TaskSettings(**task["settings"])})
+        for task in found.mappings()
+    ]
 
 
 def put_task(db: sa.Connection, name: str, settings: TaskSettings) -> StoredTask:
@@ -87,13 +96,20 @@ def begin_version(db: sa.Connection, task: int) -> int:
 
 
 def finish_version(
-    db: sa.Connection, task: int, number: int, version: TaskVersion, promotion: Json | None
+    db: sa.Connection, task: int, number: int, version: TaskVersion, read_at: float
 ) -> None:
     ready = {"status": "ready", "digest": version.digest, "method": version.task.answerer.method}
     files = {"document": version.task.to_json(), "weights": version.weights}
-    stored = db.execute(_fitting(task, number).values(**ready, **files, promotion=promotion))
-    if stored.rowcount and promotion and promotion["promoted"]:
-        set_live(db, task, number)
+    db.execute(_fitting(task, number).values(**ready, **files, read_at=read_at))
+
+
+def read_at(db: sa.Connection, task: int, number: int) -> float:
+    moment = db.execute(sa.select(versions.c.read_at).where(is_version(task, number)))
+    return float(moment.scalar_one())
+
+
+def save_promotion(db: sa.Connection, task: int, number: int, promotion: Json) -> None:
+    db.execute(versions.update().where(is_version(task, number)).values(promotion=promotion))
 
 
 def fail_version(db: sa.Connection, task: int, number: int, error: str) -> None:
@@ -107,54 +123,17 @@ def fail_cut_off(db: sa.Connection, running: Collection[tuple[int, int]]) -> Non
             fail_version(db, task, number, _CUT_OFF)
 
 
-def set_live(db: sa.Connection, task: int, number: int) -> None:
+def check_ready(db: sa.Connection, task: int, number: int) -> None:
     status = db.scalar(sa.select(versions.c.status).where(is_version(task, number)))
     if status is None:
         raise NotFound(f"the task has no version {number}", "version")
     if status != "ready":
         raise Conflict(f"the status of version {number} is {status}, not ready", "version")
-    db.execute(tasks.update().where(tasks.c.id == task).values(live=number))
+
+
+def set_live(db: sa.Connection, task: int, number: int, history: list[int]) -> None:
+    db.execute(tasks.update().where(tasks.c.id == task).values(live=number, history=history))
     db.execute(versions.update().where(is_version(task, number)).values(was_live=True))
-
-
-def save_certificate(
-    db: sa.Connection, task: int, number: int, certificate: Json, keys: Collection[bytes]
-) -> None:
-    values = {"certificate": certificate, "certified_keys": b"".join(sorted(keys))}
-    db.execute(versions.update().where(is_version(task, number)).values(**values))
-
-
-def certified_keys(db: sa.Connection, task: StoredTask) -> set[bytes]:
-    """The audited rows under the live version's certificate, and under the newest one."""
-    query = sa.select(versions.c.number, versions.c.certificate, versions.c.certified_keys)
-    found = db.execute(
-        query.where(versions.c.task_id == task.id, versions.c.certified_keys.is_not(None))
-    ).all()
-    newest = max((one.certificate["created"] for one in found), default=None)
-    joined = b"".join(
-        one.certified_keys
-        for one in found
-        if one.number == task.live or one.certificate["created"] == newest
-    )
-    return _split_keys(joined)
-
-
-def kept_out_of(db: sa.Connection, task: int, number: int) -> tuple[float, set[bytes]]:
-    """When a version began, and the audited rows under its certificate or under earlier ones."""
-    wanted = versions.c["number", "created", "certificate", "certified_keys"]
-    found = {
-        one.number: one for one in db.execute(sa.select(*wanted).where(versions.c.task_id == task))
-    }
-    began = found[number].created
-    certified = (one for one in found.values() if one.certified_keys)
-    earlier = (
-        one for one in certified if one.number == number or one.certificate["created"] < began
-    )
-    return began, _split_keys(b"".join(one.certified_keys for one in earlier))
-
-
-def _split_keys(joined: bytes) -> set[bytes]:
-    return {joined[i : i + KEY_BYTES] for i in range(0, len(joined), KEY_BYTES)}
 
 
 def load_versions(db: sa.Connection, digests: Sequence[str]) -> list[TaskVersion]:
@@ -191,5 +170,5 @@ def _fitting(task: int, number: int) -> sa.Update:
 
 
 def drop_unused_features(db: sa.Connection, *among: sa.ColumnElement[bool]) -> None:
-    used = sa.exists().where(rows.c.text_key == features.c.text_key)
-    db.execute(features.delete().where(~used, *among))
+    used = (sa.exists().where(one.c.text_key == features.c.text_key) for one in (rows, test_rows))
+    db.execute(features.delete().where(~sa.or_(*used), *among))

@@ -19,6 +19,10 @@ tasks = sa.Table(
     sa.Column("settings", sa.JSON, nullable=False),
     sa.Column("live", sa.Integer),
     sa.Column("dropped", sa.BigInteger, nullable=False, server_default="0"),
+    # The versions that were live before this one, and have not been rolled back from.
+    sa.Column("history", sa.JSON, nullable=False, server_default="[]"),
+    # Test rows and audits from before this time are unlike today's traffic, and certify nothing.
+    sa.Column("stale_before", sa.Double, nullable=False, server_default="0"),
     sqlite_autoincrement=True,
 )
 rows = sa.Table(
@@ -30,6 +34,8 @@ rows = sa.Table(
     # JSON, because PostgreSQL's text cannot hold a null character.
     sa.Column("state", sa.JSON, nullable=False),
     sa.Column("label", sa.Text, nullable=False),
+    # True until an admin gives or confirms the label. Only then can any key's feedback change it.
+    sa.Column("from_feedback", sa.Boolean, nullable=False, server_default=sa.false()),
     sa.UniqueConstraint("text_key", "task_id"),
     sa.Index("rows_by_task", "task_id", "label"),
     sqlite_autoincrement=True,
@@ -48,9 +54,31 @@ versions = sa.Table(
     sa.Column("was_live", sa.Boolean, nullable=False, server_default=sa.false()),
     sa.Column("document", sa.Text),
     sa.Column("weights", sa.LargeBinary),
-    sa.Column("certificate", sa.JSON),
-    # The text keys of the audited rows that the certificate rests on, end to end.
-    sa.Column("certified_keys", sa.LargeBinary),
+    # When its fit read the rows, or when it was uploaded.
+    sa.Column("read_at", sa.Double),
+)
+certificates = sa.Table(
+    "certificates",
+    metadata,
+    _task_id(key=True),
+    sa.Column("version", sa.Integer, primary_key=True),
+    sa.Column("attempt", sa.Integer, primary_key=True),
+    sa.Column("status", sa.Text, nullable=False),
+    sa.Column("document", sa.JSON, nullable=False),
+)
+test_rows = sa.Table(
+    "test_rows",
+    metadata,
+    sa.Column("id", ID, primary_key=True),
+    _task_id(),
+    sa.Column("text_key", sa.LargeBinary, nullable=False, index=True),
+    sa.Column("state", sa.JSON, nullable=False),
+    sa.Column("label", sa.JSON, nullable=False),
+    # Since when fits leave the text out. They do not if it was `trained` on before.
+    sa.Column("held_at", sa.Double, nullable=False),
+    sa.Column("trained", sa.Boolean, nullable=False),
+    sa.Index("test_rows_by_task", "task_id"),
+    sqlite_autoincrement=True,
 )
 features = sa.Table(
     "features",
@@ -78,5 +106,8 @@ decisions = sa.Table(
     sa.Column("suggestion_probability", sa.Double),
     sa.Column("label", sa.Text),
     sa.Column("skipped", sa.Boolean, nullable=False, server_default=sa.false()),
+    # As for a test row, once the audit has been used to certify.
+    sa.Column("held_at", sa.Double),
+    sa.Column("trained", sa.Boolean, nullable=False, server_default=sa.false()),
     sa.Index("decisions_by_time", "task_id", "created"),
 )

@@ -1,0 +1,142 @@
+"""Which test rows and audits may certify a version, and how each of them counts."""
+
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from bicameral.tasks.version import plain_text
+
+_SAME_FILE = 0.9
+"""An upload is a new edition of the test set if they share this much of the smaller's texts."""
+
+
+class HeldRow(NamedTuple):
+    """A row of the test set. One that is not stored yet has no id."""
+
+    id: int | None
+    state: str
+    label: str
+    held_at: float
+    trained: bool
+    """Whether the text was a training row first. It then stays one."""
+
+
+class Audit(NamedTuple):
+    id: str
+    created: float
+    state: str
+    label: str | None
+    skipped: bool
+    choice: str
+    accepted: bool | None
+    held_at: float | None
+    trained: bool
+
+
+@dataclass(frozen=True)
+class Observation:
+    text: str
+    label: str | None
+    """None where it cannot be used, which counts as an error."""
+    time: float
+    doubtful: bool = False
+    """It counts if it is wrong, and never if it is right."""
+    audit: str | None = None
+    """The decision's id."""
+    counted: bool = True
+    """False for an audit that can only show a certificate to be wrong."""
+    leaked: bool = False
+    """The version was fitted to it although it was held out, and may have learnt its mistake."""
+
+
+def merged(stored: Sequence[HeldRow], uploaded: Sequence[HeldRow]) -> list[HeldRow]:
+    """The test set after an upload.
+
+    The same file again, corrected or grown, relabels its rows. Any other is a further sample, whose
+    repeats are all kept: they show how common a text is.
+    """
+    if not uploaded:
+        return list(stored)
+    old, new = {row.state for row in stored}, {row.state for row in uploaded}
+    if len(old & new) < _SAME_FILE * min(len(old), len(new)):
+        return [*stored, *uploaded]
+    # Rows that are unchanged are paired first, so that only corrected ones relabel.
+    unchanged = Counter((row.state, row.label) for row in stored)
+    unchanged &= Counter((row.state, row.label) for row in uploaded)
+    result, unpaired = list(stored), defaultdict(list)
+    for index in _unpaired(stored, unchanged):
+        unpaired[stored[index].state].append(index)
+    for row in (uploaded[index] for index in _unpaired(uploaded, unchanged)):
+        if unpaired[row.state]:
+            index = unpaired[row.state].pop()
+            result[index] = result[index]._replace(label=row.label)
+        else:
+            result.append(row)
+    return result
+
+
+def _unpaired(rows: Sequence[HeldRow], paired: Counter[tuple[str, str]]) -> list[int]:
+    seen, found = Counter[tuple[str, str]](), []
+    for index, row in enumerate(rows):
+        seen[row.state, row.label] += 1
+        if seen[row.state, row.label] > paired[row.state, row.label]:
+            found.append(index)
+    return found
+
+
+def held_out_texts(test_rows: Iterable[HeldRow], audits: Iterable[Audit]) -> set[str]:
+    """The `plain_text` of each text that no fit may learn from."""
+    held: list[HeldRow | Audit] = [
+        *test_rows,
+        *(audit for audit in audits if audit.held_at is not None),
+    ]
+    return {plain_text(row.state) for row in held if not row.trained}
+
+
+def doubtful_rows(texts: Iterable[str], fitted: Iterable[bool]) -> list[bool]:
+    """Which of a file's rows repeat an earlier one, or were `fitted` to."""
+    seen, doubtful = set[str](), []
+    for plain, was_fitted in zip(map(plain_text, texts), fitted, strict=True):
+        doubtful.append(was_fitted or plain in seen)
+        seen.add(plain)
+    return doubtful
+
+
+def observations(
+    test_rows: Sequence[HeldRow],
+    audits: Sequence[Audit],
+    read_at: float,
+    was_fitted_to: Callable[[str], bool],
+) -> list[Observation]:
+    """The audits in order, and then the test rows, for a version whose fit read its rows then."""
+
+    def was_held(row: HeldRow | Audit) -> bool:
+        return row.held_at is not None and row.held_at <= read_at
+
+    def has_leaked(row: HeldRow | Audit) -> bool:
+        return was_held(row) and not row.trained and was_fitted_to(row.state)
+
+    # A fit learns the audits that people have corrected, so the rest from before it are too good.
+    usable = [audit for audit in audits if audit.created > read_at or was_held(audit)]
+    found, counted = [], True
+    for audit in usable:
+        leaked = has_leaked(audit)
+        label = None if leaked else audit.label
+        found.append(
+            Observation(
+                audit.state, label, audit.created, audit=audit.id, counted=counted, leaked=leaked
+            )
+        )
+        # Where nobody labels audits in order, their gaps would otherwise spoil a good test set.
+        if test_rows and audit.label is None and not audit.skipped:
+            counted = False
+
+    audited = {plain_text(one.text) for one in found if one.counted}
+    texts = [row.state for row in test_rows]
+    known = (was_fitted_to(text) or plain_text(text) in audited for text in texts)
+    for row, doubtful in zip(test_rows, doubtful_rows(texts, known), strict=True):
+        leaked = has_leaked(row)
+        label = None if leaked else row.label
+        found.append(Observation(row.state, label, row.held_at, doubtful, leaked=leaked))
+    return found

@@ -1,0 +1,101 @@
+"""The test set, every attempt's certificate, the moment of a fit's read, and rollback's history."""
+
+import json
+import time
+from typing import Any
+
+import sqlalchemy as sa
+from alembic import op
+
+revision = "3"
+down_revision = "2"
+
+_ID = sa.BigInteger().with_variant(sa.Integer(), "sqlite")
+_KEY_BYTES = 16
+_DOMINANT = "one label is so common that it could hide the errors of the others"
+
+
+def upgrade() -> None:
+    op.add_column("tasks", sa.Column("history", sa.JSON, nullable=False, server_default="[]"))
+    op.add_column("tasks", sa.Column("stale_before", sa.Double, nullable=False, server_default="0"))
+    op.add_column("rows", _flag("from_feedback"))
+    op.add_column("versions", sa.Column("read_at", sa.Double))
+    op.add_column("decisions", sa.Column("held_at", sa.Double))
+    op.add_column("decisions", _flag("trained"))
+    op.create_table(
+        "certificates",
+        sa.Column("task_id", _ID, sa.ForeignKey("tasks.id", ondelete="CASCADE"), primary_key=True),
+        sa.Column("version", sa.Integer, primary_key=True),
+        sa.Column("attempt", sa.Integer, primary_key=True),
+        sa.Column("status", sa.Text, nullable=False),
+        sa.Column("document", sa.JSON, nullable=False),
+    )
+    op.create_table(
+        "test_rows",
+        sa.Column("id", _ID, primary_key=True),
+        sa.Column("task_id", _ID, sa.ForeignKey("tasks.id", ondelete="CASCADE"), nullable=False),
+        sa.Column("text_key", sa.LargeBinary, nullable=False, index=True),
+        sa.Column("state", sa.JSON, nullable=False),
+        sa.Column("label", sa.JSON, nullable=False),
+        sa.Column("held_at", sa.Double, nullable=False),
+        sa.Column("trained", sa.Boolean, nullable=False),
+        sa.Index("test_rows_by_task", "task_id"),
+        sqlite_autoincrement=True,
+    )
+    _move_data(op.get_bind())
+    op.drop_column("versions", "certificate")
+    op.drop_column("versions", "certified_keys")
+
+
+def _flag(name: str) -> sa.Column[bool]:
+    return sa.Column(name, sa.Boolean, nullable=False, server_default=sa.false())
+
+
+def _move_data(db: sa.Connection) -> None:
+    tasks, versions, decisions, certificates = (
+        sa.Table(name, sa.MetaData(), autoload_with=db)
+        for name in ("tasks", "versions", "decisions", "certificates")
+    )
+    now = time.time()
+    columns = versions.c["task_id", "number", "was_live", "certificate", "certified_keys"]
+    ready = db.execute(sa.select(*columns).where(versions.c.status == "ready")).all()
+    for task, live in db.execute(sa.select(tasks.c.id, tasks.c.live)).all():
+        were_live = (one.number for one in ready if one.task_id == task and one.was_live)
+        history = sorted(number for number in were_live if number < (live or 0))
+        db.execute(tasks.update().where(tasks.c.id == task).values(history=history))
+    for one in ready:
+        version = (versions.c.task_id == one.task_id) & (versions.c.number == one.number)
+        logged = decisions.c.task_id == one.task_id
+        # Format 2 has only the time at which a fit was queued. Its first use is surely later.
+        first_use = sa.select(sa.func.min(decisions.c.created))
+        answered = db.scalar(first_use.where(logged, decisions.c.version == one.number))
+        certified = one.certificate["created"] if one.certificate else now
+        read_at = min(certified, answered - 1e-6 if answered else now)
+        db.execute(versions.update().where(version).values(read_at=read_at))
+        if not one.certificate:
+            continue
+        task_file = json.loads(
+            db.execute(sa.select(versions.c.document).where(version)).scalar_one()
+        )
+        document = _certificate(one.certificate, task_file)
+        key = {"task_id": one.task_id, "version": one.number, "attempt": 1}
+        db.execute(
+            certificates.insert().values(**key, status=document["status"], document=document)
+        )
+        # Later fits leave these out from now on. An earlier one may have learnt some of them.
+        keys = one.certified_keys or b""
+        hold = decisions.update().where(logged, decisions.c.audit).values(held_at=now)
+        if held := [{"key": keys[i : i + _KEY_BYTES]} for i in range(0, len(keys), _KEY_BYTES)]:
+            db.execute(hold.where(decisions.c.text_key == sa.bindparam("key")), held)
+
+
+def _certificate(old: dict[str, Any], task: dict[str, Any]) -> dict[str, Any]:
+    """Format 2 had one threshold for all answers, which is no promise where one is dominant."""
+    passed = old["threshold"] is not None
+    thresholds = dict.fromkeys(task["options"], old["threshold"]) if passed else {}
+    new = old | {"status": "passed" if passed else "failed", "thresholds": thresholds, "risk": 0.1}
+    counts = [label["rows"] for label in task.get("report", {}).get("labels", [])]
+    if passed and counts and max(counts) > 2 / 3 * sum(counts):
+        message = f"This certificate is withdrawn, because {_DOMINANT}. Certify again."
+        new |= {"status": "withdrawn", "withdrawn_because": _DOMINANT, "message": message}
+    return new
