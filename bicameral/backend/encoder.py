@@ -12,15 +12,17 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 from sentence_transformers import SentenceTransformer
-from tokenizers import Tokenizer
+from sentence_transformers.base.modules import Transformer
 
+from bicameral.backend.encoder_tokens import WindowTokenizer
 from bicameral.config.encoder import EncoderConfig
 from bicameral.errors import ConfigError, EngineFault
-from bicameral.model.identity import Identity, revision_of
+from bicameral.model.identity import Identity, encoder_revision
 from bicameral.tasks.embeddings import Embeddings
 
 _DEFAULT_THREADS = 4
 _MAX_WINDOW = 512
+_PROBE = "a"
 _BATCH_TOKENS = {"cpu": 768, "cuda": 32_768}
 """With padding. A live request waits for one batch at the most."""
 _PASS_TOKENS = {"cpu": 40, "cuda": 32_768}
@@ -48,55 +50,77 @@ class SentenceEncoder:
                 device=self._device,
                 model_kwargs={"dtype": torch.float32},
             ).eval()
-            self._tokenizer = Tokenizer.from_str(self._model.tokenizer.backend_tokenizer.to_str())
-        except (OSError, ValueError, AttributeError) as error:
+            prompt = self._model.prompts.get(self._model.default_prompt_name) or ""
+            window = min(self._model.max_seq_length, _MAX_WINDOW)
+            self._tokenizer = WindowTokenizer(self._model.tokenizer, prompt, window)
+        except (OSError, ValueError, AttributeError, RuntimeError) as error:
             raise ConfigError(f"cannot load {config.source}: {error}", "encoder.source") from None
-        self._tokenizer.no_padding()
-        self._tokenizer.no_truncation()
-        self._tokenizer.encode_special_tokens = True  # A user's "[SEP]" is text.
-        self._opening, self._closing = self._special_ids()
-        window = min(self._model.max_seq_length, _MAX_WINDOW)
-        self._room = window - len(self._opening) - len(self._closing)
-        self._identity = Identity(revision_of(config.source, config.revision), "float32")
+        probe = self._tokenizer.tokenize([_PROBE])[0].windows
+        self._prompt_features = self._checked_prompt(prompt, probe[0]) if prompt else {}
+        self._check_weights(config.source, probe)
+        settings = {"prompt": prompt, "truncate_dim": self._model.truncate_dim}
+        applied = {name: value for name, value in settings.items() if value}
+        revision = encoder_revision(config.source, config.revision, applied)
+        self._identity = Identity(revision, "float32")
         threads = config.cpu_threads or min(_DEFAULT_THREADS, len(os.sched_getaffinity(0)))
         self._thread = ThreadPoolExecutor(1, "encoder", torch.set_num_threads, (threads,))
-        self._width = self._thread.submit(self._forward, self._windows_of([0])).result().shape[1]
+        self._width = self._thread.submit(self._forward, probe).result().shape[1]
         self._jobs: list[_Job] = []
         self._worker: asyncio.Task[None] | None = None
 
     async def encode(self, texts: Sequence[str], background: bool = False) -> Embeddings:
-        if not texts:
-            return Embeddings(np.zeros((0, self._width), "f4"), [], self._identity)
+        """A unit vector for each text, or all zeros for one that the tokenizer cannot read."""
         if sum(map(len, texts)) < 1000:
-            windows = self._tokenize(texts)
+            tokenized = self._tokenizer.tokenize(texts)
         else:
-            windows = await asyncio.to_thread(self._tokenize, texts)
-        tokens = np.bincount([i for i, _ in windows], [len(ids) for _, ids in windows])
-        done: asyncio.Future[None] = asyncio.get_running_loop().create_future()
-        job = _Job(deque(windows), np.zeros((len(texts), self._width), "f4"), background, done)
-        self._jobs.append(job)
-        if self._worker is None or self._worker.done():
-            self._worker = asyncio.create_task(self._work())
-        await done
-        vectors = job.sums / np.linalg.norm(job.sums, axis=1, keepdims=True)
-        if not np.isfinite(vectors).all():
+            tokenized = await asyncio.to_thread(self._tokenizer.tokenize, texts)
+        windows = [
+            (i, ids) for i, one in enumerate(tokenized) if one.readable for ids in one.windows
+        ]
+        windows.sort(key=lambda window: len(window[1]))
+        sums = np.zeros((len(texts), self._width), "f4")
+        if windows:
+            done: asyncio.Future[None] = asyncio.get_running_loop().create_future()
+            self._jobs.append(_Job(deque(windows), sums, background, done))
+            if self._worker is None or self._worker.done():
+                self._worker = asyncio.create_task(self._work())
+            await done
+        lengths = np.linalg.norm(sums, axis=1, keepdims=True)
+        if not np.isfinite(lengths).all():
             raise EngineFault("the encoder returned no usable embedding")
-        return Embeddings(vectors, tokens.astype(int).tolist(), self._identity)
+        vectors = np.divide(sums, lengths, out=np.zeros_like(sums), where=lengths > 0)
+        tokens = [sum(map(len, one.windows)) for one in tokenized]
+        return Embeddings(vectors, tokens, self._identity)
 
-    def _special_ids(self) -> tuple[list[int], list[int]]:
-        encoding = self._tokenizer.encode("a")
-        own = [i for i, sequence in enumerate(encoding.sequence_ids) if sequence is not None]
-        return encoding.ids[: own[0]], encoding.ids[own[-1] + 1 :]
+    def _checked_prompt(self, prompt: str, probe_ids: list[int]) -> dict[str, int]:
+        """What pooling needs to leave the prompt out. Raises if ours is not the library's."""
+        features = self._model.preprocess([_PROBE], prompt=prompt)
+        if features["input_ids"].flatten().tolist() != probe_ids:
+            problem = "its default prompt is not plain text ahead of the input, and is unsupported"
+            raise ConfigError(problem, "encoder.source")
+        return {"prompt_length": features.get("prompt_length", 0)}
 
-    def _tokenize(self, texts: Sequence[str]) -> list[tuple[int, list[int]]]:
-        encodings = self._tokenizer.encode_batch_fast(list(texts), add_special_tokens=False)
-        windows = [(i, ids) for i, one in enumerate(encodings) for ids in self._windows_of(one.ids)]
-        return sorted(windows, key=lambda window: len(window[1]))
-
-    def _windows_of(self, ids: list[int]) -> list[list[int]]:
-        """As few as hold the text, and equally long."""
-        parts = np.array_split(np.array(ids, int), max(1, -(-len(ids) // self._room)))
-        return [[*self._opening, *part.tolist(), *self._closing] for part in parts]
+    def _check_weights(self, source: str, probe: list[list[int]]) -> None:
+        """Raises if an embedding depends on weights that the model's files do not have."""
+        # transformers marks what it loaded, and gives the rest random values.
+        missing = {
+            name: weight
+            for module in self._model.modules()
+            if isinstance(module, Transformer)
+            for name, weight in module.auto_model.named_parameters()
+            if not getattr(weight, "_is_hf_initialized", False)
+        }
+        if not missing:
+            return
+        with torch.enable_grad():
+            output = self._sentence_embeddings(probe).sum()
+            gradients = torch.autograd.grad(output, list(missing.values()), allow_unused=True)
+        if used := [name for name, one in zip(missing, gradients, strict=True) if one is not None]:
+            raise ConfigError(
+                f"{source} lacks {len(used)} of its model's weights, such as {used[0]}, which "
+                "would be random; a model that needs code of its own is not supported",
+                "encoder.source",
+            )
 
     async def _work(self) -> None:
         turn = 0
@@ -149,6 +173,12 @@ class SentenceEncoder:
 
     @torch.inference_mode()
     def _forward(self, windows: list[list[int]]) -> NDArray[np.float32]:
+        return np.asarray(self._sentence_embeddings(windows).float().cpu())
+
+    def _sentence_embeddings(self, windows: list[list[int]]) -> torch.Tensor:
         padding = {"padding_side": "right", "return_tensors": "pt", "verbose": False}
         padded = self._model.tokenizer.pad({"input_ids": windows}, **padding).to(self._device)
-        return np.asarray(self._model(dict(padded))["sentence_embedding"].float().cpu())
+        output: torch.Tensor = self._model({**padded, **self._prompt_features})[
+            "sentence_embedding"
+        ]
+        return output[:, : self._model.truncate_dim]

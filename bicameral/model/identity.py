@@ -1,10 +1,13 @@
 """Which weights a model was loaded from, so that a task can tell when they have changed."""
 
 import hashlib
+import json
 from dataclasses import dataclass
 from pathlib import Path
 
 _WEIGHT_SUFFIXES = (".safetensors", ".bin", ".gguf", ".pt")
+_ENCODER_SETTINGS = """*config*.json modules.json tokenizer.json vocab.* merges.txt *.model
+    special_tokens_map.json added_tokens.json""".split()
 _SAMPLES = 64
 _SAMPLE_BYTES = 1 << 16
 
@@ -36,3 +39,34 @@ def revision_of(source: str, revision: str | None) -> str:
                     weights.seek(start)
                     digest.update(weights.read(_SAMPLE_BYTES))
     return digest.hexdigest()[:40]
+
+
+def encoder_revision(source: str, revision: str | None, applied: dict[str, object]) -> str:
+    """Like `revision_of`, and it covers all else that a sentence encoder's embeddings depend on.
+
+    `applied` has the model's settings that act outside its modules, such as a default prompt.
+    A hub's commit covers every file, so without such settings it is the revision.
+    """
+    weights, folder = revision_of(source, revision), Path(source)
+    modules = _module_digests(folder) if folder.is_dir() else {}
+    if not (modules or applied):
+        return weights
+    facts = json.dumps([weights, modules, applied], sort_keys=True)
+    return hashlib.sha256(facts.encode()).hexdigest()[:40]
+
+
+def _module_digests(folder: Path) -> dict[str, str]:
+    """Of each module's weights and settings. A model card or a checkpoint is not among them."""
+    listing = folder / "modules.json"
+    modules = json.loads(listing.read_bytes()) if listing.exists() else []
+    # A router's modules are not listed, and have folders such as query_0_Transformer.
+    folders = {folder, *(folder / one["path"] for one in modules), *folder.glob("*_[0-9]_[A-Z]*")}
+    digests = {}
+    for module in folders:
+        # A module without settings may have an empty folder, which a copy can lose.
+        files = [file for pattern in _ENCODER_SETTINGS for file in module.glob(pattern)]
+        for file in files:
+            digests[str(file.relative_to(folder))] = hashlib.sha256(file.read_bytes()).hexdigest()
+        if files:
+            digests[str(module.relative_to(folder))] = revision_of(str(module), None)
+    return digests

@@ -1,0 +1,149 @@
+"""The sentence encoder against the library's own `encode`, on tiny models."""
+
+import json
+import shutil
+
+import numpy as np
+import pytest
+import torch
+from safetensors.torch import load_file, save_file
+from sentence_transformers import SentenceTransformer
+from sentence_transformers.base.modules import Dense, Transformer
+from sentence_transformers.sentence_transformer.modules import Pooling
+from tokenizers import ByteLevelBPETokenizer
+from tokenizers.processors import TemplateProcessing
+from transformers import BertConfig, BertModel, PreTrainedTokenizerFast
+
+from bicameral.backend.encoder import SentenceEncoder
+from bicameral.config.encoder import EncoderConfig
+from bicameral.errors import ConfigError
+from bicameral.model.identity import Identity, encoder_revision, revision_of
+from tests.support.models import EMBEDDER
+
+TEXTS = ["refund", "my parcel is late", "Where is my card? It has not come, and I paid twice."]
+WIDTH = 16
+
+
+@pytest.fixture(scope="module")
+def base(tmp_path_factory):
+    """Its tokenizer joins a space to the next word, as a prompt's last space must be."""
+    folder, pieces = tmp_path_factory.mktemp("base"), ByteLevelBPETokenizer()
+    specials = ["[PAD]", "[CLS]", "[SEP]", "[Q]"]
+    pieces.train_from_iterator([f"query: {text}" for text in TEXTS], 400, 1, False, specials)
+    pieces.post_processor = TemplateProcessing(
+        single="[CLS] $A [SEP]", special_tokens=[("[CLS]", 1), ("[SEP]", 2)]
+    )
+    names = {"pad_token": "[PAD]", "cls_token": "[CLS]", "sep_token": "[SEP]"}
+    PreTrainedTokenizerFast(tokenizer_object=pieces._tokenizer, **names).save_pretrained(folder)
+    torch.manual_seed(0)
+    sizes = {"num_hidden_layers": 1, "num_attention_heads": 2, "intermediate_size": 32}
+    config = BertConfig(vocab_size=400, hidden_size=WIDTH, initializer_range=0.3, **sizes)
+    BertModel(config).save_pretrained(folder)
+    return folder
+
+
+def build(base, folder, pooling="mean", prompt=None, include_prompt=True, dense=False, **settings):
+    modules = [Transformer(str(base), max_seq_length=32), Pooling(WIDTH, pooling, include_prompt)]
+    if dense:
+        modules.append(Dense(WIDTH, 8))
+    if prompt:
+        settings |= {"prompts": {"query": prompt}, "default_prompt_name": "query"}
+    model = SentenceTransformer(modules=modules, device="cpu", **settings)
+    model.save(str(folder), create_model_card=False)
+    return folder
+
+
+def load(source):
+    return SentenceEncoder(EncoderConfig(source=str(source), cpu_threads=1))
+
+
+def library(source, texts):
+    return SentenceTransformer(str(source), device="cpu").encode(texts, normalize_embeddings=True)
+
+
+async def identity(source):
+    return (await load(source).encode([])).identity
+
+
+@pytest.mark.parametrize("pooling", Pooling.POOLING_MODES)
+@pytest.mark.parametrize(
+    "settings",
+    [{}, {"prompt": "query: "}, {"prompt": "query: ", "include_prompt": False}],
+    ids=["plain", "prompt", "prompt left out"],
+)
+async def test_embeddings_equal_the_librarys(base, tmp_path, pooling, settings):
+    build(base, tmp_path, pooling, **settings)
+    found = await load(tmp_path).encode(TEXTS)
+    np.testing.assert_allclose(found.vectors, library(tmp_path, TEXTS), atol=1e-5)
+
+
+@pytest.mark.parametrize("settings", [{"dense": True}, {"truncate_dim": 4}, {"prompt": "[Q] a: "}])
+async def test_other_modules_and_settings_are_applied(base, tmp_path, settings):
+    build(base, tmp_path, **settings)
+    found = await load(tmp_path).encode(TEXTS)
+    np.testing.assert_allclose(found.vectors, library(tmp_path, TEXTS), atol=1e-5)
+
+
+async def test_each_window_of_a_long_text_has_the_prompt(base, tmp_path):
+    build(base, tmp_path, prompt="query: ")
+    half = " ".join(["refund"] * 20)
+    found = await load(tmp_path).encode([f"{half} {half}"])
+    np.testing.assert_allclose(found.vectors, library(tmp_path, [half]), atol=1e-5)
+
+
+@pytest.mark.parametrize("part", ["pooler.", "encoder.layer.0.output.dense."])
+async def test_missing_weights_are_refused_unless_they_are_unused(base, tmp_path, part):
+    expected = library(build(base, tmp_path), TEXTS)
+    weights = load_file(file := tmp_path / "model.safetensors")
+    kept = {name: one.clone() for name, one in weights.items() if not name.startswith(part)}
+    assert len(kept) == len(weights) - 2
+    save_file(kept, file, {"format": "pt"})
+    if part == "pooler.":
+        found = await load(tmp_path).encode(TEXTS)
+        np.testing.assert_allclose(found.vectors, expected, atol=1e-5)
+    else:
+        with pytest.raises(ConfigError, match=f"lacks 2 of its model's weights, such as {part}"):
+            load(tmp_path)
+
+
+async def test_a_folders_identity_covers_what_changes_its_embeddings(base, tmp_path):
+    variants = [
+        {},
+        {"pooling": "cls"},
+        {"prompt": "query: "},
+        {"prompt": "query: ", "include_prompt": False},
+        {"truncate_dim": 4},
+        {"dense": True},
+        {"dense": True},  # With other random weights.
+    ]
+    folders = [build(base, tmp_path / str(i), **one) for i, one in enumerate(variants)]
+    shorter = shutil.copytree(folders[0], tmp_path / "shorter")
+    settings = json.loads((file := shorter / "sentence_bert_config.json").read_text())
+    file.write_text(json.dumps(settings | {"max_seq_length": 8}))
+    found = [await identity(folder) for folder in (*folders, shorter)]
+    assert len(set(found)) == len(variants) + 1
+
+    moved = shutil.copytree(folders[0], tmp_path / "moved")
+    (moved / "README.md").write_text("A model card")
+    assert await identity(moved) == found[0]
+
+
+async def test_a_hub_models_identity_is_its_commit_unless_it_has_a_prompt():
+    assert await identity(EMBEDDER) == Identity(commit := revision_of(EMBEDDER, None), "float32")
+    assert encoder_revision(EMBEDDER, None, {"prompt": "query: "}) != commit
+
+
+async def test_a_text_that_the_tokenizer_cannot_read_is_the_zero_vector():
+    unreadable = ["👎", "👎!", "🙂 🙂 100%", "สวัสดีครับ", "", " ", "\u200b"]
+    readable = ["bad 👎", "404", "???", "card"]
+    encoder = load(EMBEDDER)
+    found = await encoder.encode([*unreadable, *readable])
+    assert not found.vectors[: len(unreadable)].any()
+    expected = library(EMBEDDER, readable)
+    np.testing.assert_allclose(found.vectors[len(unreadable) :], expected, atol=1e-5)
+    assert not (await encoder.encode(["👎"])).vectors.any()
+
+
+async def test_a_prompt_does_not_make_a_text_readable(base, tmp_path):
+    found = await load(build(base, tmp_path, prompt="query: ")).encode(["", "refund"])
+    assert np.linalg.norm(found.vectors, axis=1) == pytest.approx([0, 1])
