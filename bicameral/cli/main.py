@@ -8,6 +8,7 @@ from typing import Annotated
 import typer
 
 from bicameral.cli import directions, learning, tasks
+from bicameral.cli.backup import backup
 from bicameral.cli.calibrate import calibrate
 from bicameral.cli.decide import decide
 from bicameral.cli.doctor import doctor
@@ -28,6 +29,7 @@ app.command()(decide)
 app.command("eval")(evaluate)
 app.command()(calibrate)
 app.command()(fit)
+app.command()(backup)
 tasks.app.add_typer(learning.app)
 app.add_typer(tasks.app, name="tasks")
 app.add_typer(directions.app, name="directions")

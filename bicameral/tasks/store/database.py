@@ -20,7 +20,10 @@ P = ParamSpec("P")
 T = TypeVar("T")
 
 DATABASE_FILE = "tasks.db"
+BUSY_SECONDS = 300
+"""How long SQLite waits for a lock. A write has to outwait the copy that a backup makes."""
 _POSTGRES_TIMEOUTS = {"connect_timeout": 5, "tcp_user_timeout": 20_000}
+# The journal is not a write-ahead log, which would keep the text of deleted rows.
 _PRAGMAS = ("foreign_keys = ON", "synchronous = EXTRA", "secure_delete = ON")
 
 
@@ -35,7 +38,8 @@ class Database:
         if url:
             self._engine = _postgres(url)
         else:
-            self._engine = sa.create_engine(sa.URL.create("sqlite", database=str(self._file)))
+            address = sa.URL.create("sqlite", database=str(self._file))
+            self._engine = sa.create_engine(address, connect_args={"timeout": BUSY_SECONDS})
             sa.event.listen(self._engine, "connect", _set_up_sqlite)
             sa.event.listen(self._engine, "begin", lambda db: db.exec_driver_sql("BEGIN"))
 
