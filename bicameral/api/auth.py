@@ -7,8 +7,10 @@ import hashlib
 import hmac
 import re
 from collections.abc import Sequence
+from dataclasses import dataclass
 
 from starlette.datastructures import Headers, MutableHeaders
+from starlette.requests import Request
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from bicameral.api.error_handlers import error_response, route_path
@@ -18,6 +20,34 @@ from bicameral.errors import BicameralError, Forbidden, Unauthorized
 _OPEN_PATHS = ("/health", "/ping")
 _TASK_VIEWS = re.compile(r"/v1/tasks(/[^/]+(/versions/[^/]+)?)?/?")
 _LOOPBACK_HOST = re.compile(r"(localhost|127(\.\d{1,3}){3}|\[::1\])(:\d+)?", re.IGNORECASE)
+_CALLER = "bicameral.caller"
+
+
+@dataclass(frozen=True)
+class Caller:
+    id: str | None
+    """The same for all requests with one key. None on a server without keys."""
+    is_admin: bool
+
+
+_ANONYMOUS = Caller(id="anonymous", is_admin=False)
+"""Whoever has none of the server's keys. With admin keys alone, they may still ask questions."""
+
+
+def caller_of(request: Request) -> Caller:
+    caller: Caller = request.scope[_CALLER]
+    return caller
+
+
+def is_admin(request: Request) -> bool:
+    """True for an admin key, and for every caller of a server without keys."""
+    return caller_of(request).is_admin
+
+
+def _key_in(headers: Headers) -> str | None:
+    scheme, _, token = headers.get("authorization", "").partition(" ")
+    # Anthropic's clients send the key in a header of their own.
+    return token.strip() if scheme.lower() == "bearer" else headers.get("x-api-key")
 
 
 def _digest(key: str) -> bytes:
@@ -56,24 +86,34 @@ class AuthMiddleware:
             await send(message)
 
         path = route_path(scope)
-        refusal = None if path in _OPEN_PATHS else self._error_for(headers, scope["method"], path)
+        scope[_CALLER] = caller = self._caller(_key_in(headers))
+        refusal = None
+        if path not in _OPEN_PATHS:
+            refusal = self._error_for(caller, headers, scope["method"], path)
         app = error_response(path, refusal) if refusal else self._app
         await app(scope, receive, send_with_id)
 
-    def _error_for(self, headers: Headers, method: str, path: str) -> BicameralError | None:
-        needs_admin = _needs_admin(method, path)
+    def _caller(self, key: str | None) -> Caller:
         if not (self._digests or self._admin_digests):
-            return self._foreign(headers) if needs_admin or path == "/v1/feedback" else None
-        if not (self._digests or needs_admin):
+            return Caller(id=None, is_admin=True)
+        if key and _is_among(key, self._admin_digests):
+            return Caller(id=_digest(key).hex(), is_admin=True)
+        if key and _is_among(key, self._digests):
+            return Caller(id=_digest(key).hex(), is_admin=False)
+        return _ANONYMOUS
+
+    def _error_for(
+        self, caller: Caller, headers: Headers, method: str, path: str
+    ) -> BicameralError | None:
+        needs_admin = _needs_admin(method, path)
+        guarded = needs_admin or path == "/v1/feedback"
+        if not (self._digests or self._admin_digests):
+            return self._foreign(headers) if guarded else None
+        if caller.is_admin or not (self._digests or guarded):
             return None
-        scheme, _, token = headers.get("authorization", "").partition(" ")
-        # Anthropic's clients send the key in a header of their own.
-        key = token.strip() if scheme.lower() == "bearer" else headers.get("x-api-key")
-        if not key:
+        if not _key_in(headers):
             return Unauthorized("this server needs an API key, as Authorization: Bearer KEY")
-        if _is_among(key, self._admin_digests):
-            return None
-        if not _is_among(key, self._digests):
+        if caller is _ANONYMOUS:
             return Unauthorized("the API key is not one of this server's")
         if needs_admin:
             state = "" if self._admin_digests else ", and the server has none"

@@ -6,11 +6,15 @@ from collections import defaultdict
 from contextlib import aclosing
 from dataclasses import replace
 
+from starlette.requests import Request
+
 from bicameral.api.admission import Load, Loads, Reservations
+from bicameral.api.auth import caller_of
 from bicameral.api.backlog import Prefill
 from bicameral.api.costs import expected_passes, read_prefill, size_factor, thought_prefill
 from bicameral.api.dialects.decision_fields import deciding_model
 from bicameral.api.graph import Graph
+from bicameral.chat.cache_salt import caller_salt
 from bicameral.chat.http import HttpRequest, Reply, ResponseStart
 from bicameral.config.model import ModelConfig
 from bicameral.config.server import Config
@@ -40,12 +44,13 @@ class Contexts:
         self._graph = graph
         self._loads: Loads = defaultdict(Load)
 
-    def new(self) -> "RequestContext":
-        return RequestContext(self._config, self._graph, self._loads)
+    def new(self, request: Request) -> "RequestContext":
+        return RequestContext(self._config, self._graph, self._loads, caller_of(request).id)
 
 
 class RequestContext:
-    def __init__(self, config: Config, graph: Graph, loads: Loads) -> None:
+    def __init__(self, config: Config, graph: Graph, loads: Loads, caller: str | None) -> None:
+        self._caller = caller
         self._config = config
         self._graph = graph
         self._places = Reservations(config, graph, loads)
@@ -93,9 +98,11 @@ class RequestContext:
     ) -> Decision:
         started = time.perf_counter()
         task, skipped = await self.match(model, question, thinking)
-        question = replace(question, task=task)
-        if task and task.policy.owner is not None:
-            if question.traced and task.method == "examples":
+        salt = caller_salt(self._caller, question.cache_key)
+        question = replace(question, task=task, cache_key=salt)
+        if task:
+            is_stored = task.policy.owner is not None
+            if is_stored and question.traced and task.method == "examples":
                 raise BadRequest(
                     "would show the task's rows, which are in its prompt", "debug_info"
                 )
@@ -121,6 +128,9 @@ class RequestContext:
         sequences: int,
         prefill: Prefill | None = None,
     ) -> Reply:
+        request = replace(request, caller=self._caller)
+        if prefill:
+            prefill = replace(prefill, cache_key=caller_salt(self._caller, prefill.cache_key))
         places = sequences + len(request.body) // MEBIBYTE
         async with (
             self._places.reserve(model.name, "replies", places, prefill) as end_prefill,

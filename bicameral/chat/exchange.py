@@ -53,3 +53,4 @@ class Exchange:
 
 # vLLM's serving classes carry nothing of ours from the request down to the engine.
 current_exchange: ContextVar[Exchange | None] = ContextVar("exchange", default=None)
+current_caller: ContextVar[str | None] = ContextVar("caller")

@@ -18,6 +18,8 @@ class HttpRequest:
     body: bytes = b""
     affinity: str | None = None
     """The routing key. Requests with the same key share a prefix, and go to the same replica."""
+    caller: str | None = None
+    """Whose part of the prefix cache it uses. None on a server without keys."""
 
 
 @dataclass(frozen=True)

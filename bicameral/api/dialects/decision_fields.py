@@ -3,10 +3,13 @@
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import asdict
+from functools import cache
 from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, ConfigDict, Field, PlainValidator
+from pydantic import BaseModel, ConfigDict, Field, PlainValidator, ValidationError, model_validator
+from pydantic_core import InitErrorDetails
 
+from bicameral.api.dialects.near_misses import STEERING_FIELDS, near_miss
 from bicameral.api.dialects.states import as_text
 from bicameral.api.limits import MAX_EXAMPLES
 from bicameral.config.decide import EarlyExit
@@ -18,9 +21,48 @@ from bicameral.decision.readouts import ReadoutName
 from bicameral.decision.types import Example, Question, State, TaskInfo, Thinking, Usage
 from bicameral.errors import BadRequest
 
+_OPTION_FIELDS = ("options", "choices", "levels", "criteria")
+"""What the dialects call a question's options."""
+
 
 class Fields(BaseModel):
     model_config = ConfigDict(strict=True, allow_inf_nan=False)
+
+
+class SpellCheckedFields(Fields):
+    """Refuses a near miss of a field's name, and ignores any other unknown field."""
+
+    @classmethod
+    @cache
+    def known_fields(cls) -> frozenset[str]:
+        return frozenset(cls.model_fields)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _no_near_miss(cls, fields: Any) -> Any:
+        if isinstance(fields, dict) and (found := near_miss(fields, cls.known_fields())):
+            raise _field_error(*found)
+        return fields
+
+
+class QuestionFields(SpellCheckedFields):
+    """One of a dialect's questions. It refuses options in a field that its type does not read."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _no_ignored_options(cls, fields: Any) -> Any:
+        for name in _OPTION_FIELDS:
+            if isinstance(fields, dict) and fields.get(name) and name not in cls.model_fields:
+                own = [one for one in _OPTION_FIELDS if one in cls.model_fields]
+                problem = f"takes {own[0]} instead" if own else "has no options"
+                raise _field_error(name, f"a question of this type {problem}")
+        return fields
+
+
+def _field_error(name: str, problem: str) -> ValidationError:
+    """Unlike a ValueError, it has the field's name in its location."""
+    details = InitErrorDetails(type="value_error", loc=(name,), input=None, ctx={"error": problem})
+    return ValidationError.from_exception_data("request", [details])
 
 
 class ExampleFields(Fields):
@@ -38,7 +80,7 @@ def _switch_or_rule(value: object) -> EarlyExit | bool | None:
 _ExitField = EarlyExit | bool | None
 
 
-class DecisionControls(Fields):
+class DecisionControls(SpellCheckedFields):
     model: str | None = None
     task: str | None = None
     task_version: Annotated[int, Field(ge=1)] | None = None
@@ -58,6 +100,12 @@ class DecisionControls(Fields):
     debug: bool = False
     log_decision: bool = True
     truncate_state: Annotated[int, Field(ge=1)] | None = None
+    cache_salt: Annotated[str, Field(max_length=1024)] | None = None
+
+    @classmethod
+    @cache
+    def known_fields(cls) -> frozenset[str]:
+        return STEERING_FIELDS.union(cls.model_fields)
 
     def question_of(
         self,

@@ -31,13 +31,13 @@ class DecideRequest(DecisionControls):
     question: str | None = None
     state: Any = None
     options: Annotated[list[str], Field(min_length=2, max_length=MAX_OPTIONS)] | None = None
-    cache_salt: Annotated[str, Field(max_length=1024)] | None = None
     debug_info: bool = False
 
     @model_validator(mode="before")
     @classmethod
-    def _options_only_for_choice(cls, fields: dict[str, Any]) -> dict[str, Any]:
-        return {**fields, "options": None} if fields.get("kind") in ("noul", "score") else fields
+    def _empty_options_are_none(cls, fields: dict[str, Any]) -> dict[str, Any]:
+        unused = fields.get("kind") in ("noul", "score") and not fields.get("options")
+        return {**fields, "options": None} if unused else fields
 
     async def to_question(self, images: ImageLoader, task: TaskInfo | None) -> Question:
         kind = self.kind or (task.kind if task else None)
@@ -48,6 +48,9 @@ class DecideRequest(DecisionControls):
         options = FIXED_OPTIONS.get(kind) or tuple(self.options or (task.options if task else ()))
         if not options:
             raise BadRequest(f"a choice needs 2 to {MAX_OPTIONS} options", "options")
+        if self.options and tuple(self.options) != options:
+            problem = f"a {kind} always has the options {', '.join(options)}"
+            raise BadRequest(f"{problem}; leave these out, or ask with kind: choice", "options")
         examples = [
             Example(
                 await read_state(example.state, images, f"examples[{i}].state"),

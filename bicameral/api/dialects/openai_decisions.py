@@ -8,7 +8,12 @@ from typing import Annotated, Any, Literal
 from pydantic import Field
 
 from bicameral.api.dialects import batch
-from bicameral.api.dialects.decision_fields import DecisionControls, ExampleFields, Fields
+from bicameral.api.dialects.decision_fields import (
+    DecisionControls,
+    ExampleFields,
+    QuestionFields,
+    SpellCheckedFields,
+)
 from bicameral.api.dialects.openai_input import Input, Parts, read_input, read_parts
 from bicameral.api.dialects.states import as_text
 from bicameral.api.images import ImageLoader
@@ -20,7 +25,7 @@ from bicameral.errors import BadRequest
 from bicameral.model.prompt import Image
 
 
-class _Question(Fields):
+class _Question(QuestionFields):
     instructions: Parts
     name: str | None = None
 
@@ -29,7 +34,7 @@ class Predicate(_Question):
     type: Literal["predicate"]
 
 
-class ChoiceValue(Fields):
+class ChoiceValue(SpellCheckedFields):
     value: str | bool
     description: str | None = None
 
@@ -39,7 +44,7 @@ class ChoiceQuestion(_Question):
     choices: Annotated[list[ChoiceValue], Field(min_length=2, max_length=batch.MAX_CHOICES)]
 
 
-class Level(Fields):
+class Level(SpellCheckedFields):
     label: str
     description: str | None = None
 

@@ -7,7 +7,12 @@ from typing import Annotated, Any, Literal
 from pydantic import AfterValidator, Field
 
 from bicameral.api.dialects import batch
-from bicameral.api.dialects.decision_fields import DecisionControls, Fields
+from bicameral.api.dialects.decision_fields import (
+    DecisionControls,
+    Fields,
+    QuestionFields,
+    SpellCheckedFields,
+)
 from bicameral.api.dialects.states import as_text
 from bicameral.api.error_shapes import error_type
 from bicameral.api.images import ImageLoader
@@ -30,24 +35,24 @@ def _check_content(value: Any) -> Any:
 Content = Annotated[Any, AfterValidator(_check_content)]
 
 
-class NoulCriteria(Fields):
+class NoulCriteria(SpellCheckedFields):
     true: Content | None = None
     false: Content | None = None
 
 
-class Noul(Fields):
+class Noul(QuestionFields):
     type: Literal["noul"]
     instructions: Content | None = None
     criteria: NoulCriteria | None = None
 
 
-class Choice(Fields):
+class Choice(QuestionFields):
     type: Literal["choice"]
     instructions: Content | None = None
     criteria: dict[str, Content | None] = Field(min_length=2, max_length=batch.MAX_CHOICES)
 
 
-class Score(Fields):
+class Score(QuestionFields):
     type: Literal["score"]
     instructions: Content | None = None
     criteria: Annotated[list[Content], Field(min_length=2, max_length=batch.MAX_LEVELS)]

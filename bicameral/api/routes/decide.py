@@ -18,6 +18,7 @@ from bicameral.api.dialects.native import (
     decide_reply,
     info_reply,
 )
+from bicameral.api.dialects.near_misses import refuse_near_miss
 from bicameral.api.dialects.states import truncated_state
 from bicameral.api.error_handlers import public_error
 from bicameral.api.error_shapes import openai_error
@@ -41,15 +42,18 @@ def decide_routes(config: Config, contexts: Contexts) -> APIRouter:
         """Answer one typed question with a probability for each option."""
         started = time.perf_counter()
         body = await read_object(await read_body(request, config.max_body_bytes))
-        return JSONResponse(await answer(body, contexts.new(), ImageLoader(config.media), started))
+        return JSONResponse(
+            await answer(body, contexts.new(request), ImageLoader(config.media), started)
+        )
 
     @routes.post("/v1/decide/batch", openapi_extra=body_schema(BatchRequest))
     async def post_batch(request: Request) -> Response:
         """Answer many. An item's fields override the shared ones, and it has its own outcome."""
         started = time.perf_counter()
         shared = await read_object(await read_body(request, config.max_body_bytes))
+        refuse_near_miss(shared, BatchRequest.known_fields())
         items = _checked_items(shared.pop("items", None), shared, config.max_body_bytes)
-        context, images = contexts.new(), ImageLoader(config.media)
+        context, images = contexts.new(request), ImageLoader(config.media)
 
         async def outcome(item: object) -> Json:
             try:
@@ -68,10 +72,10 @@ def decide_routes(config: Config, contexts: Contexts) -> APIRouter:
 
     @routes.get("/v1/decide/info")
     async def get_info(
-        model: str | None = None, task: str | None = None, brief: bool = False
+        request: Request, model: str | None = None, task: str | None = None, brief: bool = False
     ) -> JSONResponse:
         """How a model decides, and its defaults. `brief` has only what needs no running model."""
-        context = contexts.new()
+        context = contexts.new(request)
         chosen, _ = await context.find(model, task)
         tasks = (await context.catalog()).live_tasks(chosen.name)
         reply = brief_reply(chosen, config.system2_model(chosen), tasks)

@@ -40,7 +40,7 @@ def dialect_routes(dialect: Dialect[Any], config: Config, contexts: Contexts) ->
         batch = await dialect.to_batch(asked, ImageLoader(config.media), uploads)
         kept = replace(batch, state=truncated_state(batch.state, asked.truncate_state))
         try:
-            result = await _answer_all(contexts.new(), asked, steering, kept)
+            result = await _answer_all(contexts.new(request), asked, steering, kept)
         except BadRequest as error:
             if error.param == "state":
                 raise BadRequest(error.message, dialect.state_field) from None
@@ -79,6 +79,9 @@ async def _answer_all(
     model, task = await context.find(controls.model, controls.task, controls.task_version)
     # Each example is matched with each question, which can take seconds.
     examples = await asyncio.to_thread(_examples, controls, batch) if controls.examples else {}
+    cache_key = batch.cache_key or controls.cache_salt
+    if batch.cache_key and controls.cache_salt:
+        cache_key = as_text([batch.cache_key, controls.cache_salt])
 
     def question_of(asked: BatchQuestion) -> Question:
         images = [p for i, image in enumerate(asked.images, 1) for p in (f"\n[image {i}] ", image)]
@@ -86,7 +89,7 @@ async def _answer_all(
         text, state = asked.text or default, (*batch.state, *images)
         solved = examples.get(asked.key, [])
         question = controls.question_of(asked.asked_as, text, asked.options, state, solved, task)
-        return replace(question, ordered=asked.kind == "score", cache_key=batch.cache_key)
+        return replace(question, ordered=asked.kind == "score", cache_key=cache_key)
 
     async def answer(asked: BatchQuestion) -> Decision:
         question, thinking = question_of(asked), controls.thinking_params()

@@ -80,20 +80,20 @@ def openai_routes(config: Config, contexts: Contexts) -> APIRouter:
             raise BadRequest("must be a string", "model")
         sequences = check_relayed(path, fields)
         if task := task_named(config, name):
-            return await task_completion(path, task, fields, config, contexts.new())
+            return await task_completion(path, task, fields, config, contexts.new(request))
         model = config.find_model(name or None)
         await ImageLoader(config.media).check_inline(fields)
         affinity = _affinity(fields, headers) if path in GENERATING_PATHS else None
         relayed = HttpRequest("POST", ENGINE_PATHS[path], headers, body, affinity)
         prefill = relayed_prefill(path, fields)
-        return await respond(path, contexts.new().relay(model, relayed, sequences, prefill))
+        return await respond(path, contexts.new(request).relay(model, relayed, sequences, prefill))
 
     @routes.get("/v1/steering")
-    async def steering(model: str | None = None) -> Response:
+    async def steering(request: Request, model: str | None = None) -> Response:
         """A model's directions, and its steering defaults."""
-        request = HttpRequest("GET", "/v1/steering")
-        reply = contexts.new().relay(config.find_model(model), request, sequences=1)
-        return await respond(request.path, reply)
+        relayed = HttpRequest("GET", "/v1/steering")
+        reply = contexts.new(request).relay(config.find_model(model), relayed, sequences=1)
+        return await respond(relayed.path, reply)
 
     for path in ENGINE_PATHS:
         routes.add_api_route(path, relay, methods=["POST"], summary=path)

@@ -8,6 +8,7 @@ from pydantic import BaseModel
 from starlette.responses import JSONResponse, Response
 
 from bicameral.api.context import RequestContext
+from bicameral.api.dialects.near_misses import refuse_near_miss
 from bicameral.api.images import ImageLoader
 from bicameral.api.routes.decide import answer
 from bicameral.chat.options import RETIRED_FIELDS
@@ -43,6 +44,9 @@ class _TaskChat(BaseModel):
     response_format: dict[Literal["type"], Literal["text"]] = {}
 
 
+KNOWN_FIELDS = frozenset(["model", "task", *_PASSED, *_TaskChat.model_fields])
+
+
 def task_named(config: Config, model: str | None) -> str | None:
     """A configured model whose name has the prefix is still that model."""
     if not (model and model.startswith(_PREFIX)):
@@ -60,6 +64,7 @@ async def task_completion(
         raise BadRequest("a task only answers with one of its options", field)
     if fields.get("task") not in (None, task):
         raise BadRequest("differs from the task that model names", "task")
+    refuse_near_miss(fields, KNOWN_FIELDS)
     asked = validate(_TaskChat, fields)
     body = {"task": task, "state": _last_user_text(asked), **{k: fields.get(k) for k in _PASSED}}
     try:

@@ -16,8 +16,15 @@ from vllm.v1.engine.async_llm import AsyncLLM
 from bicameral.backend.serving.choice_stream import ChoiceStream
 from bicameral.backend.serving.worker_args import ReplyArgs, WorkerArgs
 from bicameral.chat.budget import closing_point
+from bicameral.chat.cache_salt import caller_salt
 from bicameral.chat.choice_parser import ParserRules
-from bicameral.chat.exchange import ChoiceRecord, Exchange, PromptRecord, current_exchange
+from bicameral.chat.exchange import (
+    ChoiceRecord,
+    Exchange,
+    PromptRecord,
+    current_caller,
+    current_exchange,
+)
 from bicameral.chat.options import refuse_reserved_arguments
 from bicameral.config.model import ChatConfig
 from bicameral.errors import BadRequest
@@ -44,6 +51,7 @@ class EngineClientWrapper:
         if exchange is None:  # Audio, or any route whose body has not been checked.
             refuse_reserved_arguments(params.extra_args)
         if exchange is None or not params.detokenize:
+            prompt = _salted(prompt)
             if exchange:  # One step of a beam search.
                 prompt, params = self._worker_args.attach(prompt, params, exchange.controls)
             passed: Outputs = self._llm.generate(prompt, params, request_id, **options)
@@ -60,6 +68,10 @@ class EngineClientWrapper:
             for index in range(params.n)
         ]
         return _tracked(exchange, _merged(choices, params.output_kind == RequestOutputKind.DELTA))
+
+    def encode(self, prompt: Any, *arguments: Any, **options: Any) -> Any:
+        """Serves embeddings and the other pooling routes."""
+        return self._llm.encode(_salted(prompt), *arguments, **options)
 
     def wrap_beam_search(self, search: Callable[..., Outputs]) -> Callable[..., Outputs]:
         """Passes each finished beam through the choice parser."""
@@ -134,7 +146,10 @@ class EngineClientWrapper:
         options: dict[str, Any],
     ) -> Outputs:
         """Each choice is a request of its own, so that it can be ended alone."""
-        prompt, reply_args = record.engine_input, self._reply_args(exchange, record, params)
+        prompt, reply_args = (
+            _salted(record.engine_input),
+            self._reply_args(exchange, record, params),
+        )
         prompt, params = self._worker_args.attach(prompt, params, exchange.controls, reply_args)
         if params.seed is not None:
             params.seed += index  # As vLLM seeds its own n.
@@ -153,6 +168,14 @@ class EngineClientWrapper:
                     if part.finish_reason and not result.finished:
                         await results.aclose()
                     yield _with_output(result, part)
+
+
+def _salted(prompt: dict[str, Any]) -> dict[str, Any]:
+    """A copy of the prompt that shares cached prefixes only with the same caller's."""
+    if "decoder_prompt" in prompt:  # vLLM reads an encoder-decoder's salt there.
+        return {**prompt, "decoder_prompt": _salted(prompt["decoder_prompt"])}
+    salt = caller_salt(current_caller.get(), prompt.get("cache_salt"))
+    return {**prompt, "cache_salt": salt} if salt else prompt
 
 
 def _without_stops(params: SamplingParams) -> SamplingParams:

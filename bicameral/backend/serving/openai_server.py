@@ -22,7 +22,7 @@ from bicameral.backend.serving.prompts import PromptMarkers
 from bicameral.backend.serving.requests import RequestPreprocessor
 from bicameral.backend.serving.response_rewriter import ResponseRewriter, from_vllm_error
 from bicameral.backend.serving.worker_args import WorkerArgs
-from bicameral.chat.exchange import Exchange, current_exchange
+from bicameral.chat.exchange import Exchange, current_caller, current_exchange
 from bicameral.chat.http import COMPLETION_PATHS, HttpRequest, Reply
 from bicameral.chat.reply_fields import ReplyFields
 from bicameral.config.model import ModelConfig
@@ -96,6 +96,7 @@ class OpenAIServer:
 
         async def edited(scope: Scope, receive: Receive, send: Send) -> None:
             current_exchange.set(exchange)
+            current_caller.set(request.caller)
             rewriter = ResponseRewriter(send, exchange, reply_fields, unsupported)
             try:
                 await self._app(scope, receive, rewriter)

@@ -84,7 +84,7 @@ def test_stock_choice_on_a_real_model_with_a_plain_prompt(server, smol, readout,
 @pytest.mark.parametrize("readout", ["letters", "names"])
 @pytest.mark.parametrize(("kind", "words"), [("noul", ["No", "Yes"]), ("score", FIXED["score"])])
 def test_stock_fixed_kinds(server, smol, readout, kind, words):
-    reply = server.decide(kind=kind, state=STATE, question="Late?", readout=readout, options=7)
+    reply = server.decide(kind=kind, state=STATE, question="Late?", readout=readout)
     assert (reply["options"], reply["kind"], reply["effective_kind"]) == (FIXED[kind], kind, kind)
     layout = "state_first" if kind == "score" else "question_first"
     assert_matches(reply, smol.stock("plain", "names", layout, STATE, "Late?", words))
