@@ -101,7 +101,7 @@ class RequestContext:
         salt = caller_salt(self._caller, question.cache_key)
         question = replace(question, task=task, cache_key=salt)
         if task:
-            is_stored = task.policy.owner is not None
+            is_stored = task.policy.task_id is not None
             if is_stored and question.traced and task.method == "examples":
                 raise BadRequest(
                     "would show the task's rows, which are in its prompt", "debug_info"
@@ -120,6 +120,10 @@ class RequestContext:
         if task and question.logged and not self._graph.log.record(question, decision):
             self._graph.metrics.record_dropped(task.name)
         return decision
+
+    async def was_fitted_to(self, task: TaskInfo, question: Question) -> bool:
+        version = await self._graph.tasks.version(task.digest)
+        return version.was_fitted_to(task_text(question.state))
 
     async def relay(
         self,

@@ -33,7 +33,7 @@ class Example:
 class Policy:
     """What a task's settings and a version's certificate say about its decisions."""
 
-    owner: int | None = None
+    task_id: int | None = None
     """The task's id in the registry, which a deleted task's successor does not share."""
     budget: Budget = field(default_factory=Budget)
     certificate: Certificate | None = None
@@ -56,10 +56,6 @@ class Policy:
         if out_of_scope >= 1:
             return "out_of_scope"
         return "unsure" if answer in self.certificate.thresholds else "not_covered"
-
-    @property
-    def max_error(self) -> float | dict[str, float] | None:
-        return self.budget.max_error
 
 
 @dataclass(frozen=True)

@@ -39,7 +39,7 @@ class DecisionLog:
                 entries = self._state.publisher.catalog.entries
                 policies = (one for entry in entries for one in entry.policies.values())
                 logging = {
-                    one.owner for one in policies if one.owner and one.audit_rate is not None
+                    one.task_id for one in policies if one.task_id and one.audit_rate is not None
                 }
                 await self._state.run(log_queries.add, batch, logging)
             self._arrival.set()

@@ -134,7 +134,7 @@ class State:
     def _policy(self, task: StoredTask, number: int) -> Policy:
         settings, standing = task.settings, self.standing(task, number)
         return Policy(
-            owner=task.id,
+            task_id=task.id,
             budget=settings.budget,
             # Without the figures, which no Router reads.
             certificate=standing and standing.model_copy(update={"labels": []}),

@@ -64,14 +64,14 @@ class LogWriter:
     def record(self, question: Question, decision: Decision) -> bool:
         """False if the decision was to be logged and had to be dropped."""
         task, first = decision.task, decision.system1
-        if task is None or first is None or (policy := task.policy).owner is None:
+        if task is None or first is None or (policy := task.policy).task_id is None:
             return True
         if policy.certificate is None and policy.audit_rate is None:
             return True
         if self._flusher is None or self._flusher.done():
             self._flusher = asyncio.create_task(self._flush_soon(), context=contextvars.Context())
         if policy.certificate:
-            key = policy.owner, task.version, policy.certificate.created
+            key = policy.task_id, task.version, policy.certificate.created
             passed = self._batch.passed.setdefault(key, [])
             passed.append(decision.not_accepted in (None, "thinking"))
             if len(passed) > 2 * DRIFT_WINDOW:
@@ -84,7 +84,7 @@ class LogWriter:
             audit = random.random() < policy.audit_rate
             self._batch.entries.append(_entry(text, question, decision) | {"audit": audit})
             return True
-        self._batch.dropped[policy.owner] += 1
+        self._batch.dropped[policy.task_id] += 1
         return False
 
     async def flush(self) -> None:
@@ -126,7 +126,7 @@ def _entry(text: str, question: Question, decision: Decision) -> dict[str, Any]:
     runner_up, top = sorted(first.probabilities)[-2:]
     return {
         "id": decision.id,
-        "task_id": task.policy.owner,
+        "task_id": task.policy.task_id,
         "version": task.version,
         "created": time.time(),
         "text_key": text_key(text),

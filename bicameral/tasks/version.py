@@ -94,7 +94,8 @@ class TaskVersion:
     def was_fitted_to(self, text: str) -> bool:
         """Whether the text is one of its recorded rows, but for case, spacing or punctuation."""
         keys = self.fitted_keys or ()
-        return text_key(text) in keys or text_key(plain_text(text)) in keys
+        forms = text, " ".join(text.split()), plain_text(text)
+        return any(text_key(form) in keys for form in forms)
 
     def check(self) -> None:
         """For files that come from outside."""

@@ -134,7 +134,7 @@ class Life:
         policy, entries = self.registry._state.publisher.catalog.find(self.name).policy_of(live), []
         for text, label in self._rows(count):
             result, choice = result_of(belief[text]), OPTIONS[int(belief[text] > 0.5)]
-            entry = {"id": new_id(True), "task_id": policy.owner, "version": live, "audit": True}
+            entry = {"id": new_id(True), "task_id": policy.task_id, "version": live, "audit": True}
             entry |= {"state": f"text {text}", "text_key": text_key(f"text {text}")}
             entry |= {"choice": choice, "accepted": policy.not_accepted(choice, result) is None}
             entry |= {"created": time.time(), "probability": 1, "margin": 0, "out_of_scope": 0}

@@ -125,9 +125,10 @@ def answers(
 ) -> list[dict[str, Any]]:
     """Each question's answer, with `accepted`. Both SDKs tolerate a field that they do not know."""
     spelled = map(spell, questions, result.distributions)
+    verdicts = ({"accepted": d.accepted, "not_accepted": d.not_accepted} for d in result.decisions)
     return [
-        answer if one.accepted is None else answer | {"accepted": one.accepted}
-        for answer, one in zip(spelled, result.decisions, strict=True)
+        answer | {key: value for key, value in verdict.items() if value is not None}
+        for answer, verdict in zip(spelled, verdicts, strict=True)
     ]
 
 

@@ -165,6 +165,7 @@ def task_fields(decision: Decision) -> dict[str, Any]:
         "task_version": task and task.version,
         "id": decision.id,
         "accepted": decision.accepted,
+        "not_accepted": decision.not_accepted,
         "out_of_scope": first and first.out_of_scope,
         "encoder": first and first.encoder,
         "task_warning": first and first.warning,

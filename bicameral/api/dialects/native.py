@@ -101,7 +101,7 @@ def decide_reply(asked: DecideRequest, question: Question, decision: Decision) -
 
 
 def _task_entry(task: TaskInfo) -> dict[str, Any]:
-    return {key: getattr(task, key) for key in _TASK_KEYS} | {"max_error": task.policy.max_error}
+    return {key: getattr(task, key) for key in _TASK_KEYS} | task.policy.budget.model_dump()
 
 
 def brief_reply(model: ModelConfig, thinker: ModelConfig, tasks: list[TaskInfo]) -> dict[str, Any]:

@@ -94,6 +94,8 @@ async def answer(body: Json, context: RequestContext, images: ImageLoader, start
     kept = replace(question, state=truncated_state(question.state, asked.truncate_state))
     decision = await context.decide(model, kept, asked.thinking_params(), steering)
     reply = decide_reply(asked, question, decision)
+    if asked.debug and decision.task:
+        reply["fitted"] = await context.was_fitted_to(decision.task, kept)
     if asked.truncate_state:
         reply["truncated"] = kept.state != question.state
     if sent_name != asked.model:

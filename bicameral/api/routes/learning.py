@@ -6,6 +6,7 @@ from fastapi import APIRouter, Query, Request
 from pydantic import ConfigDict, model_validator
 from pydantic_core import from_json
 
+from bicameral.api.auth import is_admin
 from bicameral.api.body import body_schema, read_body
 from bicameral.api.dialects.decision_fields import Fields
 from bicameral.api.dialects.states import as_text
@@ -83,7 +84,7 @@ def learning_routes(config: Config, graph: Graph) -> APIRouter:
         asked = validate(FeedbackRequest, await read_fields(request, config))
         await graph.log.flush()
         label = None if asked.skip else as_text(asked.label)
-        reply = await graph.registry.feedback(asked.id, label, True)
+        reply = await graph.registry.feedback(asked.id, label, is_admin(request))
         if reply["label"] is not None and reply["previous_label"] is None:
             graph.metrics.record_feedback(reply["task"], reply["task_version"], reply["agreed"])
         return reply

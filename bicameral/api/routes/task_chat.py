@@ -73,7 +73,11 @@ async def task_completion(
         raise BadRequest(error.message, "messages") if error.param == "state" else error from None
 
     common = {"id": decision["id"], "created": int(time.time()), "model": _PREFIX + task}
-    message = {"role": "assistant", "content": decision["choice"]}
+    content = decision["choice"]
+    if not decision.get("accepted"):
+        entry = (await context.catalog()).find(task)
+        content = entry.policy_of(decision["task_version"]).abstain_label or content
+    message = {"role": "assistant", "content": content}
     counts = ("prompt_tokens", "completion_tokens", "total_tokens")
     usage = {key: decision["usage"][key] for key in counts}
     ended = {"index": 0, "logprobs": None, "finish_reason": "stop"}
