@@ -4,6 +4,7 @@ import asyncio
 import re
 from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path, PurePosixPath
 from tempfile import TemporaryDirectory
 from typing import Annotated, Any, TypeVar
@@ -15,12 +16,14 @@ from starlette.requests import Request
 
 from bicameral.api.body import is_form, parse_object, parsed_form
 from bicameral.api.dialects.decision_fields import Fields
-from bicameral.api.dialects.states import as_text, read_state, truncated_state
+from bicameral.api.dialects.states import read_state, truncated_state
 from bicameral.api.images import ImageLoader
 from bicameral.api.limits import check_parts
 from bicameral.config.server import Config
 from bicameral.config.validation import validate
+from bicameral.data.bad_rows import Fault
 from bicameral.data.columns import Columns
+from bicameral.data.label_values import one_label
 from bicameral.data.sources import Source
 from bicameral.data.tables import inflates_past
 from bicameral.errors import BadFile, BadRequest, TooLarge, Unavailable
@@ -37,13 +40,15 @@ _QUERY_FOR_FLAG = {
     "--state-column": "?state_column",
     "--label-column": "?label_column",
     "--rows-key": "?rows_key",
+    "--sheet": "?sheet",
+    "--encoding": "?encoding",
     "--no-header": "?header=false",
 }
 
 
 class RowFields(Fields):
     state: Any
-    label: str | bool | int
+    label: Any
 
 
 class RowsRequest(Fields):
@@ -59,38 +64,57 @@ async def _columns(
     header: bool = True,
     rows_key: str | None = None,
     truncate_state: Annotated[int | None, Query(ge=1)] = None,
+    sheet: str | None = None,
+    encoding: str | None = None,
+    skip_bad_rows: bool = False,
 ) -> Columns:
     for key in request.query_params.keys() - {"state_column"}:
         if len(set(request.query_params.getlist(key))) > 1:
             raise BadRequest("takes one value, and was given several", key[:100])
     named = tuple(filter(None, state_column or ()))
-    return Columns(named, label_column, None, header, rows_key, truncate_state)
+    return Columns(
+        state=named,
+        label=label_column,
+        header=header,
+        rows_key=rows_key,
+        truncate=truncate_state,
+        sheet=sheet,
+        encoding=encoding,
+        skip_bad_rows=skip_bad_rows,
+    )
 
 
 QueryColumns = Annotated[Columns, Depends(_columns)]
 
 
 async def read_upload(request: Request, body: bytes, config: Config, columns: Columns) -> Upload:
-    rows = await _read_rows(request, body, config, columns)
-    return Upload(
-        rows, {"truncated": sum(row.truncated for row in rows)} if columns.truncate else {}
-    )
+    """Its rows in order, with repeats. Those that cannot be read are refused, or skipped."""
+    return (await read_unchecked(request, body, config, columns)).checked()
 
 
-async def _read_rows(
-    request: Request, body: bytes, config: Config, columns: Columns
-) -> list[NewRow]:
+async def read_unchecked(request: Request, body: bytes, config: Config, columns: Columns) -> Upload:
+    """Keeps the bad rows in `faults`, so that one error can list them with those a task refuses."""
     fields = None if is_form(request) else await asyncio.to_thread(_json_fields, request, body)
-    if fields is not None:
-        if columns != Columns(truncate=columns.truncate):
-            raise BadRequest("columns are for a file; JSON rows have state and label", "query")
-        return await _from_json(fields, config, columns.truncate)
-    limit = _MAX_INFLATION * config.max_body_bytes
-    return await read_file(request, body, config, lambda path: rows_in(path, columns, limit))
+    if fields is None:
+        limit = _MAX_INFLATION * config.max_body_bytes
+        upload, name = await read_file(
+            request, body, config, lambda path: rows_in(path, columns, limit)
+        )
+        upload = replace(upload, file_name=name)
+    elif columns != Columns(truncate=columns.truncate, skip_bad_rows=columns.skip_bad_rows):
+        problem = "columns, sheet and encoding are for a file; JSON rows have state and label"
+        raise BadRequest(problem, "query")
+    else:
+        upload = await _from_json(fields, config, columns)
+    if columns.truncate:
+        upload.report["truncated"] = sum(row.truncated for row in upload.rows)
+    return upload
 
 
-async def read_file(request: Request, body: bytes, config: Config, read: Callable[[Path], T]) -> T:
-    """Runs `read` in a thread, on a copy of the request's file."""
+async def read_file(
+    request: Request, body: bytes, config: Config, read: Callable[[Path], T]
+) -> tuple[T, str]:
+    """Runs `read` in a thread, on a copy of the request's file. Gives the file's name too."""
     name = "the file"
     try:
         if is_form(request):
@@ -100,7 +124,8 @@ async def read_file(request: Request, body: bytes, config: Config, read: Callabl
                     problem = "a form must have one part, a file; columns go in the query"
                     raise BadRequest(problem, "body")
                 body, name = await file.read(), file.filename or name
-        return await asyncio.to_thread(_from_file, body, name, config.max_body_bytes, read)
+        result = await asyncio.to_thread(_from_file, body, name, config.max_body_bytes, read)
+        return result, name[:200]
     except OSError as error:
         problem = f"the file cannot be held in a temporary folder: {error.strerror}"
         raise Unavailable(problem) from None
@@ -117,17 +142,22 @@ def _json_fields(request: Request, body: bytes) -> dict[str, Any] | None:
     return None
 
 
-async def _from_json(fields: dict[str, Any], config: Config, truncate: int | None) -> list[NewRow]:
-    rows, images = [], ImageLoader(config.media)
+async def _from_json(fields: dict[str, Any], config: Config, columns: Columns) -> Upload:
+    rows, faults, images = [], [], ImageLoader(config.media)
     for index, row in enumerate((await asyncio.to_thread(validate, RowsRequest, fields)).rows):
-        field = f"rows[{index}].state"
+        origin, field = f"rows[{index}]", f"rows[{index}].state"
         check_parts({field: row.state}, [field])
         await asyncio.sleep(0)  # Decisions go on between the rows.
-        state = await read_state(row.state, images, field)
-        kept = truncated_state(state, truncate)
-        text = task_text(kept, field)
-        rows.append(NewRow(text, as_text(row.label), f"rows[{index}]", kept != state))
-    return rows
+        try:
+            state = await read_state(row.state, images, field)
+            kept = truncated_state(state, columns.truncate)
+            text = task_text(kept, field)
+            rows.append(NewRow(text, one_label(row.label), origin, kept != state, index))
+        except BadRequest as error:
+            faults.append(Fault(index, error.param or origin, error.message))
+        except ValueError as error:
+            faults.append(Fault(index, origin, str(error)))
+    return Upload(rows, {}, faults, columns.skip_bad_rows)
 
 
 def _from_file(data: bytes, name: str, max_bytes: int, read: Callable[[Path], T]) -> T:

@@ -36,6 +36,9 @@ def calibrate(
     header: opt.Header = True,
     rows_key: opt.RowsKey = None,
     truncate_state: opt.TruncateState = None,
+    sheet: opt.Sheet = None,
+    encoding: opt.Encoding = None,
+    skip_bad_rows: opt.SkipBadRows = False,
     limit: opt.Limit = None,
     url: opt.Url = opt.DEFAULT_URL,
     model: opt.ModelName = None,
@@ -50,10 +53,12 @@ def calibrate(
     check_writable(out)
     existing = existing_calibration(out)
     named = state_column or (), label_column, question_column
-    columns = Columns(*named, header, rows_key, truncate_state)
+    columns = Columns(*named, header, rows_key, truncate_state, sheet, encoding, skip_bad_rows)
     flags = QuestionFlags(question, kind, options, columns)
     job = LabelledRun(file, flags, limit, url, model, concurrency, thinking, think_budget)
-    query, info, answers, (run,) = asyncio.run(job.ask(None, partial(check_same_prompts, existing)))
+    query, info, answers, (run,), reading = asyncio.run(
+        job.ask(None, partial(check_same_prompts, existing))
+    )
     fitted = calibration.calibrate(run.system1, answers)
     temperature = info["temperatures"][query.kind] * fitted.factor
     replace_file(out, with_temperature(existing, info, query.kind, temperature))
@@ -67,7 +72,7 @@ def calibrate(
         advice = auto if threshold else {"thinking": "off"}
     if as_json:
         result = {"out": str(out), "kind": query.kind, "temperature": temperature}
-        print(json.dumps({**result, **scores, "advice": advice}))
+        print(json.dumps({**result, **scores, "advice": advice, **reading}))
         return
     print_scores("", {name.replace("_", " "): one for name, one in scores.items()})
     print(f"The temperature of {query.kind} is {temperature:.3g}. Under the model's decide, set:")

@@ -9,7 +9,7 @@ from typing import Annotated
 import typer
 
 from bicameral.cli import options as opt
-from bicameral.cli.output import progress_bar
+from bicameral.cli.output import progress_bar, report_reading
 from bicameral.cli.question_flags import QuestionFlags
 from bicameral.client import AsyncClient
 from bicameral.config.types import Layout, Strategy, ThinkingMode
@@ -36,6 +36,8 @@ def decide(
     header: opt.Header = True,
     rows_key: opt.RowsKey = None,
     truncate_state: opt.TruncateState = None,
+    sheet: opt.Sheet = None,
+    encoding: opt.Encoding = None,
     readout: ReadoutName | None = None,
     layout: Layout | None = None,
     strategy: Strategy | None = None,
@@ -53,7 +55,9 @@ def decide(
 
     Run it again to resume. It exits with 1 if any row was refused.
     """
-    columns = Columns(state_column or (), None, question_column, header, rows_key, truncate_state)
+    columns = Columns(
+        state_column or (), None, question_column, header, rows_key, truncate_state, sheet, encoding
+    )
     flags = QuestionFlags(question, kind, options, columns, task)
     name = Source(file).name
     suffix = ".jsonl" if name.suffix.lower() == ".jsonl" else ".csv"
@@ -79,8 +83,11 @@ def decide(
                     await decided.write(client, progress, batches, partial(bar.advance, line))
         return progress.rows, progress.failed, resumed
 
+    flags.check(labelled=False)
+    reading = {"encoding": columns.table(file).encoding}
+    report_reading(reading)
     rows, failed, resumed = asyncio.run(run())
-    result = {"out": str(out), "rows": rows, "failed": failed, "resumed_at": resumed}
+    result = {"out": str(out), "rows": rows, "failed": failed, "resumed_at": resumed, **reading}
     refused = f"; {failed} were refused, as the error column says" if failed else ""
     print(json.dumps(result) if as_json else f"{out}: {rows} rows{refused}")
     raise typer.Exit(1 if failed else 0)

@@ -47,6 +47,9 @@ def evaluate(
     header: opt.Header = True,
     rows_key: opt.RowsKey = None,
     truncate_state: opt.TruncateState = None,
+    sheet: opt.Sheet = None,
+    encoding: opt.Encoding = None,
+    skip_bad_rows: opt.SkipBadRows = False,
     none_label: opt.NoneLabel = None,
     limit: opt.Limit = None,
     url: opt.Url = opt.DEFAULT_URL,
@@ -65,11 +68,11 @@ def evaluate(
     for variant in variants:
         validate(DecisionControls, variant)
     named = state_column or (), label_column, question_column
-    columns = Columns(*named, header, rows_key, truncate_state)
+    columns = Columns(*named, header, rows_key, truncate_state, sheet, encoding, skip_bad_rows)
     flags = QuestionFlags(question, kind, options, columns, task, none_label)
     asking = url, model, concurrency, thinking, think_budget, examples, reverse
     job = LabelledRun(file, flags, limit, *asking)
-    query, info, answers, found = asyncio.run(job.ask(variants))
+    query, info, answers, found, reading = asyncio.run(job.ask(variants))
 
     names = [
         ", ".join(one.values()) or (f"task {run.task}" if run.task else "defaults")
@@ -87,7 +90,8 @@ def evaluate(
         if problem := label_mass_problem(result["median_label_mass"]):
             print(f"Warning ({name}): {problem}. {LABEL_MASS_REMEDY}.", file=sys.stderr)
     if as_json:
-        print(json.dumps({"model": info["model"], "report": str(report), "results": results}))
+        summary = {"model": info["model"], "report": str(report), "results": results}
+        print(json.dumps(summary | reading))
         return
     for title, table in tables.items():
         print(title)

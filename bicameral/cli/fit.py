@@ -4,24 +4,34 @@ import asyncio
 import json
 import signal
 from contextlib import AsyncExitStack
+from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Literal
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import typer
 
 from bicameral.cli import options as opt
-from bicameral.cli.output import print_scores, print_version, report_truncated, stage_bar
+from bicameral.cli.output import (
+    print_scores,
+    print_version,
+    report_reading,
+    report_truncated,
+    stage_bar,
+)
 from bicameral.cli.question_flags import QuestionFlags
-from bicameral.cli.uploads import checked_upload
+from bicameral.cli.uploads import checked_rows, file_fields, refuse_unrelated
 from bicameral.client import Client, Version
 from bicameral.client.asynchronous import Settings
 from bicameral.config.environment import set_local_environment
 from bicameral.config.model import ModelConfig
 from bicameral.config.serve_config import application_args, choose_config
 from bicameral.config.server import Config, parse_config
+from bicameral.data.bad_rows import skipped_report
 from bicameral.data.columns import Columns
+from bicameral.data.conflicts import Vote, tally
 from bicameral.data.labelled_rows import LabelledRow, distinct_rows
-from bicameral.data.questions import is_none
+from bicameral.data.questions import is_none, options_among
+from bicameral.data.rows import Row
 from bicameral.data.sources import Source
 from bicameral.decision.readouts import find_readout
 from bicameral.errors import BadFile, BadRequest
@@ -63,6 +73,9 @@ def fit(
     header: opt.Header = True,
     rows_key: opt.RowsKey = None,
     truncate_state: opt.TruncateState = None,
+    sheet: opt.Sheet = None,
+    encoding: opt.Encoding = None,
+    skip_bad_rows: opt.SkipBadRows = False,
     config: Annotated[
         Path | None, typer.Option(help="With --out: the config that will serve the task.")
     ] = None,
@@ -76,7 +89,17 @@ def fit(
     """Fit a task to labelled rows, on a running server (--url) or into a folder (--out)."""
     if (url is None) == (out is None):
         raise BadRequest("give exactly one of --url and --out")
-    columns = Columns(state_column or (), label_column, None, header, rows_key, truncate_state)
+    columns = Columns(
+        state_column or (),
+        label_column,
+        None,
+        header,
+        rows_key,
+        truncate_state,
+        sheet,
+        encoding,
+        skip_bad_rows,
+    )
     if url is not None:
         _refuse(
             {"--config": config, "--no-compare": not compare, "--overwrite": overwrite}, "--out"
@@ -94,12 +117,15 @@ def fit(
             promote=_PROMOTE[promote or "true"],
             use_model_labels=use_model_labels,
         )
-        print_version(_fit_on_server(url, task, file, columns, settings, request), as_json)
+        fitted, reading = _fit_on_server(url, task, file, columns, settings, request)
+        print_version(fitted, as_json, reading)
         return
     _refuse({"--task": task, "--promote": promote, "--use-model-labels": use_model_labels}, "--url")
     if file is None or question is None or out is None:
         raise BadRequest("needs a file and --question", "--out")
-    data = _read(file, QuestionFlags(question, kind, options, columns, none_label=none_label))
+    data, reading = _read(
+        file, QuestionFlags(question, kind, options, columns, none_label=none_label)
+    )
     check_task_folder(out := out.resolve(), overwrite)
     served = parse_config(application_args(choose_config(config))[0])
     chosen = served.find_model(model)
@@ -115,7 +141,7 @@ def fit(
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     version = asyncio.run(_fit_here(served, chosen, data, features, compare))
     write_task(out, version)
-    _print_report(out, version, as_json)
+    _print_report(out, version, reading, as_json)
 
 
 def _refuse(flags: dict[str, object], needed: str) -> None:
@@ -125,44 +151,72 @@ def _refuse(flags: dict[str, object], needed: str) -> None:
 
 def _fit_on_server(
     url: str,
-    name: str | None,
+    task: str | None,
     file: Path | None,
     columns: Columns,
     settings: Settings,
     request: FitRequest,
-) -> Version:
-    if (name := name or (Source(file).name.stem if file else None)) is None:
+) -> tuple[Version, dict[str, Any]]:
+    """The version, and what --json says about the file."""
+    if (name := task or (Source(file).name.stem if file else None)) is None:
         raise BadRequest("give a file of rows, or --task to fit the rows that the server has")
-    reading = checked_upload(file, columns)
+    rows, reading = checked_rows(file, columns), {}
     with Client(url) as client, stage_bar() as report:
+        if not task:
+            refuse_unrelated(client, name, rows, settings.get("question"))
         client.put_task(name, **settings)
         if file:
-            client.add_rows(name, file, **reading)
-        return client.fit(
+            upload = client.add_rows(name, file, **file_fields(columns)).model_dump()
+            report_reading(upload)
+            reading = {"encoding": upload["encoding"], "upload": upload}
+        version = client.fit(
             name,
             features=request.features,
             promote=request.promote,
             use_model_labels=request.use_model_labels,
             on_progress=lambda one: report(one.stage or "Starting", one.progress),
         )
+    return version, reading
 
 
-def _read(file: Path, flags: QuestionFlags) -> "TrainingSet":
+def _read(file: Path, flags: QuestionFlags) -> tuple["TrainingSet", dict[str, Any]]:
+    """The rows, with each text's commonest label, and what --json says about the file."""
     from bicameral.jobs.fitting.training_set import TrainingSet
 
     flags.check(labelled=True)
     query = flags.query(file, {}, labelled=True)
-    rows, outside, truncated = [], set(), []
-    for row in query.columns.rows(file):
-        truncated.append(query.columns.is_truncated(row))
-        if is_none(row.text(query.columns.label or ""), flags.none_label):
-            outside.add(query.columns.state_of(row))
-        else:
-            origin = f"{file}, row {row.number}"
-            rows.append(LabelledRow(origin, query.columns.state_of(row), query.answer(row)))
+    columns, none_label = query.columns, flags.none_label
+    truncated = []
+
+    def vote(row: Row) -> Vote:
+        outside = is_none(columns.label_of(row), none_label)
+        label = none_label if none_label and outside else query.options[query.answer(row)]
+        state = columns.state_of(row)
+        truncated.append(columns.is_truncated(row))
+        return Vote(state, label, f"row {row.number}", row.number)
+
+    votes, faults = columns.read_each(file, vote)
+    result = tally(votes)
+    faults += result.ties
+    columns.refuse_unless_skipped(file, faults, len(result.labels))
+    upload = {"encoding": columns.table(file).encoding, **result.report, **skipped_report(faults)}
     report_truncated(sum(truncated), len(truncated))
-    asks = query.kind, flags.question or "", query.options, distinct_rows(rows)
-    return TrainingSet(*asks, {}, flags.none_label, str(file), sorted(outside))
+    report_reading(upload)
+    origins = {one.state: f"{file}, {one.origin}" for one in votes}
+    rows = [
+        LabelledRow(origins[state], state, query.options.index(label))
+        for state, label in result.labels.items()
+        if label != none_label
+    ]
+    outside = sorted(state for state, label in result.labels.items() if label == none_label)
+    # A label that only outvoted or skipped rows had is no option.
+    options = query.options
+    if query.kind == "choice" and not flags.options:
+        options = options_among((options[row.answer] for row in rows), file)
+        rows = [replace(row, answer=options.index(query.options[row.answer])) for row in rows]
+    asks = query.kind, flags.question or "", options, distinct_rows(rows)
+    data = TrainingSet(*asks, {}, none_label, str(file), outside)
+    return data, {"encoding": upload["encoding"], "upload": upload}
 
 
 async def _fit_here(
@@ -178,10 +232,10 @@ async def _fit_here(
         return await fit_task(data, features, resources, compare)
 
 
-def _print_report(out: Path, version: TaskVersion, as_json: bool) -> None:
+def _print_report(out: Path, version: TaskVersion, reading: dict[str, Any], as_json: bool) -> None:
     report = version.task.report
     if as_json:
-        print(json.dumps({"out": str(out), **report}))
+        print(json.dumps({"out": str(out), **report, **reading}))
         return
     if report["held_out"]:
         kept = {f"kept: {report['chosen']}": report["held_out"]}

@@ -3,16 +3,16 @@
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
-from itertools import islice
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from bicameral.cli.output import progress_bar, report_truncated
+from bicameral.cli.output import progress_bar, report_reading, report_truncated
 from bicameral.cli.question_flags import QuestionFlags
 from bicameral.client import AsyncClient
 from bicameral.config.types import Kind
+from bicameral.data.bad_rows import skipped_report
 from bicameral.data.questions import RowQuery, is_none
 from bicameral.data.rows import Row
 from bicameral.errors import BadFile, BadRequest
@@ -46,11 +46,12 @@ class LabelledRun:
         self,
         variants: list[dict[str, str]] | None,
         check: Callable[[Kind, dict[str, Any]], None] | None = None,
-    ) -> tuple[RowQuery, dict[str, Any], "Ints", list["Run"]]:
+    ) -> tuple[RowQuery, dict[str, Any], "Ints", list["Run"], dict[str, Any]]:
         """`variants` is None for calibration, which uses the `single` strategy and no task.
 
         `check` gets the kind and the server's info before any row is asked.
         The answer of a row that is out of scope is the number of options.
+        The last result says how the file was read.
         """
         import numpy as np
 
@@ -62,20 +63,14 @@ class LabelledRun:
             query, info = await self.flags.on_server(client, self.file, self.model, labelled=True)
             if check:
                 check(query.kind, info)
-            rows = list(islice(query.columns.rows(self.file), self.limit))
             none_label = self.flags.none_label or info["tasks"].get(query.task, {}).get(
                 "none_label"
             )
 
-            def answer(row: Row) -> int:
-                outside = is_none(row.text(query.columns.label or ""), none_label)
-                return len(query.options) if outside else query.answer(row)
-
-            answers = np.array(list(map(answer, rows)))
+            rows, known, reading = self._read(query, none_label)
+            answers = np.array(known)
             if (answers == len(query.options)).all():
                 raise BadFile(f"every row of {self.file} is out of scope")
-            for row in rows:
-                query.item(row)
             report_truncated(sum(map(query.columns.is_truncated, rows)), len(rows))
             if variants is None:
                 _check_enough(self.file, answers)
@@ -104,7 +99,26 @@ class LabelledRun:
                         again = await ask_all("Reversed", turned, one | _NO_THOUGHT)
                         found = replace(found, when_reversed=again.system1[:, ::-1])
                     runs.append(found)
-        return query, info, answers, runs
+        return query, info, answers, runs, reading
+
+    def _read(
+        self, query: RowQuery, none_label: str | None
+    ) -> tuple[list[Row], list[int], dict[str, Any]]:
+        """The good rows, their answers, and how the file was read."""
+        columns = query.columns
+
+        def answered(row: Row) -> tuple[Row, int]:
+            query.item(row)
+            outside = is_none(columns.label_of(row), none_label)
+            return row, len(query.options) if outside else query.answer(row)
+
+        good, faults = columns.read_each(self.file, answered, self.limit)
+        columns.refuse_unless_skipped(self.file, faults, len(good))
+        reading: dict[str, Any] = {"encoding": columns.table(self.file).encoding}
+        if columns.skip_bad_rows:
+            reading |= skipped_report(faults)
+        report_reading(reading)
+        return [row for row, _ in good], [answer for _, answer in good], reading
 
 
 def _check_enough(file: Path, answers: "Ints") -> None:

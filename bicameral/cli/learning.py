@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from bicameral.cli import options as opt
-from bicameral.cli.output import one_line
+from bicameral.cli.output import one_line, report_reading
 from bicameral.cli.tasks import Name
 from bicameral.cli.uploads import checked_upload
 from bicameral.client import Client
@@ -30,11 +30,24 @@ def certify(
     header: opt.Header = True,
     rows_key: opt.RowsKey = None,
     truncate_state: opt.TruncateState = None,
+    sheet: opt.Sheet = None,
+    encoding: opt.Encoding = None,
+    skip_bad_rows: opt.SkipBadRows = False,
     url: opt.Url = opt.DEFAULT_URL,
     as_json: opt.AsJson = False,
 ) -> None:
     """Find what a version can accept within the task's error budget. Exits with 1 if nothing."""
-    columns = Columns(state_column or (), label_column, None, header, rows_key, truncate_state)
+    columns = Columns(
+        state_column or (),
+        label_column,
+        None,
+        header,
+        rows_key,
+        truncate_state,
+        sheet,
+        encoding,
+        skip_bad_rows,
+    )
     reading = checked_upload(file, columns)
     with Client(url) as client:
         live = client.task(name).live
@@ -43,6 +56,7 @@ def certify(
         if max_error is not None:
             client.put_task(name, max_error=max_error)
         found = client.certify(name, number, file, **reading)
+    report_reading(found.model_dump())
     left_out = f" {found.left_out} rows were left out, because of its fit." * bool(found.left_out)
     print(found.model_dump_json() if as_json else found.message + left_out)
     raise typer.Exit(found.threshold is None)

@@ -10,7 +10,7 @@ from bicameral.config.types import Kind
 
 DEFAULT_URL = transport.DEFAULT_URL
 
-FILE_FORMATS = "CSV, TSV, JSON, JSON Lines, Parquet or xlsx; gzipped too."
+FILE_FORMATS = "CSV, TSV, JSON, JSON Lines, Parquet, xlsx, Rasa or fastText; compressed too."
 Url = Annotated[str, typer.Option(help="The running server.")]
 File = Annotated[Path, typer.Argument(help=FILE_FORMATS)]
 QuestionText = Annotated[str | None, typer.Option(help="What to ask about each row.")]
@@ -30,6 +30,13 @@ Header = Annotated[
     bool, typer.Option(help="With --no-header, name columns by number or letter: 1 or A.")
 ]
 RowsKey = Annotated[str | None, typer.Option(help="The key of a JSON file's list of rows.")]
+Sheet = Annotated[str | None, typer.Option(help="The name of a workbook's sheet.")]
+Encoding = Annotated[
+    str | None, typer.Option(help="A text file's encoding, such as cp1251. Default: detected.")
+]
+SkipBadRows = Annotated[
+    bool, typer.Option("--skip-bad-rows", help="Leave out the rows that cannot be used.")
+]
 TruncateState = Annotated[
     int | None, typer.Option(min=1, help="Keep only this many characters of each text.")
 ]

@@ -34,9 +34,10 @@ def stage_bar() -> Iterator[Callable[[str, float], None]]:
         yield lambda stage, done: bar.update(line, description=stage, completed=done)
 
 
-def print_version(version: Version, as_json: bool) -> None:
+def print_version(version: Version, as_json: bool, more: Mapping[str, Any] = {}) -> None:
+    """`more` is added to the JSON."""
     if as_json:
-        print(version.model_dump_json())
+        print(version.model_copy(update=more).model_dump_json())
         return
     print(
         f"Version {version.version} of {version.task}: {'live' if version.live else version.status}"
@@ -89,6 +90,21 @@ def score_cells(scores: Mapping[str, Any]) -> list[str]:
     )
     others = (f"{scores[key]:.3f}" for key in ("brier", "calibration_error"))
     return [str(scores["rows"]), *with_intervals, *others]
+
+
+def report_reading(report: Mapping[str, Any]) -> None:
+    """Says in which encoding a file was read, and which of its rows were skipped or outvoted."""
+    notes = [f"The file was read as {report['encoding']}."] if report.get("encoding") else []
+    if report.get("skipped"):
+        notes.append(f"Bad rows skipped: {report['skipped']}.")
+        notes += [f"{one['row']}: {one['reason']}" for one in report["skipped_rows"]]
+    if report.get("conflicts"):
+        notes.append(f"Texts with conflicting labels: {report['conflicting_texts']}.")
+        for one in report["conflicts"]:
+            votes = (f"{label} in {', '.join(rows)}" for label, rows in one["rows"].items())
+            notes.append(f"{one['label']} was kept, of {'; '.join(votes)}")
+    for note in notes:
+        print(one_line(note), file=sys.stderr)
 
 
 def report_truncated(count: int, total: int) -> None:

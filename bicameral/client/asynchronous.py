@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any, Literal, Self, TypedDict, Unpack
 from urllib.parse import quote
 
+from bicameral.client.inputs import batch_items, labelled_rows, one_state, plain
 from bicameral.client.replies import (
     Certificate,
     Decision,
@@ -22,8 +23,8 @@ from bicameral.config.types import Kind
 from bicameral.errors import BadFile, BadRequest, BicameralError, TooLarge, Unavailable
 
 Json = dict[str, Any]
-Rows = Path | str | Iterable[tuple[str, str | bool | int]]
-"""A file's path, or pairs of a text and its label."""
+Rows = Path | str | Iterable[Any]
+"""A file's path, pairs of a text and its label, dicts, or a DataFrame."""
 
 _MAX_ITEMS = 1024
 _PAGE = 1000
@@ -44,13 +45,16 @@ class Settings(TypedDict, total=False):
 
 
 class FileFields(TypedDict, total=False):
-    """How a file of rows is read."""
+    """How rows are read."""
 
     state_column: str | Sequence[str] | None
     label_column: str | None
     header: bool
     rows_key: str | None
     truncate_state: int | None
+    sheet: str | None
+    encoding: str | None
+    skip_bad_rows: bool
 
 
 class FitFailed(BicameralError):
@@ -90,13 +94,14 @@ class AsyncClient:
 
     async def decide(self, /, state: Any, *, task: str | None = None, **fields: Any) -> Decision:
         """`fields` are the others of `/v1/decide`, such as `kind`, `question` and `options`."""
-        return Decision(**await self.post("/v1/decide", {"state": state, "task": task, **fields}))
+        body = {"state": one_state(state, "state"), "task": task, **_plain_fields(fields)}
+        return Decision(**await self.post("/v1/decide", body))
 
     async def decide_batch(
         self, /, items: Iterable[str | Mapping[str, Any]], **shared: Any
     ) -> list[Decision | BicameralError]:
         """An item is a state, or fields that override `shared`. One that fails has its error."""
-        bodies = [{"state": item} if isinstance(item, str) else dict(item) for item in items]
+        bodies, shared = batch_items(items), _plain_fields(shared)
         results: list[Decision | BicameralError] = []
         for start in range(0, len(bodies), _MAX_ITEMS):
             results += await self._batch(bodies[start : start + _MAX_ITEMS], shared)
@@ -110,7 +115,7 @@ class AsyncClient:
 
     async def put_task(self, name: str, /, **settings: Unpack[Settings]) -> Task:
         """Creates the task, or changes the given settings. None restores a default."""
-        return Task(**await self._http.once("PUT", _path(name), json=settings))
+        return Task(**await self._http.once("PUT", _path(name), json=_plain_fields(settings)))
 
     async def delete_task(self, name: str) -> None:
         await self._http.once("DELETE", _path(name))
@@ -121,9 +126,10 @@ class AsyncClient:
 
     async def rows(self, name: str) -> list[StoredRow]:
         found: list[StoredRow] = []
-        page: Json = {"next": 0}
+        page: Json = {"next": 0, "task_id": None}
         while page["next"] is not None:
-            page = await self.get(_path(name, "rows"), {"after": page["next"], "limit": _PAGE})
+            query = {"after": page["next"], "limit": _PAGE, "task_id": page["task_id"]}
+            page = await self.get(_path(name, "rows"), query)
             found += [StoredRow(**row) for row in page["rows"]]
         return found
 
@@ -183,7 +189,8 @@ class AsyncClient:
         return [LoggedDecision(**one) for one in reply["decisions"]]
 
     async def feedback(self, decision: str, label: str | bool | int) -> Feedback:
-        return Feedback(**await self.post("/v1/feedback", {"id": decision, "label": label}))
+        body = {"id": decision, "label": plain(label, "label")}
+        return Feedback(**await self.post("/v1/feedback", body))
 
     async def skip(self, decision: str) -> Feedback:
         """Takes it out of the review queue. If it was marked for audit, it counts as an error."""
@@ -237,6 +244,10 @@ def _given(fields: Mapping[str, Any]) -> Json:
     return {key: value for key, value in fields.items() if value is not None}
 
 
+def _plain_fields(fields: Mapping[str, Any]) -> Json:
+    return {key: plain(value, key) for key, value in fields.items()}
+
+
 def _rows_request(rows: Rows | None, reading: FileFields) -> Json:
     for name in reading.keys() - FileFields.__optional_keys__:
         raise TypeError(f"unexpected keyword argument {name!r}")
@@ -244,7 +255,9 @@ def _rows_request(rows: Rows | None, reading: FileFields) -> Json:
     if rows is None:
         return {"params": params}
     if not isinstance(rows, str | Path):
-        listed = [{"state": state, "label": label} for state, label in rows]
+        listed = labelled_rows(
+            rows, params.pop("state_column", None), params.pop("label_column", None)
+        )
         return {"params": params, "json": {"rows": listed}}
     try:
         return {"params": params, "files": {"file": (Path(rows).name, Path(rows).read_bytes())}}

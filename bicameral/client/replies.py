@@ -100,10 +100,32 @@ class Version(VersionSummary):
     promotion: Promotion | None = None
 
 
+class LabelConflict(Reply):
+    state: str
+    label: str
+    """The commonest, which was stored."""
+    rows: dict[str, list[str]]
+    """By label."""
+
+
+class SkippedRow(Reply):
+    row: str
+    reason: str
+
+
 class RowsAdded(Reply):
+    """The first six counts add up to the rows that were sent."""
+
     added: int
     relabelled: int
     unchanged: int
+    edited: int = 0
+    repeated: int = 0
+    skipped: int = 0
+    skipped_rows: list[SkippedRow] = []
+    conflicting_texts: int = 0
+    conflicts: list[LabelConflict] = []
+    encoding: str | None = None
     truncated: int | None = None
     rows: int
 

@@ -4,23 +4,30 @@ import { call } from "./api.js";
 import { byId, element, fillSelect, scrollingTable } from "./dom.js";
 import { clearErrors, fieldError, showError } from "./forms.js";
 
+// The settings that stay hidden until an error names them.
+const OFFERED = { rows_key: "the key of the rows", sheet: "the sheet", encoding: "the encoding" };
+
 export function filePicker(form, onFile = () => {}) {
   const place = form.querySelector(".file-picker");
   place.append(byId("file-picker").content.cloneNode(true));
-  const { body: input, header, rows_key: rowsKey, truncate_state: cut, label_column: label } = form.elements;
+  const { body: input, header, encoding, skip_bad_rows: skip, truncate_state: cut, label_column: label } = form.elements;
+  const offered = Object.keys(OFFERED).map((name) => form.elements[name]);
   const found = place.querySelector(".found");
   let previewed = Promise.resolve();
   let turn = 0;
 
   function post(path, columns = []) {
     const query = new URLSearchParams([["header", header.checked], ...columns]);
-    if (rowsKey.value) query.set("rows_key", rowsKey.value);
+    for (const { name, value } of offered) if (value) query.set(name, value);
     const body = new FormData();
     body.append("file", input.files[0]);
     return call(`${path}?${query}`, { body });
   }
 
-  function showColumns({ columns, rows, state_column: text, label_column: guess }) {
+  function showColumns({ columns, rows, state_column: text, label_column: guess, encoding: read }) {
+    // A detected encoding is a guess, which the sample lets the user check.
+    encoding.placeholder = read ?? "";
+    if (read && !/^(ascii|utf)/.test(read)) encoding.parentElement.hidden = false;
     place.querySelector(".sample").replaceChildren(scrollingTable(columns, rows));
     const boxes = columns.map((value) => {
       const box = element("input", { type: "checkbox", value, checked: value === text });
@@ -43,29 +50,39 @@ export function filePicker(form, onFile = () => {}) {
       if (own === turn) showColumns(reply);
     } catch (error) {
       if (own !== turn) return;
-      rowsKey.parentElement.hidden &&= !error.message.includes("?rows_key");
-      error.message = error.message.replace("?rows_key", "the key of the rows, below");
-      showError(error, form);
+      showError(withOffers(error), form);
     }
   }
 
-  function offerToCut(error) {
-    const [cause, remedy] = error.message.split(/[.;] [^.;]*truncate_state/);
+  function withOffers(error) {
+    for (const { name, parentElement } of offered) {
+      parentElement.hidden &&= !error.message.includes(`?${name}`);
+      error.message = error.message.replace(`?${name}`, `${OFFERED[name]}, below`);
+    }
+    skip.parentElement.hidden &&= !error.message.includes("?skip_bad_rows");
+    error.message = error.message.replace("add ?skip_bad_rows=true", "tick the box below");
+    return error;
+  }
+
+  function offerRemedies(error) {
+    const [cause, remedy] = withOffers(error).message.split(/[.;] [^.;]*truncate_state/);
     if (remedy === undefined) throw error;
     cut.parentElement.hidden = false;
     throw fieldError("truncate_state", `${cause}. Say here how much to keep`);
   }
 
   function forgetSettings() {
-    header.checked = rowsKey.parentElement.hidden = cut.parentElement.hidden = true;
-    rowsKey.value = cut.value = "";
+    header.checked = true;
+    skip.checked = false;
+    for (const field of [...offered, cut]) field.value = "";
+    for (const field of [...offered, cut, skip]) field.parentElement.hidden = true;
   }
 
   input.addEventListener("change", () => {
     forgetSettings();
     if (input.files.length) onFile(input.files[0]);
   });
-  for (const field of [input, header, rowsKey]) {
+  for (const field of [input, header, ...offered]) {
     field.addEventListener("change", () => (previewed = preview()));
   }
 
@@ -87,7 +104,8 @@ export function filePicker(form, onFile = () => {}) {
       if (texts.includes(label.value)) throw fieldError("label_column", "cannot be a text column too");
       const columns = texts.map((name) => ["state_column", name]);
       if (cut.value) columns.push(["truncate_state", cut.value]);
-      return (path) => post(path, [...columns, ["label_column", label.value]]).catch(offerToCut);
+      if (skip.checked) columns.push(["skip_bad_rows", true]);
+      return (path) => post(path, [...columns, ["label_column", label.value]]).catch(offerRemedies);
     },
   };
 }

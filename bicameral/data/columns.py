@@ -1,16 +1,28 @@
 """Which columns of a user's file hold the text, the label and the question."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import closing, suppress
 from dataclasses import dataclass, replace
+from itertools import islice
 from pathlib import Path
-from typing import Self
+from typing import Self, TypeVar
 
-from bicameral.data.rows import MissingColumns, Row
+from bicameral.data.bad_rows import Fault, refusal
+from bicameral.data.headers import TOO_MANY_CELLS
+from bicameral.data.label_values import cell_value, one_label
+from bicameral.data.labelling_tools import doccano_labels, tool_columns
+from bicameral.data.rows import BadRow, MissingColumns, Row, fold
 from bicameral.data.tables import Table
 from bicameral.errors import BadFile
 
+T = TypeVar("T")
+
 STATE_COLUMNS = ("text", "state")
 LABEL_COLUMNS = ("label", "answer", "category")
+
+
+class _NotFound(BadFile):
+    """No column has a name that was looked for."""
 
 
 @dataclass(frozen=True)
@@ -22,10 +34,34 @@ class Columns:
     rows_key: str | None = None
     truncate: int | None = None
     """The most characters of a text to keep."""
+    sheet: str | None = None
+    encoding: str | None = None
+    skip_bad_rows: bool = False
+
+    @property
+    def named(self) -> list[str]:
+        return [name for name in (*self.state, self.label, self.question) if name]
+
+    def table(self, path: Path) -> Table:
+        return Table(path, self.header, self.rows_key, self.sheet, self.encoding)
 
     def found_in(self, path: Path, *, labelled: bool) -> Self:
-        """With the usual names tried for those that were not given."""
-        table = self._table(path)
+        """With the usual names, or a labelling tool's, for those that were not given."""
+        table = self.table(path)
+        try:
+            return self._found_by_name(table, labelled)
+        except _NotFound:
+            with suppress(BadFile):
+                if found := tool_columns(table.first_rows(STATE_COLUMNS)):
+                    state = self.state or [found[0]]
+                    label = self.label or (found[1] if labelled else None)
+                    if fold(label) not in map(fold, state):
+                        return replace(self, state=state, label=label)._found_by_name(
+                            table, labelled
+                        )
+            raise
+
+    def _found_by_name(self, table: Table, labelled: bool) -> Self:
         wanted: list[tuple[str, Sequence[str]]] = [
             ("--state-column", [table.key(name)]) for name in self.state
         ] or [("--state-column", STATE_COLUMNS)]
@@ -38,12 +74,12 @@ class Columns:
             first, *others = table.find([names for _, names in wanted])
         except MissingColumns as error:
             flags = dict.fromkeys(flag for flag, names in wanted if names in error.missing)
-            raise error.with_remedy(" and ".join(flags)) from None
+            raise _NotFound(error.with_remedy(" and ".join(flags)).message) from None
         for other in others:
             for (flag, _), *rivals in zip(wanted, first, other, strict=True):
                 if len(set(rivals)) > 1:
                     both = " and ".join(sorted(rivals))
-                    raise BadFile(f"{path} has both {both}; choose with {flag}")
+                    raise BadFile(f"{table.path} has both {both}; choose with {flag}")
         found = [(flag, name) for (flag, _), name in zip(wanted, first, strict=True)]
         return replace(
             self,
@@ -53,11 +89,43 @@ class Columns:
         )
 
     def rows(self, path: Path) -> Iterator[Row]:
-        named = [name for name in (*self.state, self.label, self.question) if name]
-        return self._table(path).rows(named)
+        return map(self._checked, self.table(path).unchecked_rows(self.named))
 
-    def _table(self, path: Path) -> Table:
-        return Table(path, self.header, self.rows_key, sparse=len(self.state) > 1)
+    def read_each(
+        self, path: Path, read: Callable[[Row], T], limit: int | None = None
+    ) -> tuple[list[T], list[Fault]]:
+        """What `read` gives for each good row, and the fault of each bad one."""
+        results, faults = [], []
+        with closing(self.table(path).unchecked_rows(self.named)) as rows:
+            for row in islice(rows, limit):
+                try:
+                    results.append(read(self._checked(row)))
+                except BadRow as error:
+                    faults.append(Fault(row.number, f"row {row.number}", error.cause))
+        return results, faults
+
+    def refuse_unless_skipped(self, path: Path, faults: Sequence[Fault], good_rows: int) -> None:
+        """A file with no good row is refused in any case."""
+        if faults and not (self.skip_bad_rows and good_rows):
+            raise BadFile(f"{path}, {refusal(faults, '--skip-bad-rows' if good_rows else None)}")
+
+    def label_of(self, row: Row) -> str:
+        column = self.label or ""
+        if (value := row.get(column)) is None:
+            raise row.fault(f"{column} is empty, so it has no label")
+        try:
+            label = one_label(doccano_labels(row, cell_value(value)) if row.in_table else value)
+        except ValueError as error:
+            raise row.fault(str(error)) from None
+        if not label.strip():
+            raise row.fault(f"{column} is empty, so it has no label")
+        return label.strip()
+
+    def _checked(self, row: Row) -> Row:
+        # An unquoted comma in the text would have moved the named cells after it.
+        if row.spills_from and fold(row.spills_from) not in map(fold, self.state):
+            raise row.fault(f"{TOO_MANY_CELLS}, or name every column in the header")
+        return row.checked()
 
     def state_of(self, row: Row) -> str:
         return self._whole_state(row)[: self.truncate]

@@ -34,7 +34,8 @@ def delimited_rows(source: Source, columns: Sequence[str], header: bool) -> Iter
     # Under the wrong delimiter a data row may look like a header, but never an earlier one.
     delimiter = min(found, key=lambda one: found[one][0])
     start, cells = found[delimiter]
-    return under_header(source.path, columns, _checked_lines(source, delimiter, start, len(cells)))
+    lines = _checked_lines(source, delimiter, start, len(cells))
+    return under_header(source.path, columns, lines, delimited=True)
 
 
 def _even_split(source: Source, delimiters: str) -> tuple[str, int]:

@@ -3,6 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 from itertools import islice, zip_longest
 from pathlib import Path
 from typing import Any
@@ -11,6 +12,8 @@ from bicameral.data.rows import RepeatedColumn, Row, fold
 
 MAX_HEADER_ROW = 30
 """How many rows of titles and notes may stand above the header."""
+
+TOO_MANY_CELLS = "it has more cells than the table has columns; quote its text"
 
 _NOTE = re.compile(r":$|^\d{1,4}[-/.]\d{1,2}[-/.]\d{1,4}")
 
@@ -48,8 +51,10 @@ def likely_header(readings: Iterable[Iterable[Line]]) -> list[str]:
     return max(found, key=lambda one: (one[0], len(one[1])))[1]
 
 
-def under_header(path: Path, columns: Sequence[str], lines: Iterator[Line]) -> Iterator[Row]:
-    """For lines in which `find_header` finds one."""
+def under_header(
+    path: Path, columns: Sequence[str], lines: Iterator[Line], *, delimited: bool
+) -> Iterator[Row]:
+    """For lines in which `find_header` finds one. An unnamed column goes by its number."""
     _, header = find_header(lines, columns) or (0, [])
     keys = _keys(header)
     headings = {
@@ -65,7 +70,11 @@ def under_header(path: Path, columns: Sequence[str], lines: Iterator[Line]) -> I
         filled = [fold(cell) for cell in cells if not is_blank(cell)]
         # Files that were joined have the header again.
         if filled and not (filled == folded and len(folded) > 1):
-            yield _row(path, (number, cells), keys, headings)
+            width = len(header) if delimited else len(cells)
+            spills = _filled(cells[len(keys) : width]) > 0
+            unnamed = [f"column {index + 1}" for index in range(len(keys), width) if spills]
+            row = _row(path, (number, cells), [*keys, *unnamed], headings)
+            yield replace(row, spills_from=keys[-1]) if spills and delimited else row
 
 
 def without_header(path: Path, lines: Iterator[Line], width: int) -> Iterator[Row]:
@@ -101,7 +110,6 @@ def _keys(header: Sequence[object]) -> list[str]:
 
 def _row(path: Path, line: Line, keys: Sequence[str], headings: dict[str, str]) -> Row:
     number, cells = line
-    row = Row(path, number, dict(zip_longest(keys, cells[: len(keys)])), headings)
-    if _filled(cells[len(keys) :]):
-        raise row.fault("it has more cells than the table has columns; quote its text")
-    return row
+    problem = TOO_MANY_CELLS if _filled(cells[len(keys) :]) else None
+    named = dict(zip_longest(keys, cells[: len(keys)]))
+    return Row(path, number, named, headings, problem, in_table=True)

@@ -6,34 +6,46 @@ from collections.abc import Iterable, Iterator, Sequence
 from itertools import islice
 from typing import Any
 
+from bicameral.data.labelling_tools import studio_rows
 from bicameral.data.rows import SPARSE_ROWS, MissingColumns, Row, column_names
 from bicameral.data.sources import Source
 from bicameral.errors import BadFile
 
 _LINES = (".jsonl", ".ndjson")
 _OPENING = re.compile(r"\s*(\{|\[\s*[{\]])")
+_FENCE = re.compile(r"```\w*\s*")
+_DECODER = json.JSONDecoder(parse_constant=lambda name: None if name == "NaN" else name)
+"""pandas and Python write NaN for a missing value."""
 
 
 def is_json(source: Source) -> bool:
     with source.text() as file:
-        opening = "".join(islice(filter(str.strip, file), 2))
+        opening = "".join(islice(filter(str.strip, _unfenced(file)), 2))
     return bool(_OPENING.match(opening)) or source.suffix in _LINES
 
 
 def json_rows(source: Source, columns: Sequence[str], rows_key: str | None) -> Iterator[Row]:
     with source.text() as file:
-        text = None if _has_a_row_on_each_line(source) else file.read()
+        text = None if _has_a_row_on_each_line(source) else "".join(_unfenced(file))
         if text is None and rows_key is not None:
             raise BadFile(f"{source.path} has a row on each line, so --rows-key does not apply")
         if text is None:
-            yield from _checked(source, _parsed_lines(source, file))
+            rows = _parsed_lines(source, _unfenced(file))
         else:
-            yield from _checked(source, enumerate(_listed(source, text, columns, rows_key), 1))
+            listed = enumerate(_listed(source, text, columns, rows_key), 1)
+            rows = (_row(source, number, cells) for number, cells in listed)
+        for row in rows:
+            yield from studio_rows(row, columns)
+
+
+def _unfenced(lines: Iterable[str]) -> Iterator[str]:
+    """Blanks the lines of the code fence that a chat model puts round JSON."""
+    return ("\n" if _FENCE.fullmatch(line) else line for line in lines)
 
 
 def _has_a_row_on_each_line(source: Source) -> bool:
     with source.text() as file:
-        lines = list(islice(filter(str.strip, file), 2))
+        lines = list(islice(filter(str.strip, _unfenced(file)), 2))
     try:
         json.loads(lines[0])
     except (ValueError, IndexError, RecursionError):
@@ -41,20 +53,19 @@ def _has_a_row_on_each_line(source: Source) -> bool:
     return len(lines) > 1
 
 
-def _parsed_lines(source: Source, lines: Iterable[str]) -> Iterator[tuple[int, Any]]:
+def _parsed_lines(source: Source, lines: Iterable[str]) -> Iterator[Row]:
     for number, line in enumerate(lines, 1):
         if line.strip():
             try:
-                yield number, json.loads(line.lstrip("\ufeff"))
+                yield _row(source, number, _DECODER.decode(line.lstrip("\ufeff")))
             except (ValueError, RecursionError) as error:
-                cause = f"not one JSON object: {error}"
-                raise BadFile(f"{source.path}, row {number}: {cause}") from None
+                yield Row(source.path, number, {}, problem=f"not one JSON object: {error}")
 
 
 def _listed(source: Source, text: str, columns: Sequence[str], rows_key: str | None) -> list[Any]:
     path = source.path
     try:
-        document = json.loads(text)
+        document = _DECODER.decode(text)
         lists = dict(_lists_of_objects(document)) if isinstance(document, dict) else {}
     except (ValueError, RecursionError) as error:
         raise BadFile(f"{path} is not JSON: {error}") from None
@@ -106,13 +117,12 @@ def _lists_of_objects(value: dict[str, Any]) -> Iterator[tuple[str, list[Any]]]:
             yield key, inner
 
 
-def _checked(source: Source, values: Iterable[tuple[int, Any]]) -> Iterator[Row]:
-    for number, cells in values:
-        row = Row(source.path, number, cells)
-        if not isinstance(cells, dict):
-            raise row.fault("not a JSON object")
-        try:
-            json.dumps(cells, ensure_ascii=False).encode()
-        except UnicodeError:
-            raise row.fault("it has half of an escaped character, such as a cut emoji") from None
-        yield row
+def _row(source: Source, number: int, cells: Any) -> Row:
+    if not isinstance(cells, dict):
+        return Row(source.path, number, {}, problem="not a JSON object")
+    try:
+        json.dumps(cells, ensure_ascii=False).encode()
+    except UnicodeError:
+        problem = "it has half of an escaped character, such as a cut emoji"
+        return Row(source.path, number, cells, problem=problem)
+    return Row(source.path, number, cells)

@@ -68,7 +68,7 @@ class RowQuery:
         return {"state": self.columns.state_of(row), **own}
 
     def answer(self, row: Row) -> int:
-        label = row.text(self.columns.label or "")
+        label = self.columns.label_of(row)
         if label in self.options:
             return self.options.index(label)
         matches = self._by_folded.get(fold_label(label), [])
@@ -95,5 +95,6 @@ def options_for(
     """The kind's own, or those given, or else the file's labels."""
     if kind in FIXED_OPTIONS or given:
         return FIXED_OPTIONS.get(kind) or tuple(given)
-    labels = (row.text(columns.label or "") for row in columns.rows(path))
+    labels, faults = columns.read_each(path, columns.label_of)
+    columns.refuse_unless_skipped(path, faults, len(labels))
     return options_among((label for label in labels if not is_none(label, none_label)), path)

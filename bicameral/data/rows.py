@@ -18,6 +18,12 @@ class RepeatedColumn(BadFile):
     pass
 
 
+class BadRow(BadFile):
+    """One row that cannot be used. The rows after it can still be read."""
+
+    cause = ""
+
+
 class MissingColumns(BadFile):
     """A reader says what it found, and `lacking` adds what was asked for."""
 
@@ -56,6 +62,12 @@ class Row:
     """Keyed by the header as it is written, and numbered where it repeats: `Comment (2)`."""
     headings: Mapping[str, str] = field(default_factory=dict)
     """The header's own text for each numbered key."""
+    problem: str | None = None
+    """Why its cells cannot be trusted."""
+    in_table: bool = False
+    """Whether it is from delimited text or a sheet, whose cells cannot hold a list."""
+    spills_from: str | None = None
+    """The last column with a name, if delimited text has filled cells in unnamed ones after it."""
 
     def has(self, column: str) -> bool:
         return _look_up(self.cells, column) is not _ABSENT
@@ -75,8 +87,15 @@ class Row:
         value = self.need(column)
         return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
 
-    def fault(self, cause: str) -> BadFile:
-        return BadFile(f"{self.path}, row {self.number}: {cause}")
+    def fault(self, cause: str) -> BadRow:
+        error = BadRow(f"{self.path}, row {self.number}: {cause}")
+        error.cause = cause
+        return error
+
+    def checked(self) -> "Row":
+        if self.problem:
+            raise self.fault(self.problem)
+        return self
 
 
 def fold(name: object) -> str:

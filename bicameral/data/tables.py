@@ -3,7 +3,7 @@
 import re
 import zlib
 from collections.abc import Generator, Iterator, Sequence
-from contextlib import closing, suppress
+from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import islice, product
@@ -11,16 +11,18 @@ from pathlib import Path
 from zipfile import BadZipFile, ZipFile
 
 from bicameral.data.delimited import delimited_rows
+from bicameral.data.fasttext import fasttext_rows, is_fasttext
 from bicameral.data.json_rows import is_json, json_rows
 from bicameral.data.parquet import inflated_size, parquet_rows
+from bicameral.data.rasa import is_rasa, rasa_rows
 from bicameral.data.rows import SPARSE_ROWS, MissingColumns, RepeatedColumn, Row, column_names
-from bicameral.data.sources import Source
+from bicameral.data.sources import ZIP, Source
 from bicameral.data.workbooks import workbook_rows
 from bicameral.errors import BadFile
 
-_ZIP, _PARQUET = "PK\x03\x04", "PAR1"
+_PARQUET, _XLS = b"PAR1", b"\xd0\xcf\x11\xe0"
 _NO_SUCH_COLUMN = "\0"
-_DAMAGED_GZIP = (EOFError, zlib.error)
+_DAMAGED_ARCHIVE = (EOFError, zlib.error, BadZipFile)
 
 
 @dataclass(frozen=True)
@@ -28,12 +30,26 @@ class Table:
     path: Path
     header: bool = True
     rows_key: str | None = None
-    sparse: bool = False
-    """Whether the first row may lack a column that later rows have."""
+    sheet: str | None = None
+    stated_encoding: str | None = None
 
     @cached_property
     def _source(self) -> Source:
-        return Source(self.path)
+        return Source(self.path, self.stated_encoding)
+
+    @property
+    def encoding(self) -> str | None:
+        """The encoding in which it is read. None for a workbook or Parquet."""
+        source = self._source
+        with self._reading():
+            if source.starts_with(_XLS):
+                what = "an .xls workbook, or has a password"
+                raise BadFile(f"{self.path} is {what}; save it as .xlsx, with no password")
+            if not (source.starts_with(ZIP) or source.starts_with(_PARQUET)):
+                return source.encoding
+        if self.stated_encoding is not None:
+            raise BadFile(f"{self.path} is not a text file, so --encoding does not apply")
+        return None
 
     def key(self, name: str) -> str:
         """With no header, a column goes by its number or by its letter in a spreadsheet."""
@@ -45,29 +61,35 @@ class Table:
 
     def rows(self, columns: Sequence[str]) -> Generator[Row, None, None]:
         """Streams the rows that are not blank. A header is the first row with all of `columns`."""
+        return (row.checked() for row in self.unchecked_rows(columns))
+
+    def unchecked_rows(self, columns: Sequence[str]) -> Generator[Row, None, None]:
+        """As `rows`, but a malformed row comes with its `problem`, and the next is still read."""
         path = self.path
         try:
-            rows = self._open(columns)
-            if not (first := list(islice(rows, SPARSE_ROWS if self.sparse else 1))):
-                raise BadFile(f"{path} has no rows")
-            if not all(any(row.has(column) for row in first) for column in columns):
-                raise MissingColumns(path, list(column_names(first[0].cells)))
-            yield from first
-            yield from rows
+            with self._reading():
+                rows = self._open(columns)
+                if not (first := list(islice(rows, SPARSE_ROWS))):
+                    raise BadFile(f"{path} has no rows")
+                if not all(any(row.has(column) for row in first) for column in columns):
+                    example = next((row for row in first if row.cells), None) or first[0].checked()
+                    raise MissingColumns(path, list(column_names(example.cells)))
+                yield from first
+                yield from rows
         except MissingColumns as error:
             raise error.lacking([[column] for column in columns]) from None
-        except OSError as error:
-            raise BadFile(f"cannot read {path}: {error.strerror or error}") from None
-        except _DAMAGED_GZIP as error:
-            raise BadFile(f"cannot read {path}: {error}") from None
-        except UnicodeError:
-            raise BadFile(f"{path} is not text in UTF-8, UTF-16 or Windows-1252") from None
+
+    def first_rows(self, usual: Sequence[str]) -> list[Row]:
+        """A sample, under the header that `columns` finds."""
+        with closing(self.unchecked_rows(self.columns(usual))) as rows:
+            return list(islice(rows, SPARSE_ROWS))
 
     def columns(self, usual: Sequence[str]) -> list[str]:
         """Of the header that has one of the `usual` names, or else of the likeliest."""
         for name in usual:
             with suppress(MissingColumns, RepeatedColumn):
-                return list(column_names(next(self.rows([name])).cells))
+                rows = self.unchecked_rows([name])
+                return list(column_names(next(row for row in rows if row.cells).cells))
         try:  # Each reader lists the columns when one is missing.
             next(self.rows([_NO_SUCH_COLUMN]))
         except MissingColumns as error:
@@ -79,7 +101,7 @@ class Table:
         found, failures, repeats = [], [], []
         for columns in product(*wanted):
             try:
-                with closing(self.rows(columns)) as rows:
+                with closing(self.unchecked_rows(columns)) as rows:
                     next(rows)
                 found.append(columns)
             except MissingColumns as error:
@@ -90,27 +112,47 @@ class Table:
             raise repeats[0] if repeats else failures[0].lacking(wanted)
         return found
 
+    @contextmanager
+    def _reading(self) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            raise BadFile(f"cannot read {self.path}: {error.strerror or error}") from None
+        except _DAMAGED_ARCHIVE as error:
+            raise BadFile(f"cannot read {self.path}: {error}") from None
+        except UnicodeError:
+            problem = f"{self.path} is not text in {self._source.encoding}"
+            raise BadFile(f"{problem}; give --encoding") from None
+
     def _open(self, columns: Sequence[str]) -> Iterator[Row]:
         source = self._source
-        workbook, parquet = source.starts_with(_ZIP), source.starts_with(_PARQUET)
-        json = not (workbook or parquet) and is_json(source)
+        json = self.encoding is not None and is_json(source)
+        workbook, parquet = source.starts_with(ZIP), source.starts_with(_PARQUET)
         if self.rows_key is not None and not json:
             raise BadFile(f"{source.path} is not JSON, so --rows-key does not apply")
+        if self.sheet is not None and not workbook:
+            raise BadFile(f"{source.path} is not a workbook, so --sheet does not apply")
         if not self.header and (json or parquet):
             raise BadFile(f"{source.path} names its columns, so --no-header does not apply")
         if parquet:
             return parquet_rows(source)
+        if workbook:
+            return workbook_rows(source, columns, self.header, self.sheet)
         if json:
             return json_rows(source, columns, self.rows_key)
-        return (workbook_rows if workbook else delimited_rows)(source, columns, self.header)
+        if self.header and is_rasa(source):
+            return rasa_rows(source)
+        if self.header and is_fasttext(source):
+            return fasttext_rows(source)
+        return delimited_rows(source, columns, self.header)
 
 
 def inflates_past(source: Source, limit: int) -> bool:
     """False for a damaged file, which is refused with its cause when it is read."""
-    with suppress(OSError, BadZipFile, *_DAMAGED_GZIP), source.binary() as file:
+    with suppress(OSError, BadFile, *_DAMAGED_ARCHIVE), source.binary() as file:
         if file.seek(limit) == limit and file.read(1):
             return True
-        if source.starts_with(_ZIP):
+        if source.starts_with(ZIP):
             return sum(part.file_size for part in ZipFile(file).infolist()) > limit
         return source.starts_with(_PARQUET) and inflated_size(source) > limit
     return False

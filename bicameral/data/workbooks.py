@@ -1,6 +1,7 @@
 """Rows of an xlsx workbook."""
 
 from collections.abc import Iterator, Sequence
+from pathlib import Path
 from typing import Any
 from zipfile import BadZipFile
 
@@ -17,13 +18,18 @@ from bicameral.data.sources import Source
 from bicameral.errors import BadFile
 
 
-def workbook_rows(source: Source, columns: Sequence[str], header: bool) -> Iterator[Row]:
+def workbook_rows(
+    source: Source, columns: Sequence[str], header: bool, title: str | None
+) -> Iterator[Row]:
+    """From the sheet with this title, or else from the only one that has the columns."""
     from openpyxl import load_workbook
 
     path = source.path
     try:
         with source.binary() as file:
             sheets = load_workbook(file, read_only=True, data_only=True).worksheets
+            if title is not None:
+                sheets = [_titled(sheets, title, path)]
             fitting = [
                 sheet
                 for sheet in sheets
@@ -33,14 +39,24 @@ def workbook_rows(source: Source, columns: Sequence[str], header: bool) -> Itera
                 longest = sorted(sheets, key=lambda sheet: sum(1 for _ in _lines(sheet)))[-1:]
                 raise MissingColumns(path, likely_header(map(_lines, longest)), header)
             if len(fitting) > 1:
-                titles = " and ".join(sheet.title for sheet in fitting)
-                raise BadFile(f"{path}: the sheets {titles} both have these columns; keep one")
+                titles = " and ".join(repr(sheet.title) for sheet in fitting)
+                raise BadFile(f"{path}: the sheets {titles} have such rows; choose with --sheet")
             if header:
-                yield from under_header(path, columns, _lines(fitting[0]))
+                yield from under_header(path, columns, _lines(fitting[0]), delimited=False)
             else:
                 yield from without_header(path, _lines(fitting[0]), _width(fitting[0]))
     except (BadZipFile, KeyError, ValueError, SyntaxError) as error:
         raise BadFile(f"{path} is not an xlsx workbook: {error}") from None
+
+
+def _titled(sheets: Sequence[Any], title: str, path: Path) -> Any:
+    for sheet in sheets:
+        if sheet.title.strip().casefold() == title.strip().casefold():
+            return sheet
+    titles = ", ".join(repr(sheet.title) for sheet in sheets[:30])
+    raise BadFile(
+        f"{path} has no sheet {title[:100]!r}; its sheets are {titles}; choose with --sheet"
+    )
 
 
 def _width(sheet: Any) -> int:

@@ -4,10 +4,8 @@ from collections.abc import Iterable, Sequence
 
 from bicameral.config.types import FIXED_OPTIONS, MAX_OPTIONS
 from bicameral.data.questions import BOOLEAN_LABELS, fold_label
-from bicameral.errors import BadRequest
 from bicameral.tasks.catalog import listed
 from bicameral.tasks.settings import MAX_LABEL_LENGTH, TaskSettings
-from bicameral.tasks.upload import NewRow
 
 
 class Labels:
@@ -34,16 +32,8 @@ class Labels:
         matches = [label] if label in self._exact else self._folded.get(fold_label(label), [])
         return matches[0] if len(matches) == 1 else None
 
-    def by_text(self, rows: Iterable[NewRow]) -> dict[str, str]:
-        spelled = {}
-        for row in rows:
-            try:
-                spelled[row.state] = self._spell(row.label)
-            except ValueError as error:
-                raise BadRequest(f"{row.origin}: {error}", "rows") from None
-        return spelled
-
-    def _spell(self, label: str) -> str:
+    def spell(self, label: str) -> str:
+        """Raises ValueError, with the cause, for a label that the task cannot take."""
         if found := self.find(label):
             return found
         if self._stated:

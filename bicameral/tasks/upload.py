@@ -1,7 +1,11 @@
 """Labelled rows as a request brought them, before a task has spelled their labels."""
 
-from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from collections.abc import Iterable
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple, Self
+
+from bicameral.data.bad_rows import Fault, refusal, skipped_report
+from bicameral.errors import BadRequest
 
 
 class NewRow(NamedTuple):
@@ -10,6 +14,10 @@ class NewRow(NamedTuple):
     origin: str
     """Names it in an error."""
     truncated: bool = False
+    number: int = 0
+    """Its place among the rows that were sent."""
+    exported_key: bytes | None = None
+    """For a row of a CSV export, the key of the text that it had then."""
 
 
 @dataclass(frozen=True)
@@ -17,3 +25,20 @@ class Upload:
     rows: list[NewRow]
     report: dict[str, Any] = field(default_factory=dict)
     """What the reply says about how the rows were read."""
+    faults: list[Fault] = field(default_factory=list)
+    """The rows that could not be read, and are not in `rows`."""
+    skip_bad_rows: bool = False
+    file_name: str | None = None
+
+    def checked(self, more: Iterable[Fault] = ()) -> Self:
+        """Refuses its bad rows and these others, or if it may skip them, lists them in `report`."""
+        faults = [*self.faults, *more]
+        none_left = len(faults) == len(self.rows) + len(self.faults)
+        if faults and (none_left or not self.skip_bad_rows):
+            message = refusal(faults, None if none_left else "?skip_bad_rows=true")
+            if self.file_name:
+                raise BadRequest(f"{self.file_name}, {message}", "body")
+            raise BadRequest(message, "rows")
+        if not self.skip_bad_rows:
+            return self
+        return replace(self, report=self.report | skipped_report(faults))

@@ -6,6 +6,7 @@ import openpyxl
 import pytest
 from playwright.async_api import expect
 
+from tests.support import files
 from tests.support.browser import as_bars, error_beside, examine, press, shown_bars, upload
 from tests.support.task_graph import TOPICS, rows_about
 
@@ -127,7 +128,10 @@ async def test_a_bad_file_leaves_no_task_and_the_form_says_why(graph, page):
     await page.get_by_label("What the labels answer").fill("Which?")
     await upload(page, "new-task", "a.csv", "text,label\nhello,a\nno label,\nbye,b\n")
     await press(page, "Create and fit")
-    await expect(error_beside(page, "body")).to_have_text("a.csv, row 3: label is empty.")
+    await expect(error_beside(page, "body")).to_have_text(
+        "a.csv, row 3: label is empty, so it has no label. "
+        "1 row is bad. To leave bad rows out, tick the box below."
+    )
     assert await graph.client.tasks() == []
 
     rows = [{"text": "hello", "label": "a"}]
@@ -136,6 +140,25 @@ async def test_a_bad_file_leaves_no_task_and_the_form_says_why(graph, page):
     await page.locator("#new-task [name=rows_key]").fill("test")
     await page.keyboard.press("Tab")
     await expect(page.locator("#new-task .sample")).to_contain_text("bye")
+
+
+async def test_a_sheet_can_be_chosen_and_its_bad_rows_skipped(graph, page):
+    await graph.fitted("team", *TEAMS)
+    await open_task(page, "team")
+    header = ("text", "label")
+    data = files.workbook(
+        Old=[header, ("old", "login")], New=[header, ("new", "login"), ("no label",)]
+    )
+    file = {"name": "a.xlsx", "mimeType": "application/octet-stream", "buffer": data}
+    await page.locator("#add-rows [name=body]").set_input_files(file)
+    await page.locator("#add-rows [name=sheet]").fill("New")
+    await page.keyboard.press("Tab")
+    await expect(page.locator("#add-rows .sample")).to_contain_text("no label")
+    await press(page, "Add these rows")
+    await page.locator("#add-rows [name=skip_bad_rows]").check()
+    await press(page, "Add these rows")
+    await expect(page.locator("#added")).to_contain_text("1 row added")
+    assert (await graph.client.rows("team"))[-1].state == "new"
 
 
 async def test_a_text_that_is_too_long_can_be_cut(graph, page):

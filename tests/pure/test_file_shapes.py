@@ -179,10 +179,18 @@ def test_a_whole_document_is_not_taken_for_one_row(read, document):
     assert read("a.json", json.dumps(document)) == PAIRS
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "cp1252", "utf-16"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16"])
 def test_control_characters_do_not_make_a_file_binary(read, encoding):
     line = "\x1b[31mERROR\x1b[0m: the café's build failed"
     assert read("a.csv", f"text,label\n{line},a\n".encode(encoding)) == [(line, "a")]
+
+
+def test_text_that_looks_binary_is_read_in_a_stated_encoding(read):
+    line = "\x1b[31mERROR\x1b[0m: the café's build failed"
+    data = f"text,label\n{line},a\n".encode("cp1252")
+    with pytest.raises(BadFile, match="give --encoding"):
+        read("a.csv", data)
+    assert read("a.csv", data, encoding="cp1252") == [(line, "a")]
 
 
 def test_a_repeated_column_with_a_usual_name_is_passed_over(read):

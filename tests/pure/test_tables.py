@@ -15,8 +15,8 @@ JSON_LINES = "".join(
 )
 
 
-def labelled(path, kind="choice"):
-    columns = Columns().found_in(path, labelled=True)
+def labelled(path, kind="choice", encoding=None):
+    columns = Columns(encoding=encoding).found_in(path, labelled=True)
     query = RowQuery(kind, "?", options_for(kind, (), columns, path), columns)
     return [(columns.state_of(row), query.options[query.answer(row)]) for row in columns.rows(path)]
 
@@ -46,7 +46,10 @@ def saved(tmp_path, text, encoding="utf-8", name="rows.csv"):
     ],
 )
 def test_files_as_people_save_them_read_as_the_clean_one(tmp_path, text, encoding):
-    assert labelled(saved(tmp_path, text, encoding)) == EXPECTED
+    path = saved(tmp_path, text, encoding)
+    assert labelled(path, encoding=encoding) == EXPECTED
+    if encoding != "cp1252":  # One accented letter is too little to tell code pages apart.
+        assert labelled(path) == EXPECTED
 
 
 def test_a_workbook_with_notes_and_a_title(tmp_path):
@@ -122,7 +125,7 @@ def test_a_data_row_is_never_taken_for_the_header(tmp_path):
         texts(saved(tmp_path, "message,channel\nhello,text\nbye,mail\n"))
 
 
-def test_mixed_encodings_are_refused_and_not_garbled(tmp_path):
-    (tmp_path / "rows.csv").write_bytes("text\ncafé\n".encode() + b"it\x92s\n")
-    with pytest.raises(BadFile, match="row 2 is UTF-8, and row 3 is not"):
-        texts(tmp_path / "rows.csv")
+def test_bytes_outside_the_stated_encoding_are_refused_and_not_garbled(tmp_path):
+    (tmp_path / "rows.csv").write_bytes("text,label\ncafé,a\n".encode() + b"it\x92s,b\n")
+    with pytest.raises(BadFile, match="is not text in utf-8; give --encoding"):
+        labelled(tmp_path / "rows.csv", encoding="utf-8")

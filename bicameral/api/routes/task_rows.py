@@ -10,12 +10,13 @@ from starlette.responses import JSONResponse, Response, StreamingResponse
 from bicameral.api.body import body_schema, read_body
 from bicameral.api.graph import Graph
 from bicameral.api.routes.tasks import Name
-from bicameral.api.uploads import QueryColumns, RowsRequest, read_file, read_upload
+from bicameral.api.uploads import QueryColumns, RowsRequest, read_file, read_unchecked
 from bicameral.config.server import Config
 from bicameral.data.preview import Preview, preview
 from bicameral.data.spreadsheet import BYTE_ORDER_MARK, csv_line
 from bicameral.data.tables import Table
 from bicameral.errors import BadRequest
+from bicameral.tasks.export import HEADER, exported_line
 
 _MAX_PAGE = 1000
 _DEFAULT_PAGE = 100
@@ -28,20 +29,28 @@ def row_routes(config: Config, graph: Graph) -> APIRouter:
 
     @routes.post("/preview")
     async def preview_file(
-        request: Request, header: bool = True, rows_key: str | None = None
+        request: Request,
+        header: bool = True,
+        rows_key: str | None = None,
+        sheet: str | None = None,
+        encoding: str | None = None,
     ) -> Preview:
         """A file's columns, its first rows, and a guess at the text and the label. None is kept."""
         body = await read_body(request, config.max_body_bytes)
-        return await read_file(
-            request, body, config, lambda path: preview(Table(path, header, rows_key))
+        found, _ = await read_file(
+            request,
+            body,
+            config,
+            lambda path: preview(Table(path, header, rows_key, sheet, encoding)),
         )
+        return found
 
     @routes.post("/{name}/rows", openapi_extra=body_schema(RowsRequest))
     async def add_rows(name: Name, request: Request, columns: QueryColumns) -> dict[str, Any]:
         """Add rows, as JSON or as a file: all of them or none. A known text gets its new label."""
         body = await read_body(request, config.max_body_bytes)
         return await graph.registry.add_rows(
-            name, await read_upload(request, body, config, columns)
+            name, await read_unchecked(request, body, config, columns)
         )
 
     @routes.get("/{name}/rows")
@@ -50,24 +59,28 @@ def row_routes(config: Config, graph: Graph) -> APIRouter:
         after: Annotated[int, Query(ge=0, le=_MAX_ID)] = 0,
         limit: Annotated[int | None, Query(ge=1, le=_MAX_PAGE)] = None,
         format: Literal["csv", "jsonl"] | None = None,
+        task_id: Annotated[int | None, Query(ge=1, le=_MAX_ID)] = None,
     ) -> Response:
-        """A page of rows, with the `after` of the next. With `format`, all of them as a file."""
+        """A page of rows, with the `after` of the next. With `format`, all of them as a file.
+
+        With the `task_id` of an earlier page, it is 409 if another task has taken the name.
+        """
         if format is None:
             size = limit or _DEFAULT_PAGE
-            _, page = await graph.registry.get_rows(name, after, size + 1)
+            task_id, page = await graph.registry.get_rows(name, after, size + 1, task_id)
             following = page[size - 1]["id"] if len(page) > size else None
-            return JSONResponse({"rows": page[:size], "next": following})
+            return JSONResponse({"rows": page[:size], "next": following, "task_id": task_id})
         if limit:
             raise BadRequest("an export has all the rows", "limit")
 
         async def lines(page: list[dict[str, Any]]) -> AsyncIterator[bytes]:
             if format == "csv":
-                yield BYTE_ORDER_MARK + csv_line(["id", "state", "label"])
+                yield BYTE_ORDER_MARK + csv_line(HEADER)
             while page:
                 yield b"".join(_line(row, format) for row in page)
                 _, page = await graph.registry.get_rows(name, page[-1]["id"], _MAX_PAGE, task_id)
 
-        task_id, first = await graph.registry.get_rows(name, after, _MAX_PAGE)
+        task_id, first = await graph.registry.get_rows(name, after, _MAX_PAGE, task_id)
         headers = {"content-disposition": f'attachment; filename="rows.{format}"'}
         return StreamingResponse(lines(first), 200, headers, _MEDIA_TYPES[format])
 
@@ -81,5 +94,5 @@ def row_routes(config: Config, graph: Graph) -> APIRouter:
 
 def _line(row: dict[str, Any], format: str) -> bytes:
     if format == "csv":
-        return csv_line([row["id"], row["state"], row["label"]])
+        return exported_line(row["id"], row["state"], row["label"])
     return json.dumps(row, ensure_ascii=False).encode() + b"\n"

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from bicameral.cli.directions import options as opt
-from bicameral.cli.options import File, Header, Limit, RowsKey
+from bicameral.cli.options import Encoding, File, Header, Limit, RowsKey, Sheet
 from bicameral.cli.output import tracked
 from bicameral.data.files import check_writable
 from bicameral.data.rows import Row
@@ -18,7 +18,18 @@ if TYPE_CHECKING:
 
 _END_KEYWORDS = "final answer"
 _DEFAULT_PROMPT = "Say something."
-_WITH_PAIRS = {"file", "model", "out", "pairs", "column", "header", "rows_key", "limit"}
+_WITH_PAIRS = {
+    "file",
+    "model",
+    "out",
+    "pairs",
+    "column",
+    "header",
+    "rows_key",
+    "sheet",
+    "encoding",
+    "limit",
+}
 
 
 def extract(
@@ -38,6 +49,8 @@ def extract(
     column: opt.Column = None,
     header: Header = True,
     rows_key: RowsKey = None,
+    sheet: Sheet = None,
+    encoding: Encoding = None,
     limit: Limit = None,
     max_tokens: opt.MaxTokens = 8192,
     temperature: opt.Temperature = 0.6,
@@ -49,7 +62,7 @@ def extract(
 
     With --pairs, make one direction from the columns `positive`, `negative` and, if any, `prompt`.
     """
-    table = Table(file, header, rows_key)
+    table = Table(file, header, rows_key, sheet, encoding)
     if pairs is not None:
         for name in context.params.keys() - _WITH_PAIRS:
             if getattr(context.get_parameter_source(name), "name", "") == "COMMANDLINE":

@@ -6,6 +6,7 @@ from typing import Annotated
 
 import typer
 
+from bicameral.cli.output import report_reading
 from bicameral.data.rows import MissingColumns, Row
 from bicameral.data.tables import Table
 from bicameral.errors import BadRequest
@@ -37,6 +38,7 @@ def read_first_rows(
         rows = list(islice(table.rows(list(({n: n for n in needed} | given).values())), limit))
     except MissingColumns as error:
         raise error.with_remedy(f"--column {needed[0]}=COLUMN") from None
+    report_reading({"encoding": table.encoding})
     return [replace(row, cells={n: row.get(given.get(n, n)) for n in known}) for row in rows]
 
 

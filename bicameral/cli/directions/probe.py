@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from bicameral.cli.directions import options as opt
-from bicameral.cli.options import File, Header, Limit, RowsKey
+from bicameral.cli.options import Encoding, File, Header, Limit, RowsKey, Sheet
 from bicameral.cli.output import tracked
 from bicameral.data.files import check_writable
 from bicameral.data.tables import Table
@@ -20,6 +20,8 @@ def probe(
     column: opt.Column = None,
     header: Header = True,
     rows_key: RowsKey = None,
+    sheet: Sheet = None,
+    encoding: Encoding = None,
     limit: Limit = None,
     max_tokens: opt.MaxTokens = 8192,
     temperature: opt.Temperature = 0.6,
@@ -28,7 +30,9 @@ def probe(
     batch_size: opt.BatchSize = 8,
 ) -> None:
     """Train the correctness probe from the columns `question` and `answer`."""
-    rows = opt.read_first_rows(Table(file, header, rows_key), column, limit, ["question", "answer"])
+    rows = opt.read_first_rows(
+        Table(file, header, rows_key, sheet, encoding), column, limit, ["question", "answer"]
+    )
     questions, answers = ([row.text(name) for row in rows] for name in ("question", "answer"))
     check_writable(out)
     from bicameral.steering.local_model import LocalModel, Sampling

@@ -13,11 +13,13 @@ from bicameral.cli.options import (
     DEFAULT_URL,
     AsJson,
     Concurrency,
+    Encoding,
     File,
     Header,
     Limit,
     ModelName,
     RowsKey,
+    Sheet,
     Url,
 )
 from bicameral.cli.output import print_table, progress_bar
@@ -51,6 +53,8 @@ def sweep(
     column: opt.Column = None,
     header: Header = True,
     rows_key: RowsKey = None,
+    sheet: Sheet = None,
+    encoding: Encoding = None,
     limit: Limit = None,
     max_tokens: Annotated[int | None, typer.Option(min=1, help="The longest reply.")] = None,
     temperature: Annotated[float | None, typer.Option(min=0, max=2, help="For sampling.")] = None,
@@ -64,7 +68,9 @@ def sweep(
     shared |= {"step_begin_only": step_begin_only, "normalize": normalize}
     steerings = [validate(SteeringFields, {**shared, "strength": w}) for w in _numbers(strengths)]
     request = {"model": model, "max_tokens": max_tokens, "temperature": temperature}
-    rows = opt.read_first_rows(Table(file, header, rows_key), column, limit, ["question"], "answer")
+    rows = opt.read_first_rows(
+        Table(file, header, rows_key, sheet, encoding), column, limit, ["question"], "answer"
+    )
     if plot.suffix.lower() not in (".png", ".svg", ".pdf"):
         raise BadRequest("must end in .png, .svg or .pdf", "--plot")
     check_writable(plot)

@@ -1,7 +1,7 @@
 """What is read and written about a task's labelled rows. Each runs in a transaction."""
 
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 
 import sqlalchemy as sa
 
@@ -22,8 +22,26 @@ def label_counts(db: sa.Connection, task: int | None = None) -> dict[int, dict[s
     return counts
 
 
-def add_rows(db: sa.Connection, task: int, labels: Mapping[str, str]) -> dict[str, int]:
-    """`labels` is keyed by text."""
+def texts_by_key(db: sa.Connection, task: int, keys: Iterable[bytes]) -> dict[bytes, str]:
+    """For those of the keys that the task has."""
+    own = sa.select(rows.c.text_key, rows.c.state).where(rows.c.task_id == task)
+    return {
+        row.text_key: row.state
+        for some in chunks(list(keys))
+        for row in db.execute(own.where(rows.c.text_key.in_(some)))
+    }
+
+
+def add_rows(
+    db: sa.Connection, task: int, labels: Mapping[str, str], edits: Mapping[bytes, str] = {}
+) -> dict[str, int]:
+    """Stores each text with its label, and counts what became of the texts.
+
+    `edits` has the key of each stored row that one of these texts replaces.
+    """
+    for key, text in edits.items():
+        _edit_row(db, task, key, text)
+    edited = set(edits.values())
     given = {text_key(text): (text, label) for text, label in labels.items()}
     own = sa.select(rows.c.text_key, rows.c.id, rows.c.label).where(rows.c.task_id == task)
     held = {
@@ -51,8 +69,26 @@ def add_rows(db: sa.Connection, task: int, labels: Mapping[str, str]) -> dict[st
         db.execute(rows.insert(), added)
     if changed:
         db.execute(rows.update().where(rows.c.id == sa.bindparam("row")), changed)
-    unchanged = len(held) - len(changed)
-    return {"added": len(added), "relabelled": len(changed), "unchanged": unchanged, "rows": total}
+    relabelled = sum(
+        row.label != given[key][1] and given[key][0] not in edited for key, row in held.items()
+    )
+    return {
+        "added": len(added),
+        "relabelled": relabelled,
+        "edited": len(edited),
+        "unchanged": len(held) - relabelled - len(edited),
+        "rows": total,
+    }
+
+
+def _edit_row(db: sa.Connection, task: int, key: bytes, text: str) -> None:
+    """The row keeps its id, unless another row has the new text already."""
+    old = sa.and_(rows.c.task_id == task, rows.c.text_key == key)
+    if texts_by_key(db, task, [text_key(text)]):
+        db.execute(rows.delete().where(old))
+    else:
+        db.execute(rows.update().where(old).values(text_key=text_key(text), state=text))
+    drop_unused_features(db, features.c.text_key == key)
 
 
 def page_of_rows(db: sa.Connection, task: int, after: int = 0, limit: int = MAX_ROWS) -> list[Json]:

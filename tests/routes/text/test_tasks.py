@@ -135,6 +135,7 @@ def test_decide_writes_rows_back_in_order_with_formulas_as_text(server, tmp_path
         "rows": 6,
         "failed": 1,
         "resumed_at": 0,
+        "encoding": "ascii",
     }
     rows = read_csv(tmp_path / "in.decided.csv")
     assert {row["Text"]: row["decided_choice"] for row in rows[:4]} == UNSEEN
