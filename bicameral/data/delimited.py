@@ -30,6 +30,8 @@ def delimited_rows(source: Source, columns: Sequence[str], header: bool) -> Iter
     found = {one: line for one in delimiters if (line := find_header(_lines(source, one), columns))}
     if not found:
         names = likely_header(_lines(source, one) for one in delimiters)
+        if not names:
+            raise BadFile(f"{source.path} has no rows")
         raise MissingColumns(source.path, names, may_lack_header=True)
     # Under the wrong delimiter a data row may look like a header, but never an earlier one.
     delimiter = min(found, key=lambda one: found[one][0])

@@ -86,6 +86,7 @@ def test_labels_of_each_kind(tmp_path, kind, labels, options):
         ("text,label,answer\na,x,y\n", "choice", "both answer and label"),
         ("words,label\na,x\n", "choice", "text or state"),
         ("text,label\n", "choice", "no rows"),
+        ("", "choice", "no rows"),
         ("text,label,\nhello, world,a\n", "choice", "row 2: it has more cells"),
         ('{"text": "\\ud83d", "label": "x"}\n', "choice", "row 1"),
         ('{"text": "a", "label": "x"}\n{"text"\n', "choice", "row 2: not one JSON object"),
