@@ -30,11 +30,14 @@ def delimited_rows(source: Source, columns: Sequence[str], header: bool) -> Iter
     found = {one: line for one in delimiters if (line := find_header(_lines(source, one), columns))}
     if not found:
         names = likely_header(_lines(source, one) for one in delimiters)
+        if not names:
+            raise BadFile(f"{source.path} has no rows")
         raise MissingColumns(source.path, names, may_lack_header=True)
     # Under the wrong delimiter a data row may look like a header, but never an earlier one.
     delimiter = min(found, key=lambda one: found[one][0])
     start, cells = found[delimiter]
-    return under_header(source.path, columns, _checked_lines(source, delimiter, start, len(cells)))
+    lines = _checked_lines(source, delimiter, start, len(cells))
+    return under_header(source.path, columns, lines, delimited=True)
 
 
 def _even_split(source: Source, delimiters: str) -> tuple[str, int]:
