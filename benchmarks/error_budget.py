@@ -1,8 +1,9 @@
 """Certificates, out-of-scope scores, drift and review, through a running server.
 
-docs/accuracy.md has the results. DATA has the folders banking77 and hint3.
+docs/accuracy.md has the results. DATA has the folders banking77, goemotions and hint3.
 """
 
+import csv
 import random
 import time
 from pathlib import Path
@@ -10,6 +11,7 @@ from statistics import fmean
 
 import numpy as np
 import typer
+from scipy.stats import binomtest
 from sklearn.metrics import roc_auc_score
 
 from benchmarks.banking77 import QUESTION, rows_of, texts_by_intent
@@ -17,9 +19,10 @@ from benchmarks.task_accuracy import HINT3_NONE, Rows, decisions, fitted, hint3_
 from bicameral.client import Client, Decision
 from bicameral.client.asynchronous import Settings
 from bicameral.client.transport import DEFAULT_URL
-from bicameral.decision.types import acceptance_score
+from bicameral.schemas.promise import Budget
+from bicameral.tasks.certify.attempt import certify
+from bicameral.tasks.certify.sample import Sample
 from bicameral.tasks.log import FLUSH_SECONDS
-from bicameral.training.error_budget import certify
 
 _SPLITS = 200
 _CERTIFIED = 1000
@@ -55,21 +58,28 @@ def banking77(data: Path, url: str = DEFAULT_URL) -> None:
 
         settings = Settings(question=QUESTION, max_error=0.05)
         fitted(client, name, settings, rows_of(train, slice(10)), "encoder")
-        print(client.certify(name, 1, test[:_CERTIFIED]))
+        print(client.certify(name, 1, test[:_CERTIFIED]).message)
         replies = drift_after(test)
         drift_after(hint3_rows(data / "hint3/test.csv"))
+        client.add_rows(name, rows_of(train, slice(10, 12)))
+        refit = client.fit(name, features="encoder", promote=True)
+        print(f"A refit: live {refit.live}. {refit.certificate and refit.certificate.message}")
     wrong, accepted = np.array(_wrong(replies, test)), np.array([one.accepted for one in replies])
     others = accepted & (np.arange(len(test)) >= _CERTIFIED)
     share, error = accepted[_CERTIFIED:].mean(), wrong[others].mean()
     print(f"Of the other rows, {share:.3f} are accepted, and {error:.3f} of those are wrong")
 
     # The test file is the population. Its error above a threshold is what a certificate promises.
-    scores = np.array([acceptance_score(one.probability, one.out_of_scope or 0) for one in replies])
+    options, labels = replies[0].options, [label for _, label in test]
+    probabilities, scopes = (
+        [r.probabilities for r in replies],
+        [r.out_of_scope or 0 for r in replies],
+    )
+    whole = Sample.of(options, probabilities, scopes, labels, [False] * len(test))
     shares, broken, broken_on_rest = [], 0, 0
     for seed in range(_SPLITS):
         sample, rest = np.split(np.random.default_rng(seed).permutation(len(test)), [_CERTIFIED])
-        threshold = certify(scores[sample], wrong[sample], 0.05).threshold
-        above = scores >= (np.inf if threshold is None else threshold)
+        above = whole.accepted(certify(whole[sample], options, Budget(max_error=0.05)))
         shares.append(above[rest].mean())
         broken += wrong[above].sum() > 0.05 * above.sum()
         broken_on_rest += wrong[rest][above[rest]].sum() > 0.05 * above[rest].sum()
@@ -87,8 +97,37 @@ def hint3(data: Path, url: str = DEFAULT_URL) -> None:
         scores = [reply.out_of_scope for reply in decisions(client, name, live)]
         print(f"AUROC {roc_auc_score([label == HINT3_NONE for _, label in live], scores):.3f}")
         for max_error in (0.1, 0.15):
-            client.put_task(name, max_error=max_error)
-            print(client.certify(name, 1, live))
+            number = client.fit(name, features="encoder").version  # Each is a first attempt.
+            print(client.certify(name, number, live, max_error=max_error).message)
+            client.delete_test_rows(name)
+
+
+@app.command()
+def anger(data: Path, url: str = DEFAULT_URL) -> None:
+    """A label on under 4% of the rows: fitted to train.csv, and certified on dev.csv."""
+    folder, name = data / "goemotions", "benchmark-anger"
+    train, dev, test = (_anger_rows(folder / f"{part}.csv") for part in ("train", "dev", "test"))
+    with Client(url) as client:
+        fitted(client, name, Settings(question="Is the writer angry?", kind="noul"), [], "auto")
+        client.add_rows(name, train, skip_bad_rows=True)
+        number = client.fit(name, features="encoder", promote=True).version
+        print(client.certify(name, number, dev, max_error=0.05).message)
+        client.put_task(name, max_error=None, min_recall={"true": 0.8})
+        print(client.certify(name, number).message)
+        replies = decisions(client, name, test)
+    accepted, angry = (
+        np.array([r.accepted for r in replies]),
+        np.array([y == "true" for _, y in test]),
+    )
+    missed = int((accepted & angry & _wrong(replies, test)).sum())
+    low, high = binomtest(angry.sum() - missed, angry.sum()).proportion_ci()
+    print(f"Of the test rows, {accepted.mean():.3f} are accepted. {missed} of {angry.sum()} angry")
+    print(f"ones are missed: a recall of {1 - missed / angry.sum():.3f} ({low:.3f} to {high:.3f})")
+
+
+def _anger_rows(path: Path) -> Rows:
+    with path.open(newline="", encoding="utf-8") as file:
+        return [(r["text"], str(r["anger"] == "yes").lower()) for r in csv.DictReader(file)]
 
 
 @app.command()

@@ -13,3 +13,17 @@ def caller_salt(caller: str | None, own_salt: str | None) -> str | None:
     if caller is None:
         return own_salt
     return hashlib.sha256(json.dumps([caller, own_salt or None]).encode()).hexdigest()
+
+
+def salt_media_ids(value: object, caller: str) -> bool:
+    """Makes each content part's `uuid` the caller's own, in place. Says whether there was one.
+
+    vLLM caches an image under its `uuid`, so one caller's id would otherwise fetch another's image.
+    """
+    match value:
+        case {"content": list(parts)} | {"output": list(parts)} | list(parts):
+            return sum(salt_media_ids(part, caller) for part in parts) > 0
+        case dict() if value.get("uuid") is not None:
+            value["uuid"] = caller_salt(caller, str(value["uuid"]))
+            return True
+    return False

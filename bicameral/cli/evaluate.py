@@ -87,6 +87,9 @@ def evaluate(
     subject = f"{asked} ({info['model']}, {len(answers)} rows)"
     replace_file(report, html_report(file.name, subject, tables, evaluations))
     for name, result in results.items():
+        if fitted := result["fitted_rows"]:
+            flatters = "which flatter its accuracy, and cannot certify it"
+            print(f"The task was fitted to {fitted} of these rows, {flatters}.", file=sys.stderr)
         if problem := label_mass_problem(result["median_label_mass"]):
             print(f"Warning ({name}): {problem}. {LABEL_MASS_REMEDY}.", file=sys.stderr)
     if as_json:

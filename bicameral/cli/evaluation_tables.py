@@ -7,8 +7,23 @@ from bicameral.cli.output import SCORE_HEADER, one_line, score_cells
 
 Table = tuple[Sequence[str], Sequence[Sequence[str]]]
 
-_ACCEPTANCE = ("", "seen on this file", "can certify", "rows out of scope", "their AUROC")
-_ACCEPTANCE_KEYS = ("decidable", "certifiable", "out_of_scope_rows", "out_of_scope_auroc")
+_ACCEPTANCE = (
+    "",
+    "seen on this file",
+    "can certify",
+    "rows it was fitted to",
+    "repeats",
+    "rows out of scope",
+    "their AUROC",
+)
+_ACCEPTANCE_KEYS = (
+    "decidable",
+    "certifiable",
+    "fitted_rows",
+    "repeated_rows",
+    "out_of_scope_rows",
+    "out_of_scope_auroc",
+)
 _PROMPT = ("", "median label mass", "choices changed by reversing", "mean shift by reversing")
 _PROMPT_KEYS = ("median_label_mass", "reversed_choices_changed", "reversed_mean_shift")
 _THINKING = ("threshold", "share that thinks", "mean tokens", "accuracy", "log-loss")

@@ -12,6 +12,7 @@ import typer
 
 from bicameral.cli import options as opt
 from bicameral.cli.output import (
+    baseline_notes,
     print_scores,
     print_version,
     report_reading,
@@ -62,6 +63,7 @@ def fit(
     promote: Annotated[
         Promote | None, typer.Option(help="With --url: make the version live. Default: true.")
     ] = None,
+    force: opt.Force = False,
     kind: opt.KindName = None,
     options: opt.OptionsOrLabels = None,
     none_label: opt.NoneLabel = None,
@@ -115,12 +117,21 @@ def fit(
         request = FitRequest(
             features=features,
             promote=_PROMOTE[promote or "true"],
+            force=force,
             use_model_labels=use_model_labels,
         )
         fitted, reading = _fit_on_server(url, task, file, columns, settings, request)
         print_version(fitted, as_json, reading)
         return
-    _refuse({"--task": task, "--promote": promote, "--use-model-labels": use_model_labels}, "--url")
+    _refuse(
+        {
+            "--task": task,
+            "--promote": promote,
+            "--force": force,
+            "--use-model-labels": use_model_labels,
+        },
+        "--url",
+    )
     if file is None or question is None or out is None:
         raise BadRequest("needs a file and --question", "--out")
     data, reading = _read(
@@ -173,6 +184,7 @@ def _fit_on_server(
             name,
             features=request.features,
             promote=request.promote,
+            force=request.force,
             use_model_labels=request.use_model_labels,
             on_progress=lambda one: report(one.stage or "Starting", one.progress),
         )
@@ -240,6 +252,8 @@ def _print_report(out: Path, version: TaskVersion, reading: dict[str, Any], as_j
     if report["held_out"]:
         kept = {f"kept: {report['chosen']}": report["held_out"]}
         print_scores("held out", report["compared"] | kept)
+    for note in baseline_notes(report):
+        print(note)
     if reason := report.get("reason"):
         print(f"It uses the {'encoder' if report['chosen'] == 'encoder' else 'model'}: {reason}.")
     for method, cause in report["skipped"].items():

@@ -1,5 +1,7 @@
 """What `eval` and `calibrate` share: asking a running server about labelled rows."""
 
+import sys
+from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
@@ -8,7 +10,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from bicameral.cli.output import progress_bar, report_reading, report_truncated
+from bicameral.cli.output import one_line, progress_bar, report_reading, report_truncated
 from bicameral.cli.question_flags import QuestionFlags
 from bicameral.client import AsyncClient
 from bicameral.config.types import Kind
@@ -23,6 +25,7 @@ if TYPE_CHECKING:
     from bicameral.training.metrics import Ints
 
 _MIN_ROWS = 20
+_LISTED_LABELS = 100
 _NO_THOUGHT = {"thinking": "off", "think_budget": None}
 
 Thinks = Annotated[bool, typer.Option("--thinking", help="Let every row think too.")]
@@ -105,18 +108,30 @@ class LabelledRun:
         self, query: RowQuery, none_label: str | None
     ) -> tuple[list[Row], list[int], dict[str, Any]]:
         """The good rows, their answers, and how the file was read."""
-        columns = query.columns
+        columns, unknown = query.columns, Counter[str]()
 
         def answered(row: Row) -> tuple[Row, int]:
             query.item(row)
-            outside = is_none(columns.label_of(row), none_label)
-            return row, len(query.options) if outside else query.answer(row)
+            if is_none(label := columns.label_of(row), none_label):
+                return row, len(query.options)
+            try:
+                return row, query.answer(row)
+            except BadFile:
+                if not query.task:
+                    raise
+                unknown[label] += 1
+                return row, len(query.options)
 
         good, faults = columns.read_each(self.file, answered, self.limit)
         columns.refuse_unless_skipped(self.file, faults, len(good))
         reading: dict[str, Any] = {"encoding": columns.table(self.file).encoding}
         if columns.skip_bad_rows:
             reading |= skipped_report(faults)
+        if unknown:
+            reading["unknown_labels"] = dict(unknown.most_common(_LISTED_LABELS))
+            listed = one_line(", ".join(reading["unknown_labels"]), 500)
+            said = f"{unknown.total()} rows count as out of scope, since the task lacks their label"
+            print(f"{said}: {listed}.", file=sys.stderr)
         report_reading(reading)
         return [row for row, _ in good], [answer for _, answer in good], reading
 

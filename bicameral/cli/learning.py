@@ -1,4 +1,4 @@
-"""`bicameral tasks certify`, `review` and `feedback`."""
+"""`bicameral tasks certify`, `test-rows`, `review` and `feedback`."""
 
 import json
 from pathlib import Path
@@ -7,12 +7,13 @@ from typing import Annotated
 import typer
 
 from bicameral.cli import options as opt
-from bicameral.cli.output import one_line, report_reading
+from bicameral.cli.output import one_line, print_table, report_reading
 from bicameral.cli.tasks import Name
 from bicameral.cli.uploads import checked_upload
-from bicameral.client import Client
+from bicameral.client import Certificate, Client
 from bicameral.data.columns import Columns
 from bicameral.errors import BadRequest
+from bicameral.schemas.promise import OTHER_LABELS
 
 app = typer.Typer()
 
@@ -21,10 +22,16 @@ app = typer.Typer()
 def certify(
     name: Name,
     file: Annotated[
-        Path | None, typer.Argument(help="Labelled rows of real traffic. Default: the audits.")
+        Path | None, typer.Argument(help="Labelled rows of real traffic, to add to the test set.")
     ] = None,
     version: Annotated[int | None, typer.Option(help="Default: the live one.")] = None,
-    max_error: Annotated[float | None, typer.Option(help="Set the task's budget first.")] = None,
+    max_error: Annotated[
+        list[str] | None,
+        typer.Option(help="Change the budget: 0.05, or LABEL=0.2. Repeat it for several labels."),
+    ] = None,
+    min_recall: Annotated[
+        list[str] | None, typer.Option(help="Change the budget: LABEL=0.9. It can be repeated.")
+    ] = None,
     state_column: opt.StateColumn = None,
     label_column: opt.LabelColumn = None,
     header: opt.Header = True,
@@ -48,18 +55,73 @@ def certify(
         encoding,
         skip_bad_rows,
     )
+    errors, recalls = _limits(max_error, "--max-error"), _limits(min_recall, "--min-recall")
+    if recalls and OTHER_LABELS in recalls:
+        raise BadRequest("needs a label, as in true=0.9", "--min-recall")
+    one_error = errors[OTHER_LABELS] if errors and errors.keys() == {OTHER_LABELS} else None
     reading = checked_upload(file, columns)
     with Client(url) as client:
         live = client.task(name).live
         if (number := live if version is None else version) is None:
             raise BadRequest(f"is needed, because {name} has no live version", "--version")
-        if max_error is not None:
-            client.put_task(name, max_error=max_error)
-        found = client.certify(name, number, file, **reading)
+        found = client.certify(
+            name, number, file, max_error=one_error or errors, min_recall=recalls, **reading
+        )
     report_reading(found.model_dump())
-    left_out = f" {found.left_out} rows were left out, because of its fit." * bool(found.left_out)
-    print(found.model_dump_json() if as_json else found.message + left_out)
+    if as_json:
+        print(found.model_dump_json())
+    else:
+        _print_certificate(found)
     raise typer.Exit(found.threshold is None)
+
+
+def _limits(given: list[str] | None, flag: str) -> dict[str, float] | None:
+    limits: dict[str, float] = {}
+    for text in given or ():
+        label, _, number = text.rpartition("=")
+        try:
+            limit = float(number)
+        except ValueError:
+            raise BadRequest(f"{text!r} is not a number, or LABEL=NUMBER", flag) from None
+        if limits.setdefault(label or OTHER_LABELS, limit) != limit:
+            raise BadRequest("was given twice, with different values", flag)
+    return limits or None
+
+
+def _print_certificate(found: Certificate) -> None:
+    print(one_line(found.message))
+    if found.left_out:
+        print(f"{found.left_out} rows were left out: repeats, training rows, or from too early.")
+    if found.labels and (found.apart or found.named_labels):
+        header = ["label", "rows", "missed", "given", "accepted", "errors"]
+        print_table(header, [[str(getattr(one, key)) for key in header] for one in found.labels])
+
+
+@app.command("test-rows")
+def list_test_rows(
+    name: Name,
+    delete: Annotated[list[int] | None, typer.Option(help="Delete the row with this id.")] = None,
+    delete_all: Annotated[bool, typer.Option("--delete-all", help="Delete them all.")] = False,
+    url: opt.Url = opt.DEFAULT_URL,
+    as_json: opt.AsJson = False,
+) -> None:
+    """List a task's test set, or delete from it."""
+    if delete and delete_all:
+        raise BadRequest("give either --delete or --delete-all")
+    with Client(url) as client:
+        if delete or delete_all:
+            counts = [client.delete_test_rows(name, row) for row in delete or ()]
+            count = client.delete_test_rows(name) if delete_all else sum(counts)
+            print(json.dumps({"deleted": count}) if as_json else f"Deleted {count} test rows.")
+            return
+        rows = client.test_rows(name)
+    if as_json:
+        print(json.dumps({"rows": [row.model_dump() for row in rows]}))
+        return
+    cells = [
+        [str(r.id), one_line(r.label), one_line(r.state, 100), "stale" * r.stale] for r in rows
+    ]
+    print_table(["id", "label", "text", ""], cells)
 
 
 @app.command()
@@ -96,5 +158,5 @@ def feedback(
         raise BadRequest("give either a label or --skip")
     with Client(url) as client:
         reply = client.skip(decision) if label is None else client.feedback(decision, label)
-    said = "Skipped." if skip else f"It is a row of {reply.task}, labelled {reply.label}."
+    said = "Skipped." if skip else f"It is a row of {reply.task}, labelled {reply.row_label}."
     print(reply.model_dump_json() if as_json else said)

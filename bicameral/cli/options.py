@@ -54,3 +54,6 @@ Source = Annotated[
     str | None,
     typer.Option("--model", help="A Hugging Face name or a folder, in place of the starter model."),
 ]
+Force = Annotated[
+    bool, typer.Option("--force", help="Even if the task would then accept no answers.")
+]

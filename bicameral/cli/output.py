@@ -53,6 +53,7 @@ def print_version(version: Version, as_json: bool, more: Mapping[str, Any] = {})
     promotion = version.promotion
     notes = [
         version.error,
+        *baseline_notes(version.model_dump()),
         version.reason and f"It uses the {version.features}: {version.reason}.",
         version.unused_rows and f"{version.unused_rows} rows have a label that is not an option.",
         version.certificate and version.certificate.message,
@@ -62,6 +63,20 @@ def print_version(version: Version, as_json: bool, more: Mapping[str, Any] = {})
     ]
     for note in filter(None, notes):
         print(note)
+
+
+def baseline_notes(report: Mapping[str, Any]) -> list[str]:
+    """What a fit's accuracy is to be read against."""
+    notes = []
+    if (accuracy := report.get("constant_accuracy")) is not None:
+        notes.append(f"Always answering {report['constant_answer']!r} would score {accuracy:.3f}.")
+    if labels := report.get("never_given"):
+        notes.append(f"It never gave these labels: {one_line(', '.join(labels))}.")
+    if count := report.get("unreadable_rows"):
+        notes.append(f"{count} rows were left out, because the encoder cannot read them.")
+    if count := report.get("certifying_rows"):
+        notes.append(f"{count} rows were left out, because they are held out to certify on.")
+    return notes
 
 
 def one_line(text: str, limit: int | None = None) -> str:
@@ -95,8 +110,8 @@ def score_cells(scores: Mapping[str, Any]) -> list[str]:
 def report_reading(report: Mapping[str, Any]) -> None:
     """Says in which encoding a file was read, and which of its rows were skipped or outvoted."""
     notes = [f"The file was read as {report['encoding']}."] if report.get("encoding") else []
-    if report.get("skipped"):
-        notes.append(f"Bad rows skipped: {report['skipped']}.")
+    if report.get("bad_rows"):
+        notes.append(f"Bad rows skipped: {report['bad_rows']}.")
         notes += [f"{one['row']}: {one['reason']}" for one in report["skipped_rows"]]
     if report.get("conflicts"):
         notes.append(f"Texts with conflicting labels: {report['conflicting_texts']}.")

@@ -1,6 +1,7 @@
 """`bicameral tasks`: the tasks of a running server."""
 
 import json
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Annotated
 
@@ -9,13 +10,17 @@ import typer
 from bicameral.api.body import parse_object
 from bicameral.cli import options as opt
 from bicameral.cli.output import print_table, print_version
-from bicameral.client import Certificate, Client, Task
+from bicameral.cli.uploads import checked_rows
+from bicameral.client import Client, StoredRow, Task
+from bicameral.client.replies import VersionSummary
 from bicameral.config.validation import load_file, validate
+from bicameral.data.columns import Columns
 from bicameral.errors import BadRequest, Conflict
 from bicameral.tasks import task as document
 from bicameral.tasks.folder import (
     ROWS_FILE,
     SETTINGS_FILE,
+    TEST_ROWS_FILE,
     check_task_folder,
     read_task,
     write_task,
@@ -60,13 +65,14 @@ def show(
 def set_task(
     name: Name,
     settings: Annotated[str, typer.Argument(help='As JSON, such as {"log": {"days": 30}}.')],
+    force: opt.Force = False,
     url: opt.Url = opt.DEFAULT_URL,
     as_json: opt.AsJson = False,
 ) -> None:
     """Create a task, or change the given settings."""
     fields = parse_object(settings.encode())
     with Client(url) as client:
-        _print_task(client.put_task(name, **fields), as_json)
+        _print_task(client.put_task(name, **{"force": force, **fields}), as_json)
 
 
 @app.command()
@@ -75,6 +81,7 @@ def promote(
     version: Annotated[
         int | None, typer.Argument(help="Default: the newest that is ready.")
     ] = None,
+    force: opt.Force = False,
     url: opt.Url = opt.DEFAULT_URL,
     as_json: opt.AsJson = False,
 ) -> None:
@@ -82,22 +89,19 @@ def promote(
     with Client(url) as client:
         if version is None:
             version = _newest_ready(client.task(name))
-        _print_task(client.promote(name, version), as_json)
+        _print_task(client.promote(name, version, force=force), as_json)
 
 
 @app.command()
-def rollback(name: Name, url: opt.Url = opt.DEFAULT_URL, as_json: opt.AsJson = False) -> None:
-    """Make live the newest earlier version that has been live."""
+def rollback(
+    name: Name,
+    force: opt.Force = False,
+    url: opt.Url = opt.DEFAULT_URL,
+    as_json: opt.AsJson = False,
+) -> None:
+    """Go back to the version that was live before this one."""
     with Client(url) as client:
-        task = client.task(name)
-        earlier = [
-            one.version for one in task.versions if one.was_live and one.version < (task.live or 0)
-        ]
-        if not earlier:
-            raise Conflict(
-                f"no earlier version of {name} has been live; `promote` takes any version"
-            )
-        _print_task(client.promote(name, max(earlier)), as_json)
+        _print_task(client.rollback(name, force=force), as_json)
 
 
 @app.command()
@@ -105,20 +109,37 @@ def push(
     folder: Annotated[Path, typer.Argument(help="A task's folder, from `fit --out` or `pull`.")],
     name: Annotated[str | None, typer.Option(help="Default: the folder's.")] = None,
     live: Annotated[bool, typer.Option("--promote/--no-promote", help="Make it live.")] = True,
+    force: opt.Force = False,
     url: opt.Url = opt.DEFAULT_URL,
     as_json: opt.AsJson = False,
 ) -> None:
-    """Store a folder's task on the server as a new version, with its rows if it has them."""
+    """Store a folder's task on the server as a new version, with its rows and its test set."""
     files, name = read_task(folder, "folder"), name or folder.resolve().name
+    test_file = folder / TEST_ROWS_FILE
+    test_rows = checked_rows(test_file, Columns(encoding="utf-8")) if test_file.exists() else []
+
+    def add_rows() -> None:
+        if (folder / ROWS_FILE).exists():
+            client.add_rows(name, folder / ROWS_FILE, encoding="utf-8")
+
     with Client(url) as client:
         if (folder / SETTINGS_FILE).exists() and name not in (one.name for one in client.tasks()):
             settings = load_file(SavedSettings, folder / SETTINGS_FILE, "folder").settings
             client.put_task(name, **settings.model_dump(exclude_defaults=True))
-        version = client.upload(
-            name, files.task.model_dump(mode="json"), files.weights, promote=live
-        )
-        if (folder / ROWS_FILE).exists():
-            client.add_rows(name, folder / ROWS_FILE)
+        try:
+            version = client.upload(
+                name,
+                files.task.model_dump(mode="json"),
+                files.weights,
+                test_rows=[(row.state, row.label) for row in test_rows],
+                promote=live,
+                force=force,
+            )
+        except Conflict as error:
+            if error.param == "promote":  # The version is stored all the same.
+                add_rows()
+            raise
+        add_rows()
     print_version(version, as_json)
 
 
@@ -127,7 +148,7 @@ def pull(
     name: Name,
     out: Annotated[Path | None, typer.Option(help="The folder. Default: tasks/NAME.")] = None,
     version: Annotated[int | None, typer.Option(help="Default: the live one.")] = None,
-    rows: Annotated[bool, typer.Option(help=f"Write the task's rows to {ROWS_FILE} too.")] = True,
+    rows: Annotated[bool, typer.Option(help="Write the task's rows and its test set too.")] = True,
     overwrite: Annotated[bool, typer.Option(help="Replace the task in --out.")] = False,
     url: opt.Url = opt.DEFAULT_URL,
     as_json: opt.AsJson = False,
@@ -137,18 +158,19 @@ def pull(
         held = client.task(name)
         if (number := held.live if version is None else version) is None:
             raise BadRequest(f"is needed, because {name} has no live version", "--version")
-        check_task_folder(
-            out := (out or Path("tasks", name)).resolve(), overwrite, ROWS_FILE, SETTINGS_FILE
-        )
+        out = (out or Path("tasks", name)).resolve()
+        check_task_folder(out, overwrite, ROWS_FILE, TEST_ROWS_FILE, SETTINGS_FILE)
         task, weights = client.download(name, number)
         stored = client.rows(name) if rows else []
-    lines = "".join(row.model_dump_json(exclude={"id"}) + "\n" for row in stored)
-    more = {ROWS_FILE: lines.encode()}
+        # On another server, stale rows would pass for today's traffic.
+        test_rows = [row for row in client.test_rows(name) if not row.stale] if rows else []
+    more = {ROWS_FILE: _lines(stored), TEST_ROWS_FILE: _lines(test_rows)}
     if held.source == "registry":
         more[SETTINGS_FILE] = _saved_settings(held)
     write_task(out, TaskVersion(validate(document.Task, task), weights), more)
-    result = {"out": str(out), "version": number, "rows": len(stored)}
-    print(json.dumps(result) if as_json else f"{out}: version {number}, and {len(stored)} rows")
+    result = {"out": str(out), "version": number, "rows": len(stored), "test_rows": len(test_rows)}
+    said = f"{out}: version {number}, {len(stored)} rows and {len(test_rows)} test rows"
+    print(json.dumps(result) if as_json else said)
 
 
 @app.command()
@@ -168,6 +190,10 @@ def delete(
     print(json.dumps({"name": name, "deleted": True}) if as_json else f"Deleted {name}.")
 
 
+def _lines(rows: Sequence[StoredRow]) -> bytes:
+    return "".join(row.model_dump_json(include={"state", "label"}) + "\n" for row in rows).encode()
+
+
 def _saved_settings(task: Task) -> bytes:
     """Without the model, whose name is one server's, and options that the rows gave."""
     fields = task.model_dump(include=set(TaskSettings.model_fields) - {"model", "options"})
@@ -181,10 +207,13 @@ def _newest_ready(task: Task) -> int:
     return max(ready)
 
 
-def _certified(certificate: Certificate | None) -> str:
-    if certificate is None:
+def _certified(version: VersionSummary) -> str:
+    if (certificate := version.certificate) is None:
         return "-"
-    return f"accepts {certificate.coverage:.0%} at {certificate.max_error * 100:g}% error"
+    if not version.accepts:
+        return "accepts nothing"
+    limits = certificate.model_dump(include={"max_error", "min_recall"}, exclude_none=True)
+    return f"accepts {certificate.coverage:.0%} at {json.dumps(limits, ensure_ascii=False)}"
 
 
 def _print_task(task: Task, as_json: bool) -> None:
@@ -192,7 +221,7 @@ def _print_task(task: Task, as_json: bool) -> None:
         print(task.model_dump_json())
         return
     print(f"{task.name} ({task.source}): {task.question}")
-    print(f"{len(task.options)} options, {task.rows} rows")
+    print(f"{len(task.options)} options, {task.rows} rows, {task.test_rows} test rows")
     if task.drift:
         print(f"Drift: {task.drift_reason}.")
     rows = [
@@ -200,7 +229,7 @@ def _print_task(task: Task, as_json: bool) -> None:
             str(one.version),
             one.status,
             one.method or "-",
-            _certified(one.certificate),
+            _certified(one),
             "live" * (one.version == task.live),
         ]
         for one in task.versions

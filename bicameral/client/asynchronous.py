@@ -1,6 +1,7 @@
 """The client's methods. `Client` runs these same ones without an event loop."""
 
 import base64
+import json
 import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
@@ -15,12 +16,13 @@ from bicameral.client.replies import (
     LoggedDecision,
     RowsAdded,
     StoredRow,
+    StoredTestRow,
     Task,
     Version,
 )
 from bicameral.client.transport import ATTEMPTS, DEFAULT_URL, Transport, error_from
 from bicameral.config.types import Kind
-from bicameral.errors import BadFile, BadRequest, BicameralError, TooLarge, Unavailable
+from bicameral.errors import BadFile, BadRequest, BicameralError, Conflict, TooLarge, Unavailable
 
 Json = dict[str, Any]
 Rows = Path | str | Iterable[Any]
@@ -39,7 +41,9 @@ class Settings(TypedDict, total=False):
     descriptions: Mapping[str, str] | None
     none_label: str | None
     model: str | None
-    max_error: float | None
+    max_error: float | Mapping[str, float] | None
+    min_recall: Mapping[str, float] | None
+    abstain_label: str | None
     log: Mapping[str, float] | None
     audit_rate: float | None
 
@@ -113,9 +117,12 @@ class AsyncClient:
     async def task(self, name: str) -> Task:
         return Task(**await self.get(_path(name)))
 
-    async def put_task(self, name: str, /, **settings: Unpack[Settings]) -> Task:
+    async def put_task(
+        self, name: str, /, *, force: bool = False, **settings: Unpack[Settings]
+    ) -> Task:
         """Creates the task, or changes the given settings. None restores a default."""
-        return Task(**await self._http.once("PUT", _path(name), json=_plain_fields(settings)))
+        body = _plain_fields(settings) | {"force": force}
+        return Task(**await self._http.once("PUT", _path(name), json=body))
 
     async def delete_task(self, name: str) -> None:
         await self._http.once("DELETE", _path(name))
@@ -125,16 +132,25 @@ class AsyncClient:
         return RowsAdded(**await self._http.retried("POST", _path(name, "rows"), **request))
 
     async def rows(self, name: str) -> list[StoredRow]:
-        found: list[StoredRow] = []
-        page: Json = {"next": 0, "task_id": None}
-        while page["next"] is not None:
-            query = {"after": page["next"], "limit": _PAGE, "task_id": page["task_id"]}
-            page = await self.get(_path(name, "rows"), query)
-            found += [StoredRow(**row) for row in page["rows"]]
-        return found
+        return [StoredRow(**row) for row in await self._pages(_path(name, "rows"))]
 
     async def delete_row(self, name: str, row: int) -> None:
         await self._http.once("DELETE", _path(name, "rows", row))
+
+    async def add_test_rows(
+        self, name: str, rows: Rows, **reading: Unpack[FileFields]
+    ) -> RowsAdded:
+        """Adds them to the test set, as `certify` does, without certifying."""
+        request = _rows_request(rows, reading)
+        return RowsAdded(**await self._http.retried("POST", _path(name, "test_rows"), **request))
+
+    async def test_rows(self, name: str) -> list[StoredTestRow]:
+        return [StoredTestRow(**row) for row in await self._pages(_path(name, "test_rows"))]
+
+    async def delete_test_rows(self, name: str, row: int | None = None) -> int:
+        """Deletes one row of the test set, or all of them. Returns how many went."""
+        steps = () if row is None else (row,)
+        return int((await self._http.once("DELETE", _path(name, "test_rows", *steps)))["deleted"])
 
     async def fit(
         self,
@@ -142,14 +158,18 @@ class AsyncClient:
         *,
         features: Literal["auto", "encoder", "model"] = "auto",
         promote: bool | Literal["if_better"] = False,
+        force: bool = False,
         use_model_labels: bool = False,
         min_model_confidence: float | None = None,
         wait: bool = True,
         on_progress: Callable[[Version], None] | None = None,
     ) -> Version:
-        """With `wait`, it returns the ready version or raises the fit's error."""
+        """With `wait`, it returns the ready version or raises the fit's error.
+
+        With `promote=True`, it raises Conflict if the version was kept from going live.
+        """
         body = {"features": features, "promote": promote, "use_model_labels": use_model_labels}
-        body |= _given({"min_model_confidence": min_model_confidence})
+        body |= _given({"min_model_confidence": min_model_confidence, "force": force})
         version = Version(**await self._http.once("POST", _path(name, "versions"), json=body))
         began = time.monotonic()
         while wait and version.status == "fitting":
@@ -161,26 +181,43 @@ class AsyncClient:
             version = Version(**await self._http.retried("GET", path))
         if version.status == "failed":
             raise FitFailed(f"version {version.version} of {name} failed: {version.error}")
+        if promote is True and version.promotion and not version.promotion.promoted:
+            problem = f"version {version.version} is ready, but is not live"
+            raise Conflict(f"{problem}: {version.promotion.reason}", "promote")
         return version
 
     async def version(self, name: str, number: int) -> Version:
         return Version(**await self.get(_path(name, "versions", number)))
 
-    async def promote(self, name: str, number: int) -> Task:
+    async def promote(self, name: str, number: int, *, force: bool = False) -> Task:
         """Makes that version live, whether it is newer or older."""
-        return Task(
-            **await self._http.retried("PUT", _path(name, "live"), json={"version": number})
-        )
+        body = {"version": number, "force": force}
+        return Task(**await self._http.retried("PUT", _path(name, "live"), json=body))
+
+    async def rollback(self, name: str, *, force: bool = False) -> Task:
+        """Goes back to the version that was live before this one."""
+        if (previous := (await self.task(name)).previous) is None:
+            raise Conflict(f"no version of {name} was live before this one; promote takes any")
+        body = {"version": previous, "rollback": True, "force": force}
+        return Task(**await self._http.retried("PUT", _path(name, "live"), json=body))
 
     async def certify(
         self,
         name: str,
         number: int,
         rows: Rows | None = None,
+        *,
+        max_error: float | Mapping[str, float] | None = None,
+        min_recall: Mapping[str, float] | None = None,
         **reading: Unpack[FileFields],
     ) -> Certificate:
-        """Without rows, on the audited decisions."""
+        """Certifies on the test set, which `rows` join, and on the audits.
+
+        A limit becomes the task's, unless the live version would then accept nothing.
+        """
         request = _rows_request(rows, reading)
+        limits = _plain_fields(_given({"max_error": max_error, "min_recall": min_recall}))
+        request["params"] |= {key: json.dumps(value) for key, value in limits.items()}
         path = _path(name, "versions", number, "certify")
         return Certificate(**await self._http.once("POST", path, **request))
 
@@ -202,10 +239,32 @@ class AsyncClient:
         return files["task"], base64.b64decode(files["weights"])
 
     async def upload(
-        self, name: str, task: Json, weights: bytes, *, promote: bool = False
+        self,
+        name: str,
+        task: Json,
+        weights: bytes,
+        *,
+        test_rows: Iterable[Any] = (),
+        promote: bool = False,
+        force: bool = False,
     ) -> Version:
-        body = {"task": task, "weights": base64.b64encode(weights).decode(), "promote": promote}
-        return Version(**await self._http.once("POST", _path(name, "files"), json=body))
+        """Stores a version's files, and certifies it on the test set, which `test_rows` join."""
+        body = {"task": task, "weights": base64.b64encode(weights).decode()}
+        more = {
+            "test_rows": labelled_rows(test_rows, None, None),
+            "promote": promote,
+            "force": force,
+        }
+        return Version(**await self._http.once("POST", _path(name, "files"), json=body | more))
+
+    async def _pages(self, path: str) -> list[Json]:
+        found: list[Json] = []
+        page: Json = {"next": 0, "task_id": None}
+        while page["next"] is not None:
+            query = {"after": page["next"], "limit": _PAGE, "task_id": page["task_id"]}
+            page = await self.get(path, query)
+            found += page["rows"]
+        return found
 
     async def _batch(
         self, items: list[Json], shared: Json, attempt: int = 1

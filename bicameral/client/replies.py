@@ -5,6 +5,8 @@ from typing import Any, Literal
 from pydantic import BaseModel, ConfigDict
 
 from bicameral.config.types import Kind
+from bicameral.schemas import promise
+from bicameral.schemas.promise import NotAccepted
 
 Status = Literal["fitting", "ready", "failed"]
 
@@ -32,6 +34,8 @@ class Decision(Reply):
     task: str | None = None
     task_version: int | None = None
     accepted: bool | None = None
+    not_accepted: NotAccepted | None = None
+    fitted: bool | None = None
     out_of_scope: float | None = None
     task_warning: str | None = None
     task_skipped: SkippedTask | None = None
@@ -42,14 +46,8 @@ class Decision(Reply):
         return max(self.probabilities)
 
 
-class Certificate(Reply):
-    max_error: float
-    confidence: float
-    rows: int
-    left_out: int
-    threshold: float | None
-    coverage: float
-    message: str
+class Certificate(promise.Certificate, Reply):
+    pass
 
 
 class VersionSummary(Reply):
@@ -57,6 +55,7 @@ class VersionSummary(Reply):
     status: Status
     method: str | None = None
     was_live: bool = False
+    accepts: bool = False
     certificate: Certificate | None = None
 
 
@@ -73,7 +72,11 @@ class Task(Reply):
     versions: list[VersionSummary]
     rows: int
     rows_by_label: dict[str, int]
-    max_error: float | None
+    previous: int | None = None
+    accepts: bool = False
+    test_rows: int = 0
+    max_error: float | dict[str, float] | None
+    min_recall: dict[str, float] | None = None
     drift: bool | None
     drift_reason: str | None = None
 
@@ -97,7 +100,11 @@ class Version(VersionSummary):
     rows: int | None = None
     unused_rows: int | None = None
     held_out: dict[str, Any] | None = None
+    constant_answer: str | None = None
+    constant_accuracy: float | None = None
+    never_given: list[str] | None = None
     promotion: Promotion | None = None
+    certificates: list[Certificate] = []
 
 
 class LabelConflict(Reply):
@@ -121,7 +128,7 @@ class RowsAdded(Reply):
     unchanged: int
     edited: int = 0
     repeated: int = 0
-    skipped: int = 0
+    bad_rows: int = 0
     skipped_rows: list[SkippedRow] = []
     conflicting_texts: int = 0
     conflicts: list[LabelConflict] = []
@@ -134,6 +141,10 @@ class StoredRow(Reply):
     id: int
     state: str
     label: str
+
+
+class StoredTestRow(StoredRow):
+    stale: bool
 
 
 class LoggedDecision(Reply):
@@ -153,5 +164,6 @@ class Feedback(Reply):
     id: str
     task: str
     label: str | None
+    row_label: str | None = None
     agreed: bool | None
     repeated: bool

@@ -56,7 +56,7 @@ export function factsOf(reply) {
     reply.task && `task ${reply.task}, version ${reply.task_version}`,
     reply.task_skipped && `task ${reply.task_skipped.task} not used: ${reply.task_skipped.reason}`,
     reply.task_warning,
-    "accepted" in reply && (reply.accepted ? "accepted" : "not accepted"),
+    "accepted" in reply && (reply.accepted ? "accepted" : `not accepted: ${reply.not_accepted.replace("_", " ")}`),
     reply.calibrated ? "calibrated" : "not calibrated",
   ].filter(Boolean).join(" · ");
 }

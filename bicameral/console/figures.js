@@ -27,7 +27,7 @@ function errorChart(points) {
   return shape("svg", attributes, ...axes, title, line);
 }
 
-export function figuresOf({ version, held_out: figures, reason }) {
+export function figuresOf({ version, held_out: figures, reason, constant_answer: constant, constant_accuracy: baseline, never_given: never }) {
   const title = `How good version ${version} is`;
   if (!figures) return [card(title, hint("It has too few rows to measure. Add at least three for each label, and ten in all."))];
   const [low, high] = figures.accuracy_interval.map(percent);
@@ -35,6 +35,8 @@ export function figuresOf({ version, held_out: figures, reason }) {
     title,
     element("p", { className: "headline" }, `${percent(figures.accuracy)} right`),
     hint(`Likely between ${low} and ${high}, from ${counted(figures.rows, "row")}, each scored by a fit that had not seen it. Real traffic is often harder, so certify before you act on answers.`),
+    hint(constant ? `Always answering “${constant}” would be ${percent(baseline)} right.` : ""),
+    hint(never?.length ? `It never gave these labels: ${never.join(", ")}.` : ""),
     hint(reason ? `Method: ${reason}.` : ""),
   );
   if (figures.error_by_coverage.length) {

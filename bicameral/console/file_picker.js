@@ -105,7 +105,7 @@ export function filePicker(form, onFile = () => {}) {
       const columns = texts.map((name) => ["state_column", name]);
       if (cut.value) columns.push(["truncate_state", cut.value]);
       if (skip.checked) columns.push(["skip_bad_rows", true]);
-      return (path) => post(path, [...columns, ["label_column", label.value]]).catch(offerRemedies);
+      return (path, more = []) => post(path, [...more, ...columns, ["label_column", label.value]]).catch(offerRemedies);
     },
   };
 }

@@ -32,7 +32,10 @@ export async function showTask(wanted) {
   page.querySelectorAll("form").forEach(clearErrors);
   byId("added").textContent = "";
   if (!(await refresh())) return;
-  certify.elements.max_error.value = Number((100 * (task.max_error ?? 0.05)).toPrecision(6));
+  // Promises by label have no field here, and an empty limit leaves them as they are.
+  const byLabel = task.min_recall || (task.max_error && typeof task.max_error !== "number");
+  certify.elements.max_error.required = !byLabel;
+  certify.elements.max_error.value = byLabel ? "" : Number((100 * (task.max_error ?? 0.05)).toPrecision(6));
   certify.elements.none_label.value = task.none_label ?? "";
   features.value = shown?.features ?? "auto";
   page.hidden = false;
@@ -89,13 +92,14 @@ function showVersion(version) {
   shown = version;
   for (const part of page.querySelectorAll(".of-version")) part.hidden = !version;
   for (const part of page.querySelectorAll(".version-name")) part.textContent = `version ${version?.version}`;
-  const message = version?.certificate?.message ?? "this version has no certificate yet";
+  const unused = version?.certificate?.status === "passed" && !version.accepts;
+  const message = unused
+    ? "this version accepts nothing, because it was certified for another limit"
+    : (version?.certificate?.message ?? "this version has no certificate yet");
   byId("certificate").textContent = asSentence({ message });
 }
 
-const holds = (certificate, limit) => certificate?.threshold != null && certificate.max_error <= limit;
-
-const earlierLive = () => task.versions.findLast((one) => one.was_live && one.version < task.live);
+const limitOf = ({ max_error: limit }) => (typeof limit === "number" ? `at ${percent(limit)}` : "by label");
 
 async function look(version) {
   chosen = version;
@@ -103,8 +107,16 @@ async function look(version) {
   versions.querySelector('[aria-pressed="true"]')?.focus();
 }
 
-async function makeLive(version) {
-  await call(taskPath(name, "live"), { method: "PUT", body: { version } });
+async function makeLive(version, rollback = false) {
+  const send = (force) => call(taskPath(name, "live"), { method: "PUT", body: { version, rollback, force } });
+  try {
+    await send(false);
+  } catch (error) {
+    const [cause, remedy] = error.message.split(" Certify it first");
+    if (remedy === undefined) throw error;
+    if (!confirm(`${asSentence({ message: cause })} Make it live all the same?`)) return;
+    await send(true);
+  }
   await look(version);
 }
 
@@ -113,26 +125,26 @@ function showVersions() {
     const onclick = () => attempt(versions, work);
     return element("button", { type: "button", className: "quiet", onclick, ...more }, text);
   };
-  const rows = task.versions.toReversed().map(({ version, status, method, certificate }) => {
+  const rows = task.versions.toReversed().map(({ version, status, method, certificate, accepts }) => {
     if (status !== "ready") return [`Version ${version}`, "–", "–", status];
     const promote = button("Make live", () => makeLive(version), { ariaLabel: `Make live: version ${version}` });
     return [
       button(`Version ${version}`, () => look(version), { ariaPressed: version === shown?.version }),
       method,
-      holds(certificate, task.max_error) ? `at ${percent(certificate.max_error)}` : "no",
+      accepts ? limitOf(certificate) : "no",
       version === task.live ? element("strong", {}, "live") : promote,
     ];
   });
   const list = scrollingTable(["Show", "Method", "Certified", "State"], rows);
   // While a fit is polled, the buttons must keep their focus.
   if (!list.isEqualNode(byId("version-list").firstChild)) byId("version-list").replaceChildren(list);
-  versions.elements.rollback.hidden = !earlierLive();
-  versions.elements.rollback.textContent = `Roll back to version ${earlierLive()?.version}`;
+  versions.elements.rollback.hidden = !task.previous;
+  versions.elements.rollback.textContent = `Roll back to version ${task.previous}`;
 }
 
 const { features, rollback } = versions.elements;
 features.append(...byId("new-task").elements.features.cloneNode(true).children);
-rollback.addEventListener("click", () => attempt(versions, () => makeLive(earlierLive().version)));
+rollback.addEventListener("click", () => attempt(versions, () => makeLive(task.previous, true)));
 
 onSubmit(versions, async () => {
   await call(taskPath(name, "versions"), { body: { features: features.value, promote: !task.live } });
@@ -151,33 +163,30 @@ onSubmit(trying, async () => {
 
 onSubmit(certify, async () => {
   const [path, settingsPath] = [taskPath(name, "versions", shown.version, "certify"), taskPath(name)];
-  const send = certifyFile.isEmpty() ? (to) => call(to, { body: {} }) : await certifyFile.checked();
-  const before = { max_error: task.max_error, none_label: task.none_label };
-  const max_error = Number((certify.elements.max_error.valueAsNumber / 100).toPrecision(6));
+  const send = certifyFile.isEmpty() ? (to, query) => call(`${to}?${new URLSearchParams(query)}`, { body: {} }) : await certifyFile.checked();
+  const limit = certify.elements.max_error.valueAsNumber;
+  const query = Number.isNaN(limit) ? [] : [["max_error", Number((limit / 100).toPrecision(6))]];
   const none_label = certify.elements.none_label.value.trim() || null;
-  const live = task.versions.find((one) => one.version === task.live)?.certificate;
-  const stops = shown.version !== task.live && holds(live, task.max_error) && !holds(live, max_error);
-  const warning = `The limit is the whole task's. Live version ${task.live} will accept nothing until you certify or replace it. Go on?`;
-  if (stops && !confirm(warning)) return;
-  await call(settingsPath, { method: "PUT", body: { max_error, none_label } });
-  try {
-    await send(path);
-  } catch (error) {
-    // A stricter limit with no certificate would stop the live version from accepting anything.
-    await call(settingsPath, { method: "PUT", body: before });
-    throw error;
-  }
+  if (none_label !== task.none_label) await call(settingsPath, { method: "PUT", body: { none_label } });
+  const { message } = await send(path, query);
   await refresh();
+  byId("certificate").textContent = message;
 });
 
 onSubmit(adding, async () => {
   const path = taskPath(name, "rows");
   byId("added").textContent = "";
-  const { added, relabelled, unchanged } = await (await addedFile.checked())(path);
+  const reply = await (await addedFile.checked())(path);
   addedFile.clear();
   await refresh();
-  const counts = `${counted(added, "row")} added, ${relabelled} relabelled and ${unchanged} unchanged`;
-  byId("added").textContent = `${counts}. Fit a new version to use them.`;
+  const counts = `${counted(reply.added, "row")} added, ${reply.relabelled} relabelled and ${reply.unchanged} unchanged`;
+  byId("added").textContent = [
+    `${counts}.`,
+    reply.edited && `${counted(reply.edited, "text")} corrected.`,
+    reply.bad_rows && `${counted(reply.bad_rows, "bad row")} skipped.`,
+    reply.conflicting_texts && `${counted(reply.conflicting_texts, "text")} had several labels, and got the commonest.`,
+    "Fit a new version to use them.",
+  ].filter(Boolean).join(" ");
 });
 
 onSubmit(byId("delete-task"), async () => {

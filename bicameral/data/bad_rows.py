@@ -28,4 +28,4 @@ def refusal(faults: Sequence[Fault], skip_option: str | None) -> str:
 
 def skipped_report(faults: Sequence[Fault]) -> dict[str, Any]:
     listed = [{"row": one.origin, "reason": one.cause} for one in sorted(faults)[:MAX_IN_REPLY]]
-    return {"skipped": len(faults), "skipped_rows": listed}
+    return {"bad_rows": len(faults), "skipped_rows": listed}

@@ -47,7 +47,9 @@ class DecidedFile:
         fresh = Progress(job_digest(self._source, self._query, self._fields))
         if task:
             fresh.task_version = task["version"] if self._query.task else None
-            fresh.task_fields = [*["accepted"] * (task["max_error"] is not None), "out_of_scope"]
+            fresh.task_fields = ["out_of_scope"]
+            if task["max_error"] or task.get("min_recall"):
+                fresh.task_fields = ["accepted", "out_of_scope", "not_accepted"]
         return fresh if overwrite else self._progress_file.resume(fresh)
 
     async def write(

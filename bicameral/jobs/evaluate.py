@@ -26,6 +26,8 @@ class Run:
     out_of_scope: Floats
     """Zeros where no task answered."""
     rows: Sequence[Row]
+    fitted: Sequence[bool]
+    """Whether the task was fitted to each row."""
     label_mass: Sequence[float] = ()
     """Empty unless a stock model answered."""
     when_reversed: Floats | None = None
@@ -64,7 +66,8 @@ async def run(
     replies += [reply for some in await fan_out(map(ask, rest)) for reply in some]
     seconds, task = np.array([reply.elapsed_seconds for reply in replies]), replies[0].task
     masses = [reply.label_mass for reply in replies if reply.label_mass is not None]
-    about = seconds, task, np.array([reply.out_of_scope or 0 for reply in replies]), rows, masses
+    out_of_scope = np.array([reply.out_of_scope or 0 for reply in replies])
+    about = seconds, task, out_of_scope, rows, [bool(reply.fitted) for reply in replies], masses
     if fields["thinking"] == "off":
         return Run(np.array([reply.probabilities for reply in replies]), None, *about)
     thoughts = [reply.thinking or {} for reply in replies]

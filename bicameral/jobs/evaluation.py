@@ -7,13 +7,17 @@ import numpy as np
 from sklearn.metrics import roc_auc_score
 
 from bicameral.data.questions import RowQuery
-from bicameral.decision.types import acceptance_score
 from bicameral.jobs.evaluate import Run
-from bicameral.training import error_budget, metrics
+from bicameral.schemas.promise import Budget
+from bicameral.tasks.certify.attempt import certify
+from bicameral.tasks.certify.evidence import doubtful_rows
+from bicameral.tasks.certify.sample import Sample
+from bicameral.training import metrics
 from bicameral.training.metrics import TOLERATED_ERROR, Ints
 from bicameral.training.thresholds import Thoughts, threshold_curve
 
 _MISTAKES = 10
+_BUDGET = Budget(max_error=TOLERATED_ERROR)
 _OUT_OF_SCOPE = "(out of scope)"
 
 
@@ -25,9 +29,22 @@ class Evaluation:
         self._inside = inside = answers < len(query.options)
         self._chosen = run.system1.argmax(1)
         self._wrong = self._chosen != answers
-        self._scores = np.vectorize(acceptance_score)(run.system1.max(1), run.out_of_scope)
-        _, accepted, errors = metrics.error_curve(self._scores, self._wrong)
-        self.coverage_curve = accepted / len(answers), errors / accepted
+        texts = [query.columns.state_of(row) for row in run.rows]
+        if column := query.columns.question:
+            texts = [
+                f"{row.text(column)} {text}" for row, text in zip(run.rows, texts, strict=True)
+            ]
+        self._sample = Sample.of(
+            query.options,
+            probabilities=run.system1,
+            out_of_scope=run.out_of_scope,
+            labels=[self._labels[answer] for answer in answers],
+            doubtful=doubtful_rows(texts, run.fitted),
+        )
+        self._scores = self._sample.scores(_BUDGET)
+        counted = ~self._sample.doubtful | self._wrong
+        _, accepted, errors = metrics.error_curve(self._scores[counted], self._wrong[counted])
+        self.coverage_curve = accepted / max(1, counted.sum()), errors / accepted
         self.bins = metrics.reliability(run.system1[inside], answers[inside])
         self.thinking = []
         if run.thoughts:
@@ -38,14 +55,15 @@ class Evaluation:
     def figures(self) -> dict[str, Any]:
         run, answers, inside = self._run, self._answers, self._inside
         coverage, error = self.coverage_curve
-        bound = error_budget.certify(self._scores, self._wrong, TOLERATED_ERROR)
         tells_scope = run.task is not None and not inside.all()
         other = run.when_reversed
         flips, shift = (None, None) if other is None else metrics.order_bias(run.system1, other)
         return {
             **asdict(metrics.score(run.system1[inside], answers[inside])),
             "decidable": float(coverage[error <= TOLERATED_ERROR].max(initial=0)),
-            "certifiable": 0.0 if bound.threshold is None else bound.accepted / len(answers),
+            "certifiable": certify(self._sample, self._query.options, _BUDGET).coverage,
+            "fitted_rows": sum(run.fitted),
+            "repeated_rows": int(self._sample.doubtful.sum()) - sum(run.fitted),
             "out_of_scope_rows": int((~inside).sum()),
             "out_of_scope_auroc": roc_auc_score(~inside, run.out_of_scope) if tells_scope else None,
             "reversed_choices_changed": flips,

@@ -37,7 +37,7 @@ class Progress:
 def job_digest(source: Path, query: RowQuery, fields: dict[str, Any]) -> str:
     """Settings that version 1 lacks count only when they are used, so that its runs resume."""
     columns, unused = asdict(query.columns), asdict(Columns())
-    for key in ("header", "rows_key", "truncate"):
+    for key in ("header", "rows_key", "truncate", "sheet", "encoding", "skip_bad_rows"):
         if columns[key] == unused[key]:
             del columns[key]
     columns["state"] = "\n".join(query.columns.state)

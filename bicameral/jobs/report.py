@@ -39,8 +39,9 @@ _PAGE: Template = Template(
 {{ bins }} bins. Those figures leave out the rows that are out of scope.</p>
 <p>"Seen on this file" is the largest share of its rows, surest first, of which at most 5% were
 wrong. It is no promise: on other rows, that threshold fails about half the time. "Can certify" is
-the share that holds with 90% confidence on traffic like this file, provided that nothing was fitted
-to it. In both, an accepted row that is out of scope is an error.</p>
+the share that holds with 90% confidence on traffic like this file. In both, an accepted row that is
+out of scope is an error, and a repeat or a row that the task was fitted to counts only if it is
+wrong.</p>
 {% for title, picture in pictures.items() %}
 <h2>{{ title }}</h2>
 <img alt="{{ title }}" src="data:image/svg+xml;base64,{{ picture }}">

@@ -159,7 +159,7 @@ class Registry:
         return await self._state.ready_version(name, number)
 
     async def add_files(
-        self, name: str, version: TaskVersion, promote: bool, force: bool = False
+        self, name: str, version: TaskVersion, test_rows: Upload, promote: bool, force: bool
     ) -> Json:
         """Stores and certifies a version from elsewhere. A new task takes its settings from it."""
         state, document = self._state, version.task
@@ -184,6 +184,8 @@ class Registry:
                 return task, number
 
             task, number = await state.run(add)
+        if test_rows.rows:
+            await test_set.add(state, name, test_rows)
         module = await imported("certify")
         problem = await module.certify_new_version(state, self._models, task, number)
         if promote:

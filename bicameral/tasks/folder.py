@@ -14,8 +14,9 @@ from bicameral.tasks.version import TaskVersion
 
 TASK_FILE = "task.json"
 CLASSIFIER_FILE = "head.safetensors"
-# Only `bicameral tasks push` and `pull` use these two.
+# Only `bicameral tasks push` and `pull` use these.
 ROWS_FILE = "rows.jsonl"
+TEST_ROWS_FILE = "test_rows.jsonl"
 SETTINGS_FILE = "settings.json"
 _KEY = "decide.tasks"
 

@@ -80,7 +80,8 @@ class TaskSettings(Section):
 class SavedSettings(FileSchema):
     """settings.json, in a folder that `bicameral tasks pull` wrote."""
 
-    version: Literal[1] = 1
+    version: Literal[1, 2] = 2
+    """2 adds promises by label, and `abstain_label`."""
     settings: TaskSettings
 
 

@@ -1,9 +1,9 @@
-"""The one graph that `make test` runs on Ray: the last release's config, and a tiny model."""
+"""The one graph that `make test` runs on Ray: the first release's config, and a tiny model."""
 
 import pytest
 
 from bicameral.config.serve_config import application_args, read_config
-from tests.support.models import ADMIN_KEY, KEYS, LAST_RELEASE, TINY_ENGINE
+from tests.support.models import ADMIN_KEY, FIRST_RELEASE, KEYS, TINY_ENGINE
 from tests.support.server import running_graph
 
 LOGGED = {"enable_log_requests": True}
@@ -11,12 +11,12 @@ LOGGED = {"enable_log_requests": True}
 
 @pytest.fixture(scope="package")
 def server(tiny_models, tmp_path_factory):
-    (args,) = application_args(read_config(LAST_RELEASE / "serve_config.yaml"))
+    (args,) = application_args(read_config(FIRST_RELEASE / "serve_config.yaml"))
     args["models"][0]["engine"] |= LOGGED
     qwen = {"name": "qwen", "source": str(tiny_models.qwen), "engine": TINY_ENGINE | LOGGED}
     args["models"].append(qwen | {"cpu_threads": 1})
     folder, keys = tmp_path_factory.mktemp("graph"), {"BICAMERAL_API_KEYS": ", ".join(KEYS)}
     keys["BICAMERAL_ADMIN_KEYS"] = ADMIN_KEY
-    with running_graph(folder, args, keys, cwd=LAST_RELEASE) as graph:
+    with running_graph(folder, args, keys, cwd=FIRST_RELEASE) as graph:
         graph.headers["authorization"] = f"Bearer {KEYS[0]}"
         yield graph

@@ -1,35 +1,9 @@
-"""A release's config, tasks, calibration and direction give the replies that it recorded."""
+"""The first release's config, tasks, calibration and direction give its recorded replies."""
 
-import json
-
-import pytest
-
-from tests.support.models import LAST_RELEASE
-
-EXCHANGES = json.loads((LAST_RELEASE / "exchanges.json").read_text())
-VARYING = """id created release_date permission system_fingerprint elapsed_seconds think_seconds
-    cached_tokens created_cache_tokens num_model_requests""".split()
+from tests.support.models import FIRST_RELEASE
+from tests.support.replay import each_exchange, replay
 
 
-def leaves(value, path=()):
-    """Each value by its path. A list also gives its length, so that it cannot grow."""
-    if isinstance(value, dict):
-        for key in value.keys() - VARYING:
-            yield from leaves(value[key], (*path, key))
-    elif isinstance(value, list):
-        yield (*path, "length"), len(value)
-        for index, item in enumerate(value):
-            yield from leaves(item, (*path, index))
-    else:
-        yield path, value
-
-
-@pytest.mark.parametrize("exchange", EXCHANGES, ids=lambda exchange: exchange["name"])
+@each_exchange(FIRST_RELEASE)
 def test_every_recorded_field_has_its_value(server, exchange):
-    body, recorded = exchange["request"], exchange["reply"]
-    reply = server.request("GET" if body is None else "POST", exchange["path"], json=body)
-    assert reply.status_code == recorded["status"], reply.text
-    found = dict(leaves(reply.json()))
-    for path, value in leaves(recorded.get("body", {})):
-        expected = pytest.approx(value, abs=1e-3) if isinstance(value, float) else value
-        assert found[path] == expected, path
+    replay(server, exchange)

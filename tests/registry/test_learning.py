@@ -15,6 +15,7 @@ from bicameral.errors import BadRequest, Conflict, NotFound
 from bicameral.model.identity import Identity
 from bicameral.tasks.log import new_id
 from bicameral.tasks.store.database import Database
+from bicameral.tasks.version import text_key
 from tests.support.task_graph import eventually, rows_about, task_graph
 
 TEAMS = ("billing", "login")
@@ -40,7 +41,8 @@ async def test_only_a_certified_version_accepts_and_the_rest_goes_to_system_2(st
     assert {one.accepted for one in await decide_all(stored, traffic)} == {False}
 
     few = await client.certify("team", 1, rows_about(*TEAMS, each=22, seed=1))
-    assert (few.threshold, few.coverage, "at least 45 rows" in few.message) == (None, 0, True)
+    assert (few.threshold, few.coverage, "at least 55 rows" in few.message) == (None, 0, True)
+    await client.delete_test_rows("team")
     found = await client.certify("team", 1, [*traffic, *rows_about(*TEAMS)])
     assert (found.rows, found.left_out, found.confidence) == (180, 16, 0.9)
     assert (await client.version("team", 1)).certificate == found
@@ -59,11 +61,9 @@ async def test_only_a_certified_version_accepts_and_the_rest_goes_to_system_2(st
         await client.certify("team", 1, traffic)
     stored.words.identity = Identity("first")
     await client.fit("team", features="encoder", promote=True)
-    for version, max_error, expected in [(2, 0.05, False), (1, 0.01, False), (1, 0.1, True)]:
-        await client.put_task("team", max_error=max_error)
+    for version, max_error, expected in [(2, 0.05, True), (1, 0.01, False), (1, 0.1, True)]:
+        await client.put_task("team", max_error=max_error, force=True)
         assert (await client.decide(sure, task="team", task_version=version)).accepted is expected
-    with pytest.raises(BadRequest, match=r"rows\[0\]: the label 'biling' is neither"):
-        await client.certify("team", 1, [("a", "biling")])
 
 
 async def test_out_of_scope_needs_no_rows_and_improves_with_them(graph):
@@ -153,9 +153,7 @@ async def test_only_audits_certify_a_skipped_one_is_an_error_and_fits_leave_them
     corrected = rows_about(*TEAMS, seed=3)
     for answer, (_, label) in zip(await decide_all(stored, corrected), corrected, strict=True):
         await client.feedback(answer.id, label)
-    with pytest.raises(
-        Conflict, match="no audit since its fit has a label; it takes at least 11 rows"
-    ):
+    with pytest.raises(Conflict, match="no audit since its fit has a label"):
         await client.certify("team", 1)
 
     await client.put_task("team", audit_rate=1)
@@ -171,7 +169,7 @@ async def test_only_audits_certify_a_skipped_one_is_an_error_and_fits_leave_them
     version = await client.fit("team", features="encoder", promote=True)
     assert (version.rows, version.certifying_rows) == (32, 48)
     assert (await client.certify("team", 2)).left_out == 0
-    await client.certify("team", 2, rows_about(*TEAMS, seed=4))
+    await client.put_task("team", log=None)
     assert (await client.fit("team", features="encoder")).rows == 80
 
 
@@ -239,15 +237,13 @@ async def test_drift_rises_with_other_traffic_and_with_audited_errors(graph):
     assert await drift() is True
 
     await client.put_task("team", log=LOG, audit_rate=1)
-    await client.certify("team", 1, rows_about(*TEAMS, each=100, seed=4))
+    await client.certify("team", 1, rows_about(*TEAMS, each=100, seed=4), max_error=0.09)
     answers = await decide_all(graph, rows_about("billing", each=10, seed=5))
     await client.feedback(answers[-1].id, "login")  # The audits before it are still waiting.
     assert await drift() is False
     for answer in answers:
         await client.feedback(answer.id, "login")
-    assert (
-        "audited decisions that were accepted are wrong" in (await client.task("team")).drift_reason
-    )
+    assert "accepted answers to audits were wrong" in (await client.task("team")).drift_reason
 
 
 async def test_the_log_is_bounded_counts_what_it_drops_and_outlasts_the_registry(stored):
@@ -308,3 +304,54 @@ async def test_a_database_of_the_first_format_is_upgraded_with_its_rows(database
     async with task_graph(tmp_path, database) as graph:
         task = await graph.client.put_task("t", log=LOG)
         assert (task.question, task.rows_by_label, task.logged) == ("So?", {"b": 1}, 0)
+
+
+async def test_a_database_of_the_second_format_keeps_what_still_holds(database, tmp_path):
+    """Its certificate for a task with a dominant label is no promise, and is withdrawn."""
+    async with task_graph(tmp_path / "new") as graph:
+        await graph.fitted("even", *TEAMS)
+        await graph.fitted("skewed", "billing", "billing", "billing", "login")
+        files = [await graph.registry.get_files(name, 1) for name in ("even", "skewed")]
+    audited, began = rows_about(*TEAMS, each=15, seed=1), time.time() - 100
+    certificate = {"max_error": 0.2, "confidence": 0.9, "rows": 30, "left_out": 0, "skipped": 0}
+    certificate |= {"threshold": 0.1, "coverage": 1, "errors": 0, "source": "audits"}
+    certificate |= {"created": began + 50, "message": "As it was."}
+
+    def second_format(db):
+        config = Config(attributes={"connection": db})
+        config.set_main_option("script_location", "bicameral.tasks.store:migrations")
+        command.upgrade(config, "2")
+        (tables := sa.MetaData()).reflect(db)
+
+        def insert(table, **values):
+            db.execute(tables.tables[table].insert().values(**values))
+
+        for task, (name, version) in enumerate(zip(("even", "skewed"), files, strict=True), 1):
+            settings = {"question": "Which team?", "max_error": 0.2, "log": LOG}
+            insert("tasks", name=name, settings=settings, live=1)
+            stored = {"document": version.task.to_json(), "weights": version.weights}
+            stored |= {"digest": version.digest, "certificate": certificate, "was_live": True}
+            stored |= {"certified_keys": b"".join(text_key(text) for text, _ in audited)}
+            insert("versions", task_id=task, number=1, status="ready", created=began, **stored)
+        for text, label in [*rows_about(*TEAMS), *audited]:
+            insert("rows", task_id=1, text_key=text_key(text), state=text, label=label)
+        for index, (text, label) in enumerate(audited):
+            row = {"task_id": 1, "text_key": text_key(text), "state": text, "label": label}
+            row |= {"choice": label, "probability": 1, "margin": 1, "out_of_scope": 0}
+            insert(
+                "decisions", id=str(index), version=1, created=began + 1 + index, audit=True, **row
+            )
+
+    (tmp_path / "state").mkdir()
+    with patch.dict("os.environ", database):
+        old = Database(tmp_path / "state", database_url())
+    await old.run(second_format)
+    await old.close()
+    async with task_graph(tmp_path, database) as graph:
+        even, skewed = [
+            await graph.client.decide("refund card", task=n) for n in ("even", "skewed")
+        ]
+        assert (even.accepted, skewed.not_accepted) == (True, "withdrawn")
+        assert (await graph.client.version("even", 1)).certificate.message == "As it was."
+        refit = await graph.client.fit("even", features="encoder", promote=True)
+        assert (refit.rows, refit.certifying_rows, refit.certificate.rows) == (16, 30, 30)

@@ -96,7 +96,8 @@ async def test_a_version_that_would_accept_nothing_goes_live_only_by_force(graph
 async def test_if_better_keeps_the_version_that_accepts_more(graph):
     client = graph.client
     await certified(graph)
-    await client.add_test_rows("team", rows_about("other", each=40, seed=3) + traffic(1, 9))
+    ambiguous = [(f"invoice password {index}", TEAMS[index % 2]) for index in range(80)]
+    await client.add_test_rows("team", ambiguous + traffic(seed=9))
     await client.add_rows("team", rows_about(*TEAMS, "delivery", each=12, seed=2))
     version = await client.fit("team", features="encoder", promote="if_better")
     assert (version.accepts, version.live) == (True, False)
@@ -108,7 +109,7 @@ async def test_a_version_of_an_encoder_that_is_gone_does_not_replace_one_that_ac
     graph.words.identity = Identity("second")
     assert await reason(graph) == "model_changed"
     await graph.client.fit("team", features="encoder", promote=True)
-    with pytest.raises(Conflict, match="would accept nothing.*now has revision second"):
+    with pytest.raises(Conflict, match=r"would accept nothing.*now has revision second"):
         await graph.client.rollback("team")
 
 
@@ -140,7 +141,9 @@ async def test_rollback_goes_to_the_version_that_was_live_before(stored):
     with pytest.raises(Conflict, match="no version of team was live before"):
         await client.rollback("team")
     body = {"version": 2, "rollback": True}
-    assert "not live just before" in await stored.refusal("PUT", "/v1/tasks/team/live", 409, json=body)
+    assert "not live just before" in await stored.refusal(
+        "PUT", "/v1/tasks/team/live", 409, json=body
+    )
 
 
 async def test_an_attempt_on_a_few_rows_leaves_the_standing_certificate(graph):
@@ -320,7 +323,9 @@ async def test_a_text_that_the_encoder_cannot_read_is_not_learnt_or_accepted(gra
     await client.add_rows("team", [*rows_about(*TEAMS), ("👍", "billing")])
     version = await client.fit("team", features="encoder", promote=True)
     assert (version.rows, version.unreadable_rows) == (16, 1)
-    assert (await client.certify("team", 1, [*traffic(), ("👎", "billing")])).thresholds["billing"] == 0
+    assert (await client.certify("team", 1, [*traffic(), ("👎", "billing")])).thresholds[
+        "billing"
+    ] == 0
     assert (await client.decide("👎", task="team")).out_of_scope == 1
     assert await reason(graph, "👎") == "out_of_scope"
 

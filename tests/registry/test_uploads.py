@@ -8,7 +8,7 @@ from bicameral.errors import BadRequest
 from tests.support.files import UPLOADS, parquet, workbook, zipped
 
 ROWS = "/v1/tasks/t/rows"
-COUNTS = ("added", "relabelled", "edited", "unchanged", "repeated", "skipped")
+COUNTS = ("added", "relabelled", "edited", "unchanged", "repeated", "bad_rows")
 SOUP = [("The soup was lovely", "good"), ("The bus never came", "bad")]
 SHEETS = workbook(Old=[("text", "label"), ("a", "x")], New=[("text", "label"), *SOUP])
 
@@ -193,14 +193,14 @@ async def test_all_bad_rows_are_listed_and_skipped_if_asked(graph):
 
     reply = await upload(graph, data, skip_bad_rows=True)
     assert [one["row"] for one in reply["skipped_rows"]] == [f"row {n}" for n in range(3, 9)]
-    assert (reply["skipped"], sum(map(reply.get, COUNTS))) == (6, 8)
+    assert (reply["bad_rows"], sum(map(reply.get, COUNTS))) == (6, 8)
     assert await held(graph) == [("ok", "a"), ("fine", "b")]
 
     rows = [("", "a"), ("new", "a"), ("other", "c")]
     added = await graph.client.add_rows("t", rows, skip_bad_rows=True)
-    assert (added.added, added.skipped) == (1, 2)
+    assert (added.added, added.bad_rows) == (1, 2)
     lines = '{"text": "no label"}\n{"text"\n{"text": "line", "label": "a"}\n'
-    assert (await upload(graph, lines, skip_bad_rows=True))["skipped"] == 2
+    assert (await upload(graph, lines, skip_bad_rows=True))["bad_rows"] == 2
 
 
 async def test_the_list_of_bad_rows_is_bounded(graph):
@@ -208,4 +208,4 @@ async def test_the_list_of_bad_rows_is_bounded(graph):
     message = await graph.refusal("POST", ROWS, 400, content=data)
     assert (message.count("label is empty"), "1500 rows are bad" in message) == (20, True)
     reply = await upload(graph, data, skip_bad_rows=True)
-    assert (reply["skipped"], len(reply["skipped_rows"])) == (1500, 1000)
+    assert (reply["bad_rows"], len(reply["skipped_rows"])) == (1500, 1000)

@@ -1,6 +1,6 @@
 from pathlib import Path
 
-LAST_RELEASE = Path(__file__).parents[1] / "releases/7bcd0a7"
+FIRST_RELEASE = Path(__file__).parents[1] / "releases/7bcd0a7"
 SMOLLM = "HuggingFaceTB/SmolLM2-135M-Instruct"
 SMOLVLM = "HuggingFaceTB/SmolVLM-256M-Instruct"
 TINY_ENGINE = {"kv_cache_memory_bytes": 1 << 26}

@@ -59,6 +59,7 @@ class WordEncoder:
             await self.open.wait()
         sums = np.array([sum(map(word_vector, text.split())) for text in texts]).reshape(-1, WIDTH)
         vectors = (sums / np.linalg.norm(sums, axis=1, keepdims=True)).astype("f4")
+        vectors[[text in "👍👎" for text in texts]] = 0  # As the real one does for unknown tokens.
         return Embeddings(vectors, [len(text.split()) for text in texts], self.identity)
 
 

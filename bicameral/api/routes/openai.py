@@ -9,6 +9,7 @@ from fastapi import APIRouter, Request
 from starlette.responses import Response, StreamingResponse
 from starlette.types import Receive, Scope, Send
 
+from bicameral.api.auth import caller_of
 from bicameral.api.body import parsed_form, read_body, read_object
 from bicameral.api.context import Contexts
 from bicameral.api.costs import relayed_prefill
@@ -16,6 +17,7 @@ from bicameral.api.error_handlers import error_reply, public_error
 from bicameral.api.images import ImageLoader
 from bicameral.api.limits import check_relayed
 from bicameral.api.routes.task_chat import task_completion, task_named
+from bicameral.chat.cache_salt import salt_media_ids
 from bicameral.chat.http import (
     COMPLETION_PATHS,
     GENERATING_PATHS,
@@ -83,6 +85,8 @@ def openai_routes(config: Config, contexts: Contexts) -> APIRouter:
             return await task_completion(path, task, fields, config, contexts.new(request))
         model = config.find_model(name or None)
         await ImageLoader(config.media).check_inline(fields)
+        if (caller := caller_of(request).id) and salt_media_ids(list(fields.values()), caller):
+            body = json.dumps(fields).encode()
         affinity = _affinity(fields, headers) if path in GENERATING_PATHS else None
         relayed = HttpRequest("POST", ENGINE_PATHS[path], headers, body, affinity)
         prefill = relayed_prefill(path, fields)

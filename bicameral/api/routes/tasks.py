@@ -16,8 +16,10 @@ from bicameral.config.validation import validate
 from bicameral.errors import BadRequest, BicameralError
 from bicameral.model.identity import Identity
 from bicameral.tasks.catalog import model_for, model_problem
-from bicameral.tasks.settings import FitRequest, TaskSettings
+from bicameral.tasks.embeddings import task_text
+from bicameral.tasks.settings import MAX_ROWS, FitRequest, TaskSettings
 from bicameral.tasks.task import Task
+from bicameral.tasks.upload import NewRow, Upload
 from bicameral.tasks.version import TaskVersion
 
 M = TypeVar("M", bound=BaseModel)
@@ -45,9 +47,15 @@ class _Force(BaseModel):
     force: StrictBool = False
 
 
+class TestRow(Section):
+    state: str
+    label: Annotated[str, Field(min_length=1)]
+
+
 class TaskFiles(Section):
     task: Task
     weights: Base64Bytes = b""
+    test_rows: Annotated[list[TestRow], Field(max_length=MAX_ROWS)] = Field(default=[])
     promote: StrictBool = False
     force: StrictBool = False
 
@@ -121,7 +129,13 @@ def task_routes(config: Config, graph: Graph) -> APIRouter:
             raise BadRequest("needs promote: true", "force")
         version = TaskVersion(files.task, files.weights)
         await asyncio.to_thread(version.check)
-        return await graph.registry.add_files(name, version, files.promote, files.force)
+        rows = [
+            NewRow(task_text([row.state], origin := f"test_rows[{index}]"), row.label, origin)
+            for index, row in enumerate(files.test_rows)
+        ]
+        return await graph.registry.add_files(
+            name, version, Upload(rows), files.promote, files.force
+        )
 
     return routes
 

@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import asdict, replace
+from itertools import compress
 
 import numpy as np
 
@@ -44,22 +45,22 @@ async def fit_encoder(
 ) -> tuple[TaskVersion, HeldOut | None]:
     if (encoder := resources.config.encoder) is None:
         raise BadRequest("the config has no encoder", "features")
-    # A text that the encoder cannot read has a vector of zeros, and would teach nothing true.
-    by_row, _ = await resources.embeddings(data.texts)
-    readable = [index for index, vector in enumerate(by_row) if vector.any()]
-    whole, data = data, replace(data, rows=[data.rows[index] for index in readable])
     if not has_two_answers(data):
-        problem = f"an encoder needs rows or descriptions for two answers of a {data.kind}"
-        unread = len(whole.rows) - len(data.rows)
-        raise BadRequest(problem + f", and it cannot read {unread} of the rows" * bool(unread))
+        raise BadRequest(f"an encoder needs rows or descriptions for two answers of a {data.kind}")
     names, done = name_rows(data), 0.0
-    others, identity = await resources.embeddings([*(text for text, _ in names), *data.outside])
-    width = others.shape[1] if len(others) else by_row.shape[1]
-    by_name, outside = np.split(others.reshape(-1, width), [len(names)])
+    texts = [*data.texts, *(text for text, _ in names), *data.outside]
+    vectors, identity = await resources.embeddings(texts)
+    by_row, by_name, outside = np.split(vectors, np.cumsum([len(data.rows), len(names)]))
+    # A text that the encoder cannot read has a vector of zeros, and would teach nothing true.
+    readable, named_readable = np.asarray(by_row.any(1)), np.asarray(by_name.any(1))
+    unreadable = len(data.rows) - int(readable.sum())
+    data = replace(data, rows=list(compress(data.rows, readable.tolist())))
+    name_answers = np.array([answer for _, answer in names], dtype=np.int64)
+    rows = Labelled(by_row[readable], data.answers)
+    named = Labelled(by_name[named_readable], name_answers[named_readable])
     outside = outside[outside.any(1)]
-    rows = Labelled(by_row[readable].reshape(-1, width), data.answers)
-    named = Labelled(by_name, np.array([answer for _, answer in names], dtype=np.int64))
-    named = Labelled(by_name[by_name.any(1)], named.answers[by_name.any(1)])
+    if len({*rows.answers, *named.answers}) < 2:
+        raise BadRequest("the encoder can read the rows or names of fewer than two answers")
 
     def advance(share: float) -> None:
         nonlocal done
@@ -70,12 +71,12 @@ async def fit_encoder(
         fitted = fit_embeddings(rows, named, data.groups, len(data.options), advance)
         own = held_out = None
         if fitted.held_out is not None:
-            own = HeldOut(np.arange(len(readable)), fitted.held_out)
-            every = np.tile(fitted.classifier.probabilities(np.zeros((1, width))), (len(by_row), 1))
+            own = HeldOut(np.arange(len(data.rows)), fitted.held_out)
+            every = fitted.classifier.probabilities(by_row)
             every[readable] = fitted.held_out
             held_out = HeldOut(np.arange(len(by_row)), every)
-        unread = len(whole.rows) - len(data.rows)
-        task = data.task(encoder.source, identity, EncoderClassifier(), own, unreadable_rows=unread)
+        report = {"unreadable_rows": unreadable}
+        task = data.task(encoder.source, identity, EncoderClassifier(), own, **report)
         tensors = asdict(fitted.classifier) | {
             "in_scope": np.vstack([_sample(rows.features, data.answers), named.features]),
             "out_of_scope": _sample(outside, np.zeros(len(outside), dtype=np.int64)),

@@ -43,7 +43,9 @@ def add_rows(
         _edit_row(db, task, key, text)
     edited = set(edits.values())
     given = {text_key(text): (text, label) for text, label in labels.items()}
-    own = sa.select(rows.c.text_key, rows.c.id, rows.c.label).where(rows.c.task_id == task)
+    own = sa.select(*rows.c["text_key", "id", "label", "from_feedback"]).where(
+        rows.c.task_id == task
+    )
     held = {
         row.text_key: row
         for keys in chunks(list(given))
@@ -55,9 +57,9 @@ def add_rows(
         if key not in held
     ]
     changed = [
-        {"row": row.id, "label": given[key][1]}
+        {"row": row.id, "label": given[key][1], "from_feedback": False}
         for key, row in held.items()
-        if row.label != given[key][1]
+        if row.label != given[key][1] or row.from_feedback
     ]
     total = (
         len(added)

@@ -15,6 +15,7 @@ from safetensors.numpy import load
 from transformers import AutoModel, AutoTokenizer
 
 from bicameral.client import Client
+from tests.support.files import UPLOADS
 from tests.support.models import EMBEDDER, SMOLLM
 from tests.support.reference import Reference, softmax
 from tests.support.replies import says
@@ -68,6 +69,19 @@ def reference_embedding(text):
     return (total / total.norm()).numpy()
 
 
+def test_a_text_that_the_encoder_cannot_read_is_not_taken_for_an_emoji_row(client):
+    client.put_task("emoji", question="Do they agree?")
+    client.add_rows("emoji", UPLOADS / "emoji.csv")
+    assert client.fit("emoji", features="encoder", promote=True).unreadable_rows == 1
+    traffic = [
+        (f"{text}, {n}", y) for n in range(9) for text, y in [("yes", "agree"), ("no", "refuse")]
+    ]
+    assert client.certify("emoji", 1, traffic, max_error=0.2).coverage == 1
+    for answer in client.decide_batch(["👎", "👎!", "ไม่เห็นด้วย"], task="emoji"):
+        assert (answer.out_of_scope, answer.not_accepted) == (1, "out_of_scope")
+    client.delete_task("emoji")
+
+
 def test_an_encoder_task_equals_transformers_and_reads_a_long_text_to_its_end(client, tickets):
     head = load(client.download("tickets", 1)[1])
     filler = "Good morning, and I hope that you are well. " * 26
@@ -108,7 +122,7 @@ def test_every_client_reaches_it_and_is_told_what_was_accepted(server, client, t
     def run(*arguments, status=0):
         return bicameral(*arguments, "--url", server.url, cwd=tmp_path, status=status).stdout
 
-    assert "at least 45 rows" in run(
+    assert "at least 55 rows" in run(
         "tasks", "certify", "tickets", tickets, "--max-error=0.05", status=1
     )
     found = json.loads(run("tasks", "certify", "tickets", tickets, "--max-error=0.1", "--json"))
