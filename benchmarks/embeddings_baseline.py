@@ -13,7 +13,7 @@ from sklearn.model_selection import GridSearchCV
 
 from benchmarks.speed.task_part import ENCODER
 from benchmarks.task_accuracy import cases
-from bicameral.training.metrics import score
+from bicameral.tasks.fitting.metrics import score
 
 _PENALTIES = {"C": [1, 10, 100, 1000]}
 

@@ -8,14 +8,14 @@ from statistics import fmean
 import typer
 
 from benchmarks.banking77 import QUESTION, rows_of, texts_by_intent
+from bicameral.backend.local_models import LocalModels
 from bicameral.config.server import parse_config
 from bicameral.data.labelled_rows import LabelledRow, distinct_rows
 from bicameral.decision.probability import first_maximum
-from bicameral.jobs.fitting.fit import fit_task
-from bicameral.jobs.fitting.predict import predict
-from bicameral.jobs.fitting.resources import Resources
-from bicameral.jobs.fitting.training_set import TrainingSet
-from bicameral.jobs.local_models import LocalModels
+from bicameral.tasks.fitting.fit import fit_task
+from bicameral.tasks.fitting.predict import predict
+from bicameral.tasks.fitting.resources import Resources
+from bicameral.tasks.fitting.training_set import TrainingSet
 
 
 async def accuracy(data: Path, source: str, threads: int | None) -> float:

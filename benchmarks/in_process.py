@@ -6,11 +6,11 @@ from contextlib import AsyncExitStack, asynccontextmanager
 from pathlib import Path
 from typing import Any
 
+from bicameral.api.check_config import checked_config
+from bicameral.backend.local_models import LocalModels
 from bicameral.config.model import ModelConfig
 from bicameral.config.serve_config import application_args, read_config
 from bicameral.decision.reader import Reader
-from bicameral.jobs.check_config import checked_config
-from bicameral.jobs.local_models import LocalModels
 from bicameral.model.spec import ModelSpec
 
 

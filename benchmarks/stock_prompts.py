@@ -26,7 +26,7 @@ from bicameral.decision.reader import Generated, Generation, Logprobs, Read, Rea
 from bicameral.decision.system1 import Scorer
 from bicameral.decision.types import System1Result, Usage
 from bicameral.model.spec import ModelSpec
-from bicameral.training.metrics import Floats, order_bias, score
+from bicameral.tasks.fitting.metrics import Floats, order_bias, score
 
 CHANGES: dict[str, dict[str, Any]] = {
     "instruction": {

@@ -16,8 +16,8 @@ from benchmarks.questions import SENTIMENT
 from bicameral.client import Client, Decision, Version
 from bicameral.client.asynchronous import Settings
 from bicameral.client.transport import DEFAULT_URL
-from bicameral.tasks.settings import Features
-from bicameral.training.metrics import score
+from bicameral.schemas.settings import Features
+from bicameral.tasks.fitting.metrics import score
 
 Rows = list[tuple[str, str]]
 

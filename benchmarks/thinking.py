@@ -23,7 +23,7 @@ from bicameral.decision.system1 import Scorer
 from bicameral.decision.system2 import Reasoner
 from bicameral.decision.types import Question, Thinking
 from bicameral.steering.settings import Controls, Steering
-from bicameral.training.metrics import Floats, Ints, score
+from bicameral.tasks.fitting.metrics import Floats, Ints, score
 
 ALWAYS = "always"
 # One of ReflCtrl's settings, which spares the first and last six layers. It was not tuned here.

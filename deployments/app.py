@@ -5,8 +5,8 @@ from typing import Any
 import ray
 from ray import serve
 
+from bicameral.api.check_config import checked_config
 from bicameral.config.server import Config
-from bicameral.jobs.check_config import checked_config
 from deployments.decide import System1, System2
 from deployments.encoder import Encoder
 from deployments.engine import Engine

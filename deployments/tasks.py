@@ -38,7 +38,7 @@ class TaskRegistry:
         self, config: Config, engines: dict[str, DeploymentHandle], encoder: DeploymentHandle | None
     ) -> None:
         # Imported here, because the builder imports this module.
-        from bicameral.registry.registry import Registry
+        from bicameral.tasks.registry.registry import Registry
 
         self._app_name = serve.get_replica_context().app_name
         self._registry = Registry(config, RemoteModels(engines, encoder), self._running_routers)

@@ -14,7 +14,7 @@ from bicameral.tasks.log import LogWriter
 from bicameral.tasks.task import Task
 
 if TYPE_CHECKING:
-    from bicameral.registry.registry import Registry
+    from bicameral.tasks.registry.registry import Registry
 
 
 class Service(Enum):

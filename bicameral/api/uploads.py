@@ -27,10 +27,10 @@ from bicameral.data.label_values import one_label
 from bicameral.data.sources import Source
 from bicameral.data.tables import inflates_past
 from bicameral.errors import BadFile, BadRequest, TooLarge, Unavailable
+from bicameral.schemas.settings import MAX_ROWS
 from bicameral.tasks.embeddings import task_text
-from bicameral.tasks.files import rows_in
-from bicameral.tasks.settings import MAX_ROWS
-from bicameral.tasks.upload import NewRow, Upload
+from bicameral.tasks.rows.files import rows_in
+from bicameral.tasks.rows.upload import NewRow, Upload
 
 T = TypeVar("T")
 

@@ -10,16 +10,16 @@ from typing import Annotated, Any
 import typer
 
 from bicameral.cli import options as opt
-from bicameral.cli.labelled_run import LabelledRun, Thinks
-from bicameral.cli.output import print_scores
-from bicameral.cli.question_flags import QuestionFlags
-from bicameral.data.columns import Columns
-from bicameral.data.files import check_writable, replace_file
-from bicameral.jobs.calibration_file import (
+from bicameral.cli.evaluation.calibration_file import (
     check_same_prompts,
     existing_calibration,
     with_temperature,
 )
+from bicameral.cli.evaluation.labelled_run import LabelledRun, Thinks
+from bicameral.cli.output import print_scores
+from bicameral.cli.question_flags import QuestionFlags
+from bicameral.data.columns import Columns
+from bicameral.data.files import check_writable, replace_file
 
 
 def calibrate(
@@ -46,9 +46,9 @@ def calibrate(
     as_json: opt.AsJson = False,
 ) -> None:
     """Fit one kind's temperature on a running server. With --thinking, advise threshold and mix."""
-    from bicameral.training import calibration
-    from bicameral.training.metrics import score
-    from bicameral.training.thresholds import recommend
+    from bicameral.cli.evaluation.thresholds import recommend
+    from bicameral.tasks.fitting import calibration
+    from bicameral.tasks.fitting.metrics import score
 
     check_writable(out)
     existing = existing_calibration(out)

@@ -9,6 +9,8 @@ from typing import Annotated
 import typer
 
 from bicameral.cli import options as opt
+from bicameral.cli.batches import Batches
+from bicameral.cli.decide_file import DecidedFile
 from bicameral.cli.output import progress_bar, report_reading
 from bicameral.cli.question_flags import QuestionFlags
 from bicameral.client import AsyncClient
@@ -17,8 +19,6 @@ from bicameral.data.columns import Columns
 from bicameral.data.files import check_writable, locked
 from bicameral.data.sources import Source
 from bicameral.decision.readouts import ReadoutName
-from bicameral.jobs.batches import Batches
-from bicameral.jobs.decide_file import DecidedFile
 
 
 def decide(

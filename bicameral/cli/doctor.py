@@ -8,10 +8,10 @@ from typing import Annotated
 
 import typer
 
+from bicameral.cli.checks.result import CheckResult
+from bicameral.cli.checks.run import check_machine, check_server
 from bicameral.cli.options import AsJson
 from bicameral.errors import BadRequest
-from bicameral.jobs.doctor.result import CheckResult
-from bicameral.jobs.doctor.run import check_machine, check_server
 
 _THINK_TOKENS = 2048
 

@@ -11,14 +11,14 @@ import typer
 
 from bicameral.api.dialects.decision_fields import DecisionControls
 from bicameral.cli import options as opt
-from bicameral.cli.evaluation_tables import evaluation_tables
-from bicameral.cli.labelled_run import LabelledRun, Thinks
+from bicameral.cli.evaluation.label_mass import LABEL_MASS_REMEDY, label_mass_problem
+from bicameral.cli.evaluation.labelled_run import LabelledRun, Thinks
+from bicameral.cli.evaluation.tables import evaluation_tables
 from bicameral.cli.output import print_table
 from bicameral.cli.question_flags import QuestionFlags
 from bicameral.config.validation import validate
 from bicameral.data.columns import Columns
 from bicameral.data.files import check_writable, replace_file
-from bicameral.jobs.label_mass import LABEL_MASS_REMEDY, label_mass_problem
 
 Several = Annotated[str | None, typer.Option(help="Several, separated by commas, are compared.")]
 
@@ -58,8 +58,8 @@ def evaluate(
     as_json: opt.AsJson = False,
 ) -> None:
     """Measure a running server's accuracy and calibration on labelled rows."""
-    from bicameral.jobs.evaluation import Evaluation
-    from bicameral.jobs.report import html_report
+    from bicameral.cli.evaluation.figures import Evaluation
+    from bicameral.cli.evaluation.report import html_report
 
     check_writable(report)
     listed = {"readout": readout, "layout": layout, "strategy": strategy}

@@ -36,12 +36,12 @@ from bicameral.data.rows import Row
 from bicameral.data.sources import Source
 from bicameral.decision.readouts import find_readout
 from bicameral.errors import BadFile, BadRequest
+from bicameral.schemas.settings import Features, FitRequest
 from bicameral.tasks.folder import check_task_folder, write_task
-from bicameral.tasks.settings import Features, FitRequest
 from bicameral.tasks.version import TaskVersion
 
 if TYPE_CHECKING:
-    from bicameral.jobs.fitting.training_set import TrainingSet
+    from bicameral.tasks.fitting.training_set import TrainingSet
 
 Promote = Literal["true", "false", "if_better"]
 _PROMOTE: dict[Promote, bool | Literal["if_better"]] = {
@@ -193,7 +193,7 @@ def _fit_on_server(
 
 def _read(file: Path, flags: QuestionFlags) -> tuple["TrainingSet", dict[str, Any]]:
     """The rows, with each text's commonest label, and what --json says about the file."""
-    from bicameral.jobs.fitting.training_set import TrainingSet
+    from bicameral.tasks.fitting.training_set import TrainingSet
 
     flags.check(labelled=True)
     query = flags.query(file, {}, labelled=True)
@@ -234,9 +234,9 @@ def _read(file: Path, flags: QuestionFlags) -> tuple["TrainingSet", dict[str, An
 async def _fit_here(
     config: Config, model: ModelConfig, data: "TrainingSet", features: Features, compare: bool
 ) -> TaskVersion:
-    from bicameral.jobs.fitting.fit import fit_task
-    from bicameral.jobs.fitting.resources import Resources
-    from bicameral.jobs.local_models import LocalModels
+    from bicameral.backend.local_models import LocalModels
+    from bicameral.tasks.fitting.fit import fit_task
+    from bicameral.tasks.fitting.resources import Resources
 
     async with AsyncExitStack() as cleanup:
         models, report = LocalModels(config, cleanup), cleanup.enter_context(stage_bar())

@@ -8,11 +8,11 @@ from typing import Annotated, Any
 import typer
 import yaml
 
+from bicameral.api.check_config import checked_config
 from bicameral.cli.options import Source
 from bicameral.config.environment import check_port, set_local_environment
 from bicameral.config.serve_config import application_args, choose_config, http_options
 from bicameral.errors import ConfigError
-from bicameral.jobs.check_config import checked_config
 
 
 def serve(

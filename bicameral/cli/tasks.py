@@ -16,6 +16,7 @@ from bicameral.client.replies import VersionSummary
 from bicameral.config.validation import load_file, validate
 from bicameral.data.columns import Columns
 from bicameral.errors import BadRequest, Conflict
+from bicameral.schemas.settings import SavedSettings, TaskSettings
 from bicameral.tasks import task as document
 from bicameral.tasks.folder import (
     ROWS_FILE,
@@ -25,7 +26,6 @@ from bicameral.tasks.folder import (
     read_task,
     write_task,
 )
-from bicameral.tasks.settings import SavedSettings, TaskSettings
 from bicameral.tasks.version import TaskVersion
 
 app = typer.Typer(no_args_is_help=True, help="Manage the tasks of a running server.")

@@ -9,8 +9,8 @@ from bicameral.client.asynchronous import FileFields
 from bicameral.data.columns import Columns
 from bicameral.data.questions import BOOLEAN_LABELS, fold_label
 from bicameral.errors import BadRequest, Conflict, NotFound
-from bicameral.tasks.files import rows_in
-from bicameral.tasks.upload import NewRow
+from bicameral.tasks.rows.files import rows_in
+from bicameral.tasks.rows.upload import NewRow
 
 
 def checked_rows(file: Path | None, columns: Columns) -> list[NewRow]:

@@ -15,7 +15,7 @@ from deployments.serve.replica_status import ReplicaWatcher
 from deployments.serve.retries import call
 
 if TYPE_CHECKING:
-    from bicameral.registry.registry import Registry
+    from bicameral.tasks.registry.registry import Registry
 
 _WATCH_SECONDS = 20
 _CALL_SECONDS = 120

@@ -8,8 +8,8 @@ from unittest.mock import patch
 
 import pytest
 
+from bicameral.cli.checks.run import check_server
 from bicameral.config.environment import free_port
-from bicameral.jobs.doctor.run import check_server
 from tests.support.local_graph import local_server, scripted
 from tests.support.models import INSPECTED, TINY_ENGINE
 from tests.support.server import bicameral

@@ -6,14 +6,14 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
+from bicameral.cli.checks.requests import CheckClient
+from bicameral.cli.checks.server import ServerChecks
+from bicameral.cli.evaluation.calibration_file import check_same_prompts, with_temperature
 from bicameral.config.server import parse_config
 from bicameral.errors import BadRequest, ConfigError
-from bicameral.jobs.calibration_file import check_same_prompts, with_temperature
-from bicameral.jobs.doctor.requests import CheckClient
-from bicameral.jobs.doctor.server import ServerChecks
 from bicameral.model.calibration import Calibration, load_calibration
 from bicameral.model.identity import Identity
-from bicameral.training.metrics import order_bias
+from bicameral.tasks.fitting.metrics import order_bias
 from tests.support.pure import spec_of
 from tests.support.pure_graph import PureGraph
 

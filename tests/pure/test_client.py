@@ -11,13 +11,13 @@ from unittest.mock import AsyncMock, Mock, patch
 import httpx
 import pytest
 
+from bicameral.cli.batches import Batches
+from bicameral.cli.decide_file import DecidedFile
 from bicameral.client import AsyncClient, Client, Decision
 from bicameral.data.columns import Columns
 from bicameral.data.questions import RowQuery
 from bicameral.decision.fan_out import fan_out
 from bicameral.errors import BadRequest, Unavailable
-from bicameral.jobs.batches import Batches
-from bicameral.jobs.decide_file import DecidedFile
 
 OK = httpx.Response(200, json={"ok": True})
 A = {"options": ["a", "b"], "probabilities": [0.75, 0.25], "choice": "a", "calibrated": True}

@@ -6,9 +6,9 @@ import sys
 import pytest
 import yaml
 
+from bicameral.api.check_config import checked_config
 from bicameral.config.environment import free_port
 from bicameral.errors import ConfigError
-from bicameral.jobs.check_config import checked_config
 from bicameral.model.calibration import load_calibration
 from tests.support.pure import model_config
 from tests.support.server import bicameral, write_config

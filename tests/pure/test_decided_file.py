@@ -7,13 +7,13 @@ from unittest.mock import Mock
 
 import pytest
 
+from bicameral.cli.batches import Batches
+from bicameral.cli.decide_file import DecidedFile
 from bicameral.client import Decision
 from bicameral.data.columns import Columns
 from bicameral.data.files import locked
 from bicameral.data.questions import RowQuery
 from bicameral.errors import BadFile, Unavailable
-from bicameral.jobs.batches import Batches
-from bicameral.jobs.decide_file import DecidedFile
 
 ANSWER = Decision(
     options=["a", "b"],

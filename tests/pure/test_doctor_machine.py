@@ -6,9 +6,9 @@ from unittest.mock import patch
 
 import pytest
 
-from bicameral.jobs.doctor import machine
-from bicameral.jobs.doctor.machine import Gpu, MemoryNeeds
-from bicameral.jobs.doctor.model_files import check_access
+from bicameral.cli.checks import machine
+from bicameral.cli.checks.machine import Gpu, MemoryNeeds
+from bicameral.cli.checks.model_files import check_access
 from tests.support.pure import model_config
 from tests.support.server import bicameral
 

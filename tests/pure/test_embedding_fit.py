@@ -13,14 +13,14 @@ from safetensors.torch import save
 from bicameral.data.files import replace_folder
 from bicameral.data.labelled_rows import LabelledRow
 from bicameral.errors import BadFile
-from bicameral.jobs.fitting.training_set import TrainingSet
 from bicameral.model.identity import revision_of
+from bicameral.tasks.fitting.duplicates import near_duplicate_groups
+from bicameral.tasks.fitting.embedding_classifier import Labelled, fit_embeddings
+from bicameral.tasks.fitting.folds import folds
+from bicameral.tasks.fitting.metrics import confusions, label_scores, score
+from bicameral.tasks.fitting.training_set import TrainingSet
 from bicameral.tasks.task import Task
 from bicameral.tasks.version import TaskVersion
-from bicameral.training.duplicates import near_duplicate_groups
-from bicameral.training.embedding_classifier import Labelled, fit_embeddings
-from bicameral.training.folds import folds
-from bicameral.training.metrics import confusions, label_scores, score
 from tests.support.tasks import MOOD_TASK
 
 NO_NAMES = Labelled(np.zeros((0, 20)), np.zeros(0, int))

@@ -4,6 +4,7 @@ from unittest.mock import patch
 
 import pytest
 
+from bicameral.api.check_config import checked_config
 from bicameral.api.dialects import DIALECTS
 from bicameral.api.dialects.batch import Batch, BatchQuestion, Dialect
 from bicameral.api.dialects.decision_fields import DecisionControls
@@ -13,7 +14,6 @@ from bicameral.decision.readouts.readout import Readout
 from bicameral.decision.system1 import Scorer
 from bicameral.decision.types import Question
 from bicameral.errors import ConfigError
-from bicameral.jobs.check_config import checked_config
 from bicameral.model import families
 from bicameral.model.family import Family
 from tests.support.pure import RecordingReader, model_config, spec_of

@@ -6,11 +6,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from bicameral.api.check_config import checked_config
 from bicameral.chat.choice_parser import ChoiceParser, ParserRules
 from bicameral.decision.system2 import Reasoner
 from bicameral.decision.types import Question, Thinking
 from bicameral.errors import ConfigError
-from bicameral.jobs.check_config import checked_config
 from bicameral.model.families import find_family
 from bicameral.model.profile import refuse_unsupported
 from bicameral.tasks.scorer import TaskScorer

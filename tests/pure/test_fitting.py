@@ -6,17 +6,17 @@ import pytest
 from scipy.special import softmax
 from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 
+from bicameral.api.check_config import checked_config
+from bicameral.cli.evaluation.thresholds import Thoughts, recommend
 from bicameral.data.labelled_rows import LabelledRow, distinct_rows
 from bicameral.errors import ConfigError
-from bicameral.jobs.check_config import checked_config
-from bicameral.jobs.fitting.model_fit import ModelFitter
-from bicameral.jobs.fitting.resources import Resources
-from bicameral.jobs.fitting.training_set import TrainingSet
-from bicameral.training.calibration import calibrate, fit_correction, fit_temperature
-from bicameral.training.folds import folds
-from bicameral.training.linear_classifier import _SHRINKAGES, _discriminants, fit_classifier
-from bicameral.training.metrics import score
-from bicameral.training.thresholds import Thoughts, recommend
+from bicameral.tasks.fitting.calibration import calibrate, fit_correction, fit_temperature
+from bicameral.tasks.fitting.folds import folds
+from bicameral.tasks.fitting.linear_classifier import _SHRINKAGES, _discriminants, fit_classifier
+from bicameral.tasks.fitting.metrics import score
+from bicameral.tasks.fitting.model_fit import ModelFitter
+from bicameral.tasks.fitting.resources import Resources
+from bicameral.tasks.fitting.training_set import TrainingSet
 from tests.support.models import SMOLLM
 from tests.support.pure import model_config, spec_of
 from tests.support.server import bicameral

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from bicameral.data.preview import preview
 from bicameral.data.tables import Table
 from bicameral.errors import BadFile
-from bicameral.training.metrics import error_by_coverage
+from bicameral.tasks.fitting.metrics import error_by_coverage
 
 ROWS = [["1", "Late, cold, and wet", "delivery"], ["2", "Paid once, twice, thrice", "billing"]]
 ROWS.append(["3", "Lost, I think, again", "delivery"])

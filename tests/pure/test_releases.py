@@ -4,8 +4,8 @@ import json
 
 import pytest
 
+from bicameral.api.check_config import checked_config
 from bicameral.config.serve_config import application_args, read_config
-from bicameral.jobs.check_config import checked_config
 from tests.support.interface import RELEASES, current_names
 
 pytestmark = pytest.mark.parametrize("release", sorted(RELEASES.iterdir()), ids=lambda f: f.name)

@@ -5,13 +5,13 @@ from dataclasses import replace
 
 import pytest
 
+from bicameral.api.check_config import checked_config
 from bicameral.config.decide import EarlyExit
 from bicameral.decision.early_exit import ExitWatcher
 from bicameral.decision.reader import Logprobs
 from bicameral.decision.system1 import Scorer
 from bicameral.decision.types import Usage
 from bicameral.errors import ConfigError
-from bicameral.jobs.check_config import checked_config
 from tests.support.pure import spec_of
 from tests.support.pure_graph import PureGraph
 

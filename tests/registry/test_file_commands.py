@@ -40,7 +40,7 @@ async def run(graph, *arguments, status=0):
         patch("bicameral.cli.fit.Client", return_value=blocking),
         patch("bicameral.cli.tasks.Client", return_value=blocking),
         patch("bicameral.cli.learning.Client", return_value=blocking),
-        patch("bicameral.cli.labelled_run.AsyncClient", return_value=awaited),
+        patch("bicameral.cli.evaluation.labelled_run.AsyncClient", return_value=awaited),
     ):
         words = [*map(str, arguments), "--url", "here", "--json"]
         result = await asyncio.to_thread(CliRunner().invoke, app, words, catch_exceptions=False)

@@ -113,7 +113,7 @@ async def test_feedback_works_at_once_from_another_router_and_becomes_a_row(stor
     assert (await client.task("team")).logged == 1
 
     unknown = new_id(logged=True)
-    with patch("bicameral.registry.decision_log.ARRIVAL_SECONDS", 0.05):
+    with patch("bicameral.tasks.registry.decision_log.ARRIVAL_SECONDS", 0.05):
         for decision in ("nonsense", "\0", unknown):
             with pytest.raises(NotFound, match="has that id"):
                 await client.feedback(decision, "login")

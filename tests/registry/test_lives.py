@@ -55,7 +55,7 @@ FAULTS = {
         "bicameral.tasks.certify.attempt._constant_answer": lambda *_: None,
     },
     "corrections": {"bicameral.tasks.store.queries.read_at": queued_at},
-    "repeats": {"bicameral.registry.certify.observations": without_training_texts},
+    "repeats": {"bicameral.tasks.registry.certify.observations": without_training_texts},
     "attempts": {"bicameral.tasks.certify.bound.attempt_risk": lambda _: 0.1},
 }
 

@@ -82,7 +82,9 @@ async def test_a_router_that_never_confirms_makes_the_promotion_say_so(graph):
     frozen = graph.add_router()
     await graph.fitted("team", "delivery")
     async with frozen.paused:
-        with patch.multiple("bicameral.registry.publisher", CONFIRM_SECONDS=0, _RECOUNT_SECONDS=0):
+        with patch.multiple(
+            "bicameral.tasks.registry.publisher", CONFIRM_SECONDS=0, _RECOUNT_SECONDS=0
+        ):
             said = await graph.refusal("PUT", "/v1/tasks/team/live", 503, json={"version": 1})
     assert "saved, but a Router has not confirmed" in said
 

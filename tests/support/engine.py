@@ -5,8 +5,8 @@ import os
 from contextlib import asynccontextmanager
 from unittest.mock import patch
 
+from bicameral.api.check_config import checked_config
 from bicameral.chat.http import HttpRequest
-from bicameral.jobs.check_config import checked_config
 from tests.support.forkserver import forked, inspect_models_in_process
 from tests.support.models import TINY_ENGINE
 

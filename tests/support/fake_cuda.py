@@ -36,9 +36,9 @@ for question in ("cutlass_scaled_mm_supports_fp8", "cutlass_scaled_mm_supports_b
 def resolved(settings):
     from vllm.v1.sample.ops.topk_topp_sampler import flashinfer_sampler_supported
 
+    from bicameral.api.check_config import checked_config
     from bicameral.backend.engine import VllmEngine
     from bicameral.backend.worker.settings import WorkerSettings
-    from bicameral.jobs.check_config import checked_config
 
     config = checked_config({"models": [settings]})
     engine = VllmEngine(config.models[0], config.media)

@@ -15,12 +15,12 @@ from bicameral.config.server import parse_config
 from bicameral.decision.types import System1Result, Usage
 from bicameral.errors import Conflict
 from bicameral.model.identity import Identity
-from bicameral.registry.registry import Registry
 from bicameral.schemas.promise import Budget
+from bicameral.schemas.settings import FitRequest
 from bicameral.tasks.log import LogBatch, new_id
-from bicameral.tasks.settings import FitRequest
+from bicameral.tasks.registry.registry import Registry
+from bicameral.tasks.rows.upload import NewRow, Upload
 from bicameral.tasks.task import EncoderClassifier
-from bicameral.tasks.upload import NewRow, Upload
 from bicameral.tasks.version import TaskVersion, text_key
 
 TEXTS = 20_000
@@ -260,9 +260,9 @@ async def lives(kind, folder):
     args = {"models": [{"source": "m"}], "encoder": {"source": "words"}, "state_dir": folder}
     registry = Registry(parse_config(args), None, AsyncMock(return_value=0))
     with (
-        patch("bicameral.registry.fit_version.fit_task", fit_task),
-        patch("bicameral.registry.certify.predict", predict),
-        patch("bicameral.registry.comparison.predict", predict),
+        patch("bicameral.tasks.registry.fit_version.fit_task", fit_task),
+        patch("bicameral.tasks.registry.certify.predict", predict),
+        patch("bicameral.tasks.registry.comparison.predict", predict),
     ):
         await registry._state.database.create()
         try:

@@ -12,13 +12,13 @@ import uvicorn
 from starlette.datastructures import MutableHeaders
 
 from bicameral.api.app import create_app
+from bicameral.api.check_config import checked_config
 from bicameral.api.graph import ReplicaCounts, ReplicaStatus, Service
 from bicameral.decision.system2 import Reasoner
 from bicameral.errors import BadRequest
-from bicameral.jobs.check_config import checked_config
-from bicameral.registry.registry import Registry
 from bicameral.tasks.cache import TaskCache
 from bicameral.tasks.log import LogWriter
+from bicameral.tasks.registry.registry import Registry
 from bicameral.tasks.scorer import TaskScorer
 from tests.support.forkserver import forked
 from tests.support.server import Server, until

@@ -16,10 +16,10 @@ from bicameral.config.server import parse_config
 from bicameral.decision.system2 import Reasoner
 from bicameral.errors import Unavailable
 from bicameral.model.identity import Identity
-from bicameral.registry.registry import Registry
 from bicameral.tasks.cache import TaskCache
 from bicameral.tasks.embeddings import Embeddings
 from bicameral.tasks.log import LogWriter
+from bicameral.tasks.registry.registry import Registry
 from bicameral.tasks.scorer import TaskScorer
 from tests.support.pure import RecordingReader, spec_of
 
@@ -172,7 +172,7 @@ async def task_graph(folder, env=None, model=None, **settings):
     args = {"models": [{"source": "m", **(model or {})}], "encoder": {"source": "words"}}
     with (
         patch.dict(os.environ, env or {}),
-        patch("bicameral.registry.registry.REFRESH_SECONDS", 0.05),
+        patch("bicameral.tasks.registry.registry.REFRESH_SECONDS", 0.05),
         patch("bicameral.tasks.cache._RETRY_SECONDS", 0.01),
         patch("bicameral.tasks.log.FLUSH_SECONDS", 0.05),
     ):

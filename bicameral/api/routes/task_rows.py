@@ -17,7 +17,7 @@ from bicameral.data.preview import Preview, preview
 from bicameral.data.spreadsheet import BYTE_ORDER_MARK, csv_line
 from bicameral.data.tables import Table
 from bicameral.errors import BadRequest
-from bicameral.tasks.export import HEADER, exported_line
+from bicameral.tasks.rows.export import HEADER, exported_line
 
 _MAX_PAGE = 1000
 _DEFAULT_PAGE = 100

@@ -15,11 +15,11 @@ from bicameral.config.types import Section
 from bicameral.config.validation import validate
 from bicameral.errors import BadRequest, BicameralError
 from bicameral.model.identity import Identity
+from bicameral.schemas.settings import MAX_ROWS, FitRequest, TaskSettings
 from bicameral.tasks.catalog import model_for, model_problem
 from bicameral.tasks.embeddings import task_text
-from bicameral.tasks.settings import MAX_ROWS, FitRequest, TaskSettings
+from bicameral.tasks.rows.upload import NewRow, Upload
 from bicameral.tasks.task import Task
-from bicameral.tasks.upload import NewRow, Upload
 from bicameral.tasks.version import TaskVersion
 
 M = TypeVar("M", bound=BaseModel)

@@ -31,7 +31,7 @@ from bicameral.data.tables import Table
 from bicameral.errors import BadRequest
 
 if TYPE_CHECKING:
-    from bicameral.jobs.sweep import Point
+    from bicameral.cli.directions.sweep_run import Point
 
 
 _HEADER = ("strength", "thinking tokens", "all tokens", "accuracy", "has a keyword", "cut short")
@@ -81,7 +81,7 @@ def sweep(
     else:
         cells = ([f"{v:.4g}" if v is not None else "-" for v in asdict(p).values()] for p in points)
         print_table(_HEADER, cells)
-    from bicameral.jobs.sweep import plot as draw
+    from bicameral.cli.directions.sweep_run import plot as draw
 
     draw(points, plot)
 
@@ -89,8 +89,8 @@ def sweep(
 async def _sweep(
     rows: list[Row], requests: list[dict[str, Any]], url: str, concurrency: int, keywords: list[str]
 ) -> list["Point"]:
+    from bicameral.cli.directions.sweep_run import Case, measure
     from bicameral.client import AsyncClient
-    from bicameral.jobs.sweep import Case, measure
 
     graded = any(row.get("answer") is not None for row in rows)
     cases = [Case(row.text("question"), row.text("answer") if graded else None) for row in rows]

@@ -7,9 +7,9 @@ from typing import Any
 import sqlalchemy as sa
 
 from bicameral.errors import TooLarge
+from bicameral.schemas.settings import MAX_ROWS
 from bicameral.tasks.certify.evidence import Audit
 from bicameral.tasks.log import LogBatch
-from bicameral.tasks.settings import MAX_ROWS
 from bicameral.tasks.store.queries import Json, StoredTask, chunks
 from bicameral.tasks.store.schema import decisions, rows, tasks
 from bicameral.tasks.version import text_key

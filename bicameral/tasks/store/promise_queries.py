@@ -6,8 +6,8 @@ import sqlalchemy as sa
 
 from bicameral.errors import NotFound, TooLarge
 from bicameral.schemas.promise import Certificate
+from bicameral.schemas.settings import MAX_ROWS
 from bicameral.tasks.certify.evidence import HeldRow, merged
-from bicameral.tasks.settings import MAX_ROWS
 from bicameral.tasks.store.queries import StoredTask, drop_unused_features
 from bicameral.tasks.store.schema import certificates, tasks, test_rows
 from bicameral.tasks.version import text_key

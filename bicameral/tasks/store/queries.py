@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 import sqlalchemy as sa
 
 from bicameral.errors import Conflict, NotFound
-from bicameral.tasks.settings import TaskSettings
+from bicameral.schemas.settings import TaskSettings
 from bicameral.tasks.store.schema import features, rows, tasks, test_rows, versions
 from bicameral.tasks.task import Task
 from bicameral.tasks.version import TaskVersion

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping
 import sqlalchemy as sa
 
 from bicameral.errors import NotFound, TooLarge
-from bicameral.tasks.settings import MAX_ROWS
+from bicameral.schemas.settings import MAX_ROWS
 from bicameral.tasks.store.queries import Json, chunks, drop_unused_features
 from bicameral.tasks.store.schema import features, rows
 from bicameral.tasks.version import text_key

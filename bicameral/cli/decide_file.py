@@ -1,0 +1,141 @@
+"""Decides every row of a file, writing the rows back in order, so that a run can be resumed."""
+
+import asyncio
+import json
+from collections import deque
+from collections.abc import Callable
+from itertools import islice
+from pathlib import Path
+from typing import Any, BinaryIO
+
+from bicameral.cli.batches import Batches
+from bicameral.cli.progress_file import Progress, ProgressFile, job_digest
+from bicameral.client import AsyncClient, Decision
+from bicameral.data.questions import RowQuery
+from bicameral.data.rows import Row
+from bicameral.data.spreadsheet import BYTE_ORDER_MARK, csv_line
+from bicameral.errors import BadFile, BadRequest, BicameralError
+
+Outcome = Decision | str | BicameralError
+"""The reply, or this row's own error as a message, or an error that ends the run."""
+
+_DELIMITERS = {".csv": ",", ".tsv": "\t"}
+
+
+class DecidedFile:
+    def __init__(self, source: Path, out: Path, query: RowQuery, fields: dict[str, Any]) -> None:
+        """Reads the source once, so that a fault in it shows before anything is asked."""
+        if out.suffix.lower() not in (*_DELIMITERS, ".jsonl") or out.resolve() == source.resolve():
+            raise BadRequest("must be another file, ending in .csv, .tsv or .jsonl", "--out")
+        self._source, self._out, self._query, self._fields = source, out, query, fields
+        self._delimiter = _DELIMITERS.get(out.suffix.lower())
+        self._progress_file = ProgressFile(out)
+        self._columns: dict[str, str] = {}
+        """Each key of the rows, with its heading."""
+        self._task_fields: list[str] = []
+        self.total = 0
+        for row in query.columns.rows(source):
+            self._columns |= {key: row.headings.get(key, key) for key in row.cells}
+            self.total += 1
+        spread = [f"p({one})" for one in query.options] if self._delimiter else ["probabilities"]
+        self._truncates = query.columns.truncate is not None
+        self._added = ["choice", "probability", *spread, *["truncated"] * self._truncates, "error"]
+        while {*self._columns, *self._columns.values()} & set(self._added):
+            self._added = [f"decided_{name}" for name in self._added]
+
+    def resume(self, overwrite: bool, task: dict[str, Any] | None = None) -> Progress:
+        fresh = Progress(job_digest(self._source, self._query, self._fields))
+        if task:
+            fresh.task_version = task["version"] if self._query.task else None
+            fresh.task_fields = ["out_of_scope"]
+            if task["max_error"] or task.get("min_recall"):
+                fresh.task_fields = ["accepted", "out_of_scope", "not_accepted"]
+        return fresh if overwrite else self._progress_file.resume(fresh)
+
+    async def write(
+        self,
+        client: AsyncClient,
+        progress: Progress,
+        batches: Batches,
+        advance: Callable[[int], None],
+    ) -> None:
+        """Only the rows in flight are held in memory."""
+        rows = islice(self._query.columns.rows(self._source), progress.rows, None)
+        pending: deque[tuple[list[Row], asyncio.Task[list[Outcome]]]] = deque()
+        self._task_fields, names = progress.task_fields, progress.task_fields
+        while {*self._columns, *self._columns.values(), *self._added} & set(names):
+            names = [f"decided_{name}" for name in names]
+        self._added = [*self._added, *names]
+        self._progress_file.save(progress)
+        with self._out.open("ab") as out:
+            out.truncate(progress.size)
+            if progress.size == 0 and self._delimiter:
+                header = csv_line([*self._columns.values(), *self._added], self._delimiter)
+                self._progress_file.append(out, BYTE_ORDER_MARK + header, progress)
+            # Not a TaskGroup, which would cancel the rows ahead of one that fails.
+            try:
+                while True:
+                    while len(pending) < batches.in_flight and (
+                        some := list(islice(rows, batches.size))
+                    ):
+                        asking = self._decide(client, some, progress.task_version)
+                        pending.append((some, asyncio.create_task(asking)))
+                    if not pending:
+                        break
+                    outcomes = await pending[0][1]
+                    self._append(out, pending.popleft()[0], outcomes, progress)
+                    advance(len(outcomes))
+            finally:
+                for _, task in pending:
+                    task.cancel()
+                await asyncio.gather(*(task for _, task in pending), return_exceptions=True)
+        self._progress_file.finish(progress)
+
+    def _append(
+        self, out: BinaryIO, rows: list[Row], outcomes: list[Outcome], progress: Progress
+    ) -> None:
+        """Keeps the rows ahead of an error that ends the run."""
+        fatal, lines = None, []
+        for row, outcome in zip(rows, outcomes, strict=True):
+            if isinstance(outcome, BicameralError):
+                fatal = outcome
+                break
+            lines.append(self._encode(row, outcome))
+            progress.rows += 1
+            progress.failed += isinstance(outcome, str)
+        self._progress_file.append(out, b"".join(lines), progress)
+        if fatal:
+            raise fatal
+
+    async def _decide(
+        self, client: AsyncClient, rows: list[Row], task_version: int | None
+    ) -> list[Outcome]:
+        own_fields = ("body", "state", *(["question"] if self._query.columns.question else []))
+        items, outcomes = {}, dict[int, Outcome]()
+        for index, row in enumerate(rows):
+            try:
+                items[index] = self._query.item(row)
+            except BadFile as error:
+                outcomes[index] = error.message.removeprefix(f"{row.path}, ")
+        shared = self._query.shared | self._fields | {"task_version": task_version}
+        results = await client.decide_batch(items.values(), **shared)
+        for index, result in zip(items, results, strict=True):
+            is_own = isinstance(result, BicameralError) and result.param in own_fields
+            outcomes[index] = f"row {rows[index].number}: {result}" if is_own else result
+        return [outcomes[index] for index in range(len(rows))]
+
+    def _encode(self, row: Row, outcome: Decision | str) -> bytes:
+        added: list[Any]
+        if isinstance(outcome, str):
+            added = [*[None] * (len(self._added) - len(self._task_fields) - 1), outcome]
+        else:
+            probabilities = outcome.probabilities
+            by_option = dict(zip(outcome.options, probabilities, strict=True))
+            spread = probabilities if self._delimiter else [by_option]
+            truncated = [self._query.columns.is_truncated(row)] * self._truncates
+            added = [outcome.choice, max(probabilities), *spread, *truncated, None]
+        added += [getattr(outcome, name, None) for name in self._task_fields]
+        if self._delimiter:
+            return csv_line([*map(row.cells.get, self._columns), *added], self._delimiter)
+        record = row.cells | dict(zip(self._added, added, strict=True))
+        return json.dumps(record, ensure_ascii=False).encode() + b"\n"

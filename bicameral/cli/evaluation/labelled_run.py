@@ -1,0 +1,141 @@
+"""What `eval` and `calibrate` share: asking a running server about labelled rows."""
+
+import sys
+from collections import Counter
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from bicameral.cli.batches import Batches
+from bicameral.cli.output import one_line, progress_bar, report_reading, report_truncated
+from bicameral.cli.question_flags import QuestionFlags
+from bicameral.client import AsyncClient
+from bicameral.config.types import Kind
+from bicameral.data.bad_rows import skipped_report
+from bicameral.data.questions import RowQuery, is_none
+from bicameral.data.rows import Row
+from bicameral.errors import BadFile, BadRequest
+
+if TYPE_CHECKING:
+    from bicameral.cli.evaluation.run import Run
+    from bicameral.tasks.fitting.metrics import Ints
+
+_MIN_ROWS = 20
+_LISTED_LABELS = 100
+_NO_THOUGHT = {"thinking": "off", "think_budget": None}
+
+Thinks = Annotated[bool, typer.Option("--thinking", help="Let every row think too.")]
+
+
+@dataclass(frozen=True)
+class LabelledRun:
+    file: Path
+    flags: QuestionFlags
+    limit: int | None
+    url: str
+    model: str | None
+    concurrency: int
+    thinking: bool
+    think_budget: int | None
+    examples: Path | None = None
+    reverse: bool = False
+    """Whether a choice that no task answers is asked again, with its options reversed."""
+
+    async def ask(
+        self,
+        variants: list[dict[str, str]] | None,
+        check: Callable[[Kind, dict[str, Any]], None] | None = None,
+    ) -> tuple[RowQuery, dict[str, Any], "Ints", list["Run"], dict[str, Any]]:
+        """`variants` is None for calibration, which uses the `single` strategy and no task.
+
+        `check` gets the kind and the server's info before any row is asked.
+        The answer of a row that is out of scope is the number of options.
+        The last result says how the file was read.
+        """
+        import numpy as np
+
+        from bicameral.cli.evaluation.run import run
+
+        if self.think_budget is not None and not self.thinking:
+            raise BadRequest("needs --thinking", "--think-budget")
+        async with AsyncClient(self.url, concurrency=self.concurrency) as client:
+            query, info = await self.flags.on_server(client, self.file, self.model, labelled=True)
+            if check:
+                check(query.kind, info)
+            none_label = self.flags.none_label or info["tasks"].get(query.task, {}).get(
+                "none_label"
+            )
+
+            rows, known, reading = self._read(query, none_label)
+            answers = np.array(known)
+            if (answers == len(query.options)).all():
+                raise BadFile(f"every row of {self.file} is out of scope")
+            report_truncated(sum(map(query.columns.is_truncated, rows)), len(rows))
+            if variants is None:
+                _check_enough(self.file, answers)
+                variants = [{"strategy": "single"}]
+            examples = [
+                {"state": query.columns.state_of(row), "answer": query.options[query.answer(row)]}
+                for row in (query.columns.rows(self.examples) if self.examples else ())
+            ]
+            fields: dict[str, Any] = {"model": self.model, "examples": examples}
+            fields |= {
+                "thinking": "on" if self.thinking else "off",
+                "think_budget": self.think_budget,
+            }
+            batches = Batches.plan(self.concurrency, info["tasks"].get(query.task), self.thinking)
+            with progress_bar() as bar:
+
+                async def ask_all(title: str, asked: RowQuery, own: dict[str, Any]) -> "Run":
+                    advance = partial(bar.advance, bar.add_task(title, total=len(rows)))
+                    return await run(client, asked, rows, fields | own, batches, advance)
+
+                runs = []
+                for one in variants:
+                    found = await ask_all("Asking", query, one)
+                    if self.reverse and query.kind == "choice" and not found.task:
+                        turned = replace(query, options=query.options[::-1])
+                        again = await ask_all("Reversed", turned, one | _NO_THOUGHT)
+                        found = replace(found, when_reversed=again.system1[:, ::-1])
+                    runs.append(found)
+        return query, info, answers, runs, reading
+
+    def _read(
+        self, query: RowQuery, none_label: str | None
+    ) -> tuple[list[Row], list[int], dict[str, Any]]:
+        """The good rows, their answers, and how the file was read."""
+        columns, unknown = query.columns, Counter[str]()
+
+        def answered(row: Row) -> tuple[Row, int]:
+            query.item(row)
+            if is_none(label := columns.label_of(row), none_label):
+                return row, len(query.options)
+            try:
+                return row, query.answer(row)
+            except BadFile:
+                if not query.task:
+                    raise
+                unknown[label] += 1
+                return row, len(query.options)
+
+        good, faults = columns.read_each(self.file, answered, self.limit)
+        columns.refuse_unless_skipped(self.file, faults, len(good))
+        reading: dict[str, Any] = {"encoding": columns.table(self.file).encoding}
+        if columns.skip_bad_rows:
+            reading |= skipped_report(faults)
+        if unknown:
+            reading["unknown_labels"] = dict(unknown.most_common(_LISTED_LABELS))
+            listed = one_line(", ".join(reading["unknown_labels"]), 500)
+            said = f"{unknown.total()} rows count as out of scope, since the task lacks their label"
+            print(f"{said}: {listed}.", file=sys.stderr)
+        report_reading(reading)
+        return [row for row, _ in good], [answer for _, answer in good], reading
+
+
+def _check_enough(file: Path, answers: "Ints") -> None:
+    if len(answers) < _MIN_ROWS or len(set(answers)) < 2:
+        raise BadFile(f"{file} needs at least {_MIN_ROWS} rows, with more than one label")

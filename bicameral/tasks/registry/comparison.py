@@ -1,0 +1,76 @@
+"""`promote: if_better`: holds rows back from a fit, and compares the two versions on them."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from bicameral.data.labelled_rows import MIN_PER_LABEL, LabelledRow
+from bicameral.errors import BadRequest, Conflict
+from bicameral.tasks.fitting.metrics import losses
+from bicameral.tasks.fitting.predict import predict
+from bicameral.tasks.fitting.resources import Resources
+from bicameral.tasks.fitting.training_set import TrainingSet
+from bicameral.tasks.registry.promotion import verdict
+from bicameral.tasks.version import TaskVersion
+
+MIN_COMPARED = 10
+MAX_COMPARED = 500
+
+
+def hold_back(data: TrainingSet, live: TaskVersion) -> tuple[TrainingSet, list[LabelledRow]]:
+    """Half of the rows that are new to the live version, or none if those would be too few."""
+    if live.fitted_keys is None:
+        return data, []
+    # A model's label is no test of a version.
+    seen = np.array(
+        [live.was_fitted_to(row.state) or row.by_model for row in data.rows], dtype=bool
+    )
+    groups = data.groups
+    unseen = np.setdiff1d(groups, groups[seen])
+    # A label keeps the rows that a fit needs.
+    spare = np.bincount(data.answers[np.unique(groups)]) - MIN_PER_LABEL
+    held: list[int] = []
+    for group in np.random.default_rng(0).permutation(unseen).tolist():
+        if spare[data.answers[group]] > 0 and len(held) < min(len(unseen) // 2, MAX_COMPARED):
+            spare[data.answers[group]] -= 1
+            held.append(group)
+    if len(held) < MIN_COMPARED:
+        return data, []
+    kept = [data.rows[index] for index in np.flatnonzero(~np.isin(groups, held))]
+    return replace(data, rows=kept), [data.rows[group] for group in held]
+
+
+async def compare(
+    new: TaskVersion, live: TaskVersion, rows: Sequence[LabelledRow], resources: Resources
+) -> dict[str, Any]:
+    if live.fitted_keys is None:
+        return verdict(False, "the live version does not record the rows that it was fitted to")
+    if not rows:
+        needed = f"at least {2 * MIN_COMPARED} rows that the live version was not fitted to"
+        return verdict(False, f"comparing them takes {needed}, and there are too few")
+    labels = [new.task.options[row.answer] for row in rows]
+    try:
+        ours, theirs = [await _figures(one, rows, labels, resources) for one in (new, live)]
+    except (BadRequest, Conflict) as error:
+        return verdict(False, f"they could not be compared: {error.message}")
+    better = ours["log_loss"] < theirs["log_loss"] and ours["accuracy"] >= theirs["accuracy"]
+    reason = (
+        f"on {len(rows)} rows that neither was fitted to, it is {'' if better else 'not '}better: "
+        f"accuracy {ours['accuracy']:.3f} against {theirs['accuracy']:.3f}, "
+        f"log-loss {ours['log_loss']:.3f} against {theirs['log_loss']:.3f}"
+    )
+    return verdict(better, reason) | {"rows": len(rows), "new": ours, "live": theirs}
+
+
+async def _figures(
+    version: TaskVersion, rows: Sequence[LabelledRow], labels: list[str], resources: Resources
+) -> dict[str, float]:
+    """A label that is not one of the version's options has a probability of zero."""
+    results = await predict(version, [row.state for row in rows], resources)
+    probabilities = np.array([[*result.probabilities, 0.0] for result in results])
+    options = version.task.options
+    answers = np.array([options.index(one) if one in options else len(options) for one in labels])
+    accuracy = (probabilities.argmax(1) == answers).mean()
+    return {"accuracy": float(accuracy), "log_loss": float(losses(probabilities, answers).mean())}

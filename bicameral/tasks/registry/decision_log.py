@@ -1,0 +1,138 @@
+"""The registry's side of the decision log: storing it, review, feedback and drift."""
+
+import asyncio
+import math
+import time
+from collections import deque
+from contextlib import suppress
+from typing import Any
+
+import sqlalchemy as sa
+
+from bicameral.errors import BadRequest, Conflict, NotFound
+from bicameral.tasks.catalog import listed
+from bicameral.tasks.certify.drift import coverage_drift
+from bicameral.tasks.log import DRIFT_WINDOW, LogBatch, parse_id
+from bicameral.tasks.registry.state import State
+from bicameral.tasks.registry.withdrawal import withdraw_if_refuted
+from bicameral.tasks.rows.labels import Labels
+from bicameral.tasks.store import log_queries, queries, row_queries
+from bicameral.tasks.store.queries import Json, StoredTask
+
+ARRIVAL_SECONDS = 10
+"""How long feedback waits for a decision that another Router has not sent yet."""
+PRUNE_SECONDS = 30
+_EXPIRED = "that decision has expired from the log, or the log had to drop it"
+
+
+class DecisionLog:
+    def __init__(self, state: State) -> None:
+        self._state = state
+        self._passed: dict[tuple[int, int], tuple[float, deque[bool]]] = {}
+        """By task and version: when it was certified, and whether the latest decisions passed."""
+        self._arrival = asyncio.Event()
+        self._pruned_at = -math.inf
+
+    async def add(self, batch: LogBatch) -> None:
+        if batch.entries or batch.dropped:
+            async with self._state.lock:
+                entries = self._state.publisher.catalog.entries
+                policies = (one for entry in entries for one in entry.policies.values())
+                logging = {
+                    one.task_id for one in policies if one.task_id and one.audit_rate is not None
+                }
+                await self._state.run(log_queries.add, batch, logging)
+            self._arrival.set()
+            self._arrival = asyncio.Event()
+        for (task, version, certified), passed in batch.passed.items():
+            known, window = self._passed.get((task, version), (None, deque()))
+            # A new one each time, because `status` reads these from the database's thread.
+            recent = deque([*(window if known == certified else ()), *passed], DRIFT_WINDOW)
+            self._passed[task, version] = certified, recent
+
+    def forget(self, task: int) -> None:
+        self._passed = {key: value for key, value in self._passed.items() if key[0] != task}
+
+    async def prune(self) -> None:
+        """Also checks the audits again, in case a failure came between a label and its check."""
+        if self._state.database.exists and time.monotonic() > self._pruned_at + PRUNE_SECONDS:
+            self._pruned_at = time.monotonic()
+            for task in await self._state.run(queries.all_tasks):
+                if task.settings.log:
+                    await self._state.run(log_queries.prune, task)
+                    await withdraw_if_refuted(self._state, task.id, task.live)
+
+    async def review(self, name: str, limit: int) -> list[Json]:
+        if not (task := await self._state.task(name)).settings.log:
+            raise Conflict(f'{name} keeps no log; set its log, as in {{"days": 30}}', "task")
+        return await self._state.run(log_queries.review, task, limit)
+
+    async def feedback(self, decision: str, label: str | None, by_admin: bool) -> Json:
+        if (parsed := parse_id(decision)) is None or not self._state.database.exists:
+            raise NotFound("no logged decision has that id", "id")
+        if not parsed[0]:
+            raise NotFound(
+                "that decision was not logged: its task keeps no log, or it opted out", "id"
+            )
+        deadline = min(parsed[1], time.time()) + ARRIVAL_SECONDS
+        while True:
+            arrival = self._arrival
+            async with self._state.lock:
+                stored = await self._state.run(_store_feedback, decision, label, by_admin)
+            if stored:
+                logged, reply = stored
+                if logged.audit:
+                    await withdraw_if_refuted(self._state, logged.task_id, logged.version)
+                return reply
+            if (left := deadline - time.time()) <= 0:
+                raise NotFound(f"no decision has that id, or {_EXPIRED}", "id")
+            with suppress(TimeoutError):
+                await asyncio.wait_for(arrival.wait(), left)
+
+    def status(self, db: sa.Connection, task: StoredTask) -> Json:
+        """`drift` is None without a certificate to compare with."""
+        logged = log_queries.count(db, task) if task.settings.log else 0
+        drift, reason = None, None
+        earlier = self._state.certificates(task, task.live or 0)
+        if task.live and (certificate := self._state.standing(task, task.live)):
+            certified, passed = self._passed.get((task.id, task.live), (None, deque()))
+            reason = coverage_drift(certificate, passed if certified == certificate.created else ())
+            drift = reason is not None
+        elif reasons := [one.withdrawn_because for one in earlier if one.withdrawn_because]:
+            drift, reason = True, reasons[-1]
+        counts = {"logged": logged, "log_dropped": task.dropped}
+        return counts | {"drift": drift, "drift_reason": reason}
+
+
+def _store_feedback(
+    db: sa.Connection, decision: str, label: str | None, by_admin: bool
+) -> tuple[sa.Row[Any], Json] | None:
+    """The logged decision and the reply. The same label again changes nothing."""
+    if (logged := log_queries.find(db, decision)) is None:
+        return None
+    (task,) = queries.all_tasks(db, id=logged.task_id)
+    if logged.created < log_queries.oldest_kept(task):
+        raise NotFound(_EXPIRED, "id")
+    if label is None and logged.label is not None:
+        raise Conflict(f"that decision already has the label {logged.label!r}", "skip")
+    if label is not None:
+        label = _spelled(db, task, label)
+    repeated = logged.skipped if label is None else label == logged.label
+    if not repeated:
+        log_queries.set_label(db, decision, label)
+    row_label = None
+    if label is not None:
+        row_label = log_queries.label_row(db, task.id, logged.state, label, by_admin)
+    about: dict[str, Any] = {"id": decision, "task": task.name, "task_version": logged.version}
+    agreed = None if label is None else label == logged.choice
+    outcome = {"label": label, "agreed": agreed, "repeated": repeated}
+    return logged, about | outcome | {"previous_label": logged.label, "row_label": row_label}
+
+
+def _spelled(db: sa.Connection, task: StoredTask, label: str) -> str:
+    """Feedback takes an ordinary key, so it cannot add an option."""
+    labels = Labels(task.settings, row_queries.label_counts(db, task.id)[task.id])
+    if (found := labels.find(label)) is None:
+        known = [*labels.options, *filter(None, [task.settings.none_label])]
+        raise BadRequest(f"{label[:100]!r} is not one of the task's: {listed(known)}", "label")
+    return found

@@ -1,0 +1,158 @@
+"""The registry's shared state: the database, the folders, and the catalog that they add up to."""
+
+import asyncio
+from collections import defaultdict
+from collections.abc import AsyncIterator, Mapping, Sequence
+from contextlib import asynccontextmanager
+
+import sqlalchemy as sa
+
+from bicameral.config.server import Config
+from bicameral.decision.types import Policy
+from bicameral.errors import Conflict, NotFound
+from bicameral.schemas.promise import Certificate, in_force
+from bicameral.tasks.catalog import Entry, model_for
+from bicameral.tasks.registry.folders import Folders, FolderTask
+from bicameral.tasks.registry.publisher import Publisher
+from bicameral.tasks.store import promise_queries, queries
+from bicameral.tasks.store.database import Database
+from bicameral.tasks.store.queries import StoredTask
+from bicameral.tasks.task import Task
+from bicameral.tasks.version import TaskVersion
+
+
+class State:
+    def __init__(self, config: Config, database: Database, publisher: Publisher) -> None:
+        self.config, self.database, self.publisher = config, database, publisher
+        self.run = database.run
+        self.folders = Folders(config)
+        self.lock = asyncio.Lock()
+        """Held by whatever reads the database and then writes what follows from it."""
+        self._stored: tuple[Entry, ...] = ()
+        self._documents: dict[str, Task] = {}
+        self._attempts: dict[promise_queries.Attempt, Certificate] = {}
+        self._certificates: dict[tuple[int, int], list[Certificate]] = {}
+
+    @asynccontextmanager
+    async def changing(self) -> AsyncIterator[None]:
+        """For a change that decisions can see. It ends once every Router has the change."""
+        async with self.lock:
+            yield
+            await self.reload()
+        await self.publisher.confirm()
+
+    async def reload(self) -> None:
+        if self.database.exists:
+            self._stored = await self.run(self._entries)
+        self.publish()
+
+    def publish(self) -> None:
+        """A stored task hides a folder of the same name."""
+        taken = {entry.name for entry in self._stored}
+        folders = (task.entry for task in self.folders.tasks.values())
+        self.publisher.publish((*self._stored, *(one for one in folders if one.name not in taken)))
+
+    def folder(self, name: str) -> FolderTask | None:
+        entries = (one for one in self.publisher.catalog.entries if one.name == name)
+        entry = next(entries, None)
+        return (
+            self.folders.tasks.get((entry.model, name))
+            if entry and entry.source == "folder"
+            else None
+        )
+
+    async def find(self, name: str) -> StoredTask | None:
+        if self.folder(name):
+            remedy = "`bicameral tasks push` copies it to the registry under another name"
+            raise Conflict(f"{name} is a folder, which is read-only; {remedy}", "task")
+        found = await self.run(queries.all_tasks, name) if self.database.exists else []
+        return found[0] if found else None
+
+    async def task(self, name: str, task_id: int | None = None) -> StoredTask:
+        """`task_id` is the id that the name had when a long piece of work began."""
+        if (task := await self.find(name)) is None:
+            raise NotFound(f"there is no task {name[:100]!r}", "task")
+        if task_id not in (None, task.id):
+            raise Conflict(f"{name} was deleted meanwhile, and another task has its name", "task")
+        return task
+
+    def certificates(self, task: StoredTask, number: int) -> list[Certificate]:
+        """All of a version's, the oldest first, as of the last reload."""
+        return self._certificates.get((task.id, number), [])
+
+    def standing(self, task: StoredTask, number: int | None) -> Certificate | None:
+        """The version's certificate that is in force under the task's budget."""
+        return in_force(self.certificates(task, number or 0), task.settings.budget)
+
+    async def versions(self, digests: Sequence[str]) -> list[TaskVersion]:
+        folders = (task.version for task in self.folders.tasks.values() if task.version)
+        found = {version.digest: version for version in folders if version.digest in digests}
+        stored = [digest for digest in digests if digest not in found]
+        loaded = (
+            await self.run(queries.load_versions, stored) if stored and self.database.exists else []
+        )
+        return [*found.values(), *loaded]
+
+    async def ready_version(self, name: str, number: int) -> TaskVersion:
+        digest = self.publisher.catalog.find(name).versions.get(number)
+        if not (found := await self.versions([digest]) if digest else []):
+            raise NotFound(f"{name} has no version {number} that is ready", "version")
+        return found[0]
+
+    def _entries(self, db: sa.Connection) -> tuple[Entry, ...]:
+        tasks, summaries = queries.all_tasks(db), queries.version_summaries(db)
+        ready = {
+            task.id: {one["version"]: one["digest"] for one in summaries[task.id] if one["digest"]}
+            for task in tasks
+        }
+        live = {ready[task.id][task.live] for task in tasks if task.live}
+        known = self._documents | queries.load_documents(db, list(live - self._documents.keys()))
+        self._documents = {digest: known[digest] for digest in live}
+        self._load_certificates(db)
+        return tuple(self._entry(task, ready[task.id]) for task in tasks)
+
+    def _load_certificates(self, db: sa.Connection) -> None:
+        self._attempts = {
+            key: self._attempts.get(key) or promise_queries.load_certificate(db, key)
+            for key in promise_queries.attempts(db)
+        }
+        by_version = defaultdict(list)
+        for (task, number, _, _), certificate in self._attempts.items():
+            by_version[task, number].append(certificate)
+        self._certificates = dict(by_version)
+
+    def _entry(self, task: StoredTask, versions: dict[int, str]) -> Entry:
+        document = self._documents[versions[task.live]] if task.live else None
+        model = model_for(self.config, document, task.settings.model).name
+        policies = {number: self._policy(task, number) for number in versions}
+        live = None
+        if document and task.live:
+            digest, policy = versions[task.live], policies[task.live]
+            live = document.info(task.name, task.live, digest, model, policy)
+        return Entry(task.name, "registry", model, live, versions, policies=policies)
+
+    def _policy(self, task: StoredTask, number: int) -> Policy:
+        settings, standing = task.settings, self.standing(task, number)
+        return Policy(
+            task_id=task.id,
+            budget=settings.budget,
+            # Without the figures, which no Router reads.
+            certificate=standing and standing.model_copy(update={"labels": []}),
+            withdrawn=any(one.status == "withdrawn" for one in self.certificates(task, number)),
+            audit_rate=settings.audit_rate if settings.log else None,
+            abstain_label=settings.abstain_label,
+        )
+
+
+class StoredFeatures:
+    def __init__(self, database: Database) -> None:
+        self._database = database
+
+    async def load(self, space: str, keys: Sequence[bytes]) -> dict[bytes, bytes]:
+        found: dict[bytes, bytes] = {}
+        for some in queries.chunks(keys):  # In several transactions, so that others get a turn.
+            found |= await self._database.run(queries.load_features, space, some)
+        return found
+
+    async def save(self, space: str, vectors: Mapping[bytes, bytes]) -> None:
+        await self._database.run(queries.save_features, space, vectors)

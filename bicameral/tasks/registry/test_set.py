@@ -1,0 +1,87 @@
+"""The registry's side of a task's test set."""
+
+import asyncio
+
+import sqlalchemy as sa
+
+from bicameral.errors import BadRequest, Conflict
+from bicameral.tasks.catalog import listed
+from bicameral.tasks.certify.evidence import HeldRow
+from bicameral.tasks.registry.state import State
+from bicameral.tasks.rows.labels import Labels
+from bicameral.tasks.rows.upload import Upload
+from bicameral.tasks.store import log_queries, promise_queries, row_queries
+from bicameral.tasks.store.queries import Json, StoredTask
+from bicameral.tasks.version import TaskVersion, plain_text, text_key
+
+
+class VersionRows:
+    """How a version sees labelled rows: how it spells labels, and which texts it has learnt."""
+
+    def __init__(self, db: sa.Connection, task: StoredTask, version: TaskVersion | None) -> None:
+        stored = row_queries.label_counts(db, task.id)[task.id]
+        self._labels = [Labels(task.settings, stored)]
+        self._version, self._fitted = version, set[str]()
+        self.now = log_queries.latest_time(db, task)
+        if version is None:
+            return
+        own: Json = {"kind": version.task.kind, "options": version.task.options, "descriptions": {}}
+        self._labels.insert(0, Labels(task.settings.model_copy(update=own)))
+        # An older format records only exact texts, or none. The stored rows make up for that.
+        keys = version.fitted_keys
+        texts = (row["state"] for row in row_queries.page_of_rows(db, task.id))
+        self._fitted = {plain_text(t) for t in texts if keys is None or text_key(t) in keys}
+
+    def find(self, label: str) -> str | None:
+        """A label may be the version's, or one that the task has gained since."""
+        return next(filter(None, (labels.find(label) for labels in self._labels)), None)
+
+    def was_fitted_to(self, text: str) -> bool:
+        if self._version is None:
+            return False
+        return plain_text(text) in self._fitted or self._version.was_fitted_to(text)
+
+    def held(self, upload: Upload) -> list[HeldRow]:
+        """An upload's rows for the test set. A file that can only be a mistake is refused."""
+        spelled = {label: self.find(label) for label in {row.label for row in upload.rows}}
+        if self._version and not any(spelled.values()):
+            found, options = listed(sorted(spelled)), listed(self._version.task.options)
+            raise BadRequest(f"no row has one of the labels {options}; they have {found}", "rows")
+        rows = [
+            HeldRow(
+                id=None,
+                state=row.state,
+                label=spelled[row.label] or row.label,
+                held_at=self.now,
+                trained=self.was_fitted_to(row.state),
+            )
+            for row in upload.rows
+        ]
+        if all(row.trained for row in rows):
+            problem = f"there are no rows to certify on: the version was fitted to all {len(rows)}"
+            raise Conflict(problem, "rows")
+        return rows
+
+
+async def add(state: State, name: str, upload: Upload) -> Json:
+    """Adds rows without certifying. They are compared with the newest version's training rows."""
+    task = await state.task(name)
+    ready = state.publisher.catalog.find(name).versions
+    version = await state.ready_version(name, max(ready)) if ready else None
+    seen = await state.run(VersionRows, task, version)
+    rows = await asyncio.to_thread(seen.held, upload)
+    async with state.lock:
+        await state.task(name, task.id)
+        return await state.run(promise_queries.add_test_rows, task.id, rows)
+
+
+def page(db: sa.Connection, task: StoredTask, after: int, limit: int) -> list[Json]:
+    return [
+        {
+            "id": row.id,
+            "state": row.state,
+            "label": row.label,
+            "stale": row.held_at < task.stale_before,
+        }
+        for row in promise_queries.held_rows(db, task.id, after, limit)
+    ]

@@ -1,0 +1,63 @@
+"""Withdraws certificates that audits or test rows have shown to be wrong."""
+
+import sqlalchemy as sa
+
+from bicameral.tasks.certify.drift import Finding, audit_refutation
+from bicameral.tasks.registry.state import State
+from bicameral.tasks.store import log_queries, promise_queries, queries
+from bicameral.tasks.store.queries import StoredTask
+
+
+async def withdraw_if_refuted(state: State, task_id: int, number: int | None) -> None:
+    """Checks a version against the audits that it has answered under its certificate."""
+
+    def check(db: sa.Connection) -> bool:
+        for task in queries.all_tasks(db, id=task_id):
+            if number and (finding := _audit_finding(db, state, task, number)):
+                before = state.certificates(task, number)
+                after = [one.withdrawn(finding.reason) for one in before]
+                promise_queries.save_certificates(db, task.id, number, before, after)
+                mark_stale(db, state, task, number, finding)
+                return True
+        return False
+
+    async with state.lock:
+        if withdrawn := await state.run(check):
+            await state.reload()
+    if withdrawn:
+        await state.publisher.confirm()
+
+
+def _audit_finding(
+    db: sa.Connection, state: State, task: StoredTask, number: int
+) -> Finding | None:
+    if (standing := state.standing(task, number)) is None:
+        return None
+    audits = log_queries.audits_under(db, task, number, standing.created)
+    found = audit_refutation(
+        standing,
+        answers=[one.choice for one in audits],
+        labels=[one.label for one in audits],
+        accepted=[bool(one.accepted) for one in audits],
+    )
+    return Finding(found.reason, audits[found.first].created) if found else None
+
+
+def mark_stale(
+    db: sa.Connection, state: State, task: StoredTask, number: int, finding: Finding
+) -> None:
+    """Sets aside the rows from before a finding against the version.
+
+    If it is the live one, traffic has changed, and what those rows certified is withdrawn too.
+    """
+    promise_queries.mark_stale(db, task, finding.since)
+    if number != task.live:
+        return
+    reason = f"traffic has changed since: for version {number}, {finding.reason}"
+    for other in queries.version_summaries(db, task.id)[task.id]:
+        if other["version"] != number:
+            before = state.certificates(task, other["version"])
+            after = [
+                one.withdrawn(reason) if one.oldest_row < finding.since else one for one in before
+            ]
+            promise_queries.save_certificates(db, task.id, other["version"], before, after)

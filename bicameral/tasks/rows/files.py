@@ -1,0 +1,49 @@
+"""A user's file of labelled texts, as rows for a task."""
+
+import math
+from dataclasses import replace
+from pathlib import Path
+
+from bicameral.data.columns import Columns
+from bicameral.data.rows import Row
+from bicameral.errors import BadFile, BadRequest
+from bicameral.schemas.settings import MAX_ROWS
+from bicameral.tasks.embeddings import task_text
+from bicameral.tasks.rows.export import exported_key, unmarked
+from bicameral.tasks.rows.upload import NewRow, Upload
+from bicameral.tasks.version import text_key
+
+
+def rows_in(path: Path, columns: Columns, max_characters: float = math.inf) -> Upload:
+    """All its rows in order, with the bad ones set apart in `faults`.
+
+    A small Parquet file or workbook can repeat one long text in every row, hence the limit.
+    """
+    encoding = columns.table(path).encoding
+    columns = replace(columns, encoding=encoding).found_in(path, labelled=True)
+    characters = 0
+
+    def read(row: Row) -> NewRow:
+        nonlocal characters
+        characters += sum(len(str(row.get(name) or "")) for name in columns.named)
+        if characters > max_characters:
+            raise BadFile(f"{path} is over the limit of {max_characters} characters")
+        return _new_row(row, columns)
+
+    rows, faults = columns.read_each(path, read, MAX_ROWS + 1)
+    if len(rows) + len(faults) > MAX_ROWS:
+        raise BadFile(f"{path} is over the limit of {MAX_ROWS} rows")
+    return Upload(rows, {"encoding": encoding}, faults, columns.skip_bad_rows, str(path))
+
+
+def _new_row(row: Row, columns: Columns) -> NewRow:
+    try:
+        text = task_text([columns.state_of(row)], "the text")
+    except BadRequest as error:
+        raise row.fault(f"the text {error.message}") from None
+    label = columns.label_of(row)
+    key = exported_key(row) if list(columns.state) == ["state"] else None
+    if key is not None:
+        text = text if text_key(text) == key else unmarked(text)
+        label = unmarked(label)
+    return NewRow(text, label, f"row {row.number}", columns.is_truncated(row), row.number, key)
