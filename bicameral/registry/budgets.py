@@ -1,6 +1,7 @@
 """Checks a change of a task's budget."""
 
-from bicameral.errors import BadRequest
+from bicameral.data.questions import is_none
+from bicameral.errors import BadRequest, Conflict
 from bicameral.registry.state import State
 from bicameral.schemas.promise import OTHER_LABELS, Budget, in_force
 from bicameral.tasks.catalog import listed
@@ -49,3 +50,12 @@ def voids_live(state: State, task: StoredTask, budget: Budget) -> str | None:
         return None
     remedy = "Certify it at the new budget" if budget.is_set else "Keep a budget"
     return f"live version {task.live} would then accept nothing. {remedy}"
+
+
+def check_none_label(state: State, task: StoredTask, settings: TaskSettings) -> None:
+    """Refuses to make an error of an answer that the live version accepts."""
+    standing = state.standing(task, task.live)
+    for answer in standing.thresholds if standing else ():
+        if is_none(answer, settings.none_label):
+            problem = f"live version {task.live} accepts the answer {answer!r}"
+            raise Conflict(f"{problem}; send force: true, and fit again", "none_label")

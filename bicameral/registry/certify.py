@@ -4,6 +4,7 @@ import asyncio
 import time
 from collections import Counter
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 
 import sqlalchemy as sa
@@ -14,10 +15,10 @@ from bicameral.jobs.fitting.resources import Models, Progress, Resources
 from bicameral.registry.budgets import voids_live, with_spelled_budget
 from bicameral.registry.state import State, StoredFeatures
 from bicameral.registry.test_set import VersionRows
-from bicameral.registry.withdrawal import mark_stale
+from bicameral.registry.withdrawal import withdraw
 from bicameral.schemas.promise import Budget, Certificate
 from bicameral.tasks.catalog import listed, model_for
-from bicameral.tasks.certify.evidence import HeldRow, Observation, merged, observations
+from bicameral.tasks.certify.evidence import Audit, HeldRow, Observation, merged, observations
 from bicameral.tasks.certify.sample import Sample
 from bicameral.tasks.certify.standing import Evidence
 from bicameral.tasks.store import log_queries, promise_queries, queries
@@ -40,6 +41,8 @@ async def certify_on_request(
         raise Conflict(f"{name} has no error budget; {remedy}", "max_error")
     version = await state.ready_version(name, number)
     certificate = await _Certification(state, models, task, number, version, budget).run(upload)
+    if upload and number != task.live:
+        await check_live(state, models, name)
     if budget == task.settings.budget:
         return certificate
     async with state.changing():
@@ -71,6 +74,15 @@ async def certify_new_version(
     return None if found.status == "passed" else found.message
 
 
+async def check_live(state: State, models: Models, name: str) -> None:
+    """Withdraws the live certificate if the latest upload of test rows shows it to be wrong."""
+    task = await state.task(name)
+    if task.live and state.standing(task, task.live):
+        version = await state.ready_version(name, task.live)
+        with suppress(Conflict):  # Its model has changed, so it accepts nothing anyway.
+            await _Certification(state, models, task, task.live, version, Budget()).check()
+
+
 @dataclass(frozen=True)
 class _Certification:
     state: State
@@ -86,16 +98,30 @@ class _Certification:
         state, task = self.state, self.task
         seen = await state.run(VersionRows, task, self.version)
         uploaded = await asyncio.to_thread(seen.held, upload) if upload else []
-        rows, stored = await self._observations(seen, uploaded)
-        evidence = Evidence(rows, await self._sample(rows))
-        unknown = Counter(row.label for row in rows if row.label and not seen.find(row.label))
+        audits = await state.run(log_queries.audits, task)
+        test_rows = await state.run(promise_queries.held_rows, task.id)
+        test_rows = await asyncio.to_thread(merged, test_rows, uploaded)
+        promise_queries.check_test_size(test_rows)
+        known_stale = state.stale_before(task)
+        cleared = await self._no_longer_refuted(seen, test_rows, audits)
+        stale_before = state.stale_before(task, but=cleared)
+        fresh = [row for row in test_rows if row.held_at >= stale_before]
+        rows = await self._observed(seen, fresh, [a for a in audits if a.created >= stale_before])
+        notes = []
+        if stale := len(test_rows) - len(fresh):
+            notes.append(f"{stale} test rows are stale, since later ones refuted a certificate.")
+        if not any(row.counted for row in rows):
+            problem = "there are no rows to certify on: no audit since its fit has a label"
+            raise Conflict(" ".join([f"{problem}, and it needs test rows.", *notes]), "rows")
+        evidence = await self._evidence(rows)
+        unknown = Counter(r.label for r in rows if r.counted and r.label and not seen.find(r.label))
         trained = await asyncio.to_thread(
             lambda: {r.audit: seen.was_fitted_to(r.text) for r in rows if r.audit and r.counted}
         )
         async with state.changing():
             # Under the lock, so that no two attempts spend the same risk.
             now = await state.task(task.name, task.id)
-            if now.stale_before != task.stale_before:
+            if state.stale_before(now) != known_stale:
                 raise Conflict("some of the rows were found stale meanwhile; try again", "rows")
             earlier, standing = (
                 state.certificates(now, self.number),
@@ -104,47 +130,67 @@ class _Certification:
             outcome = await asyncio.to_thread(
                 evidence.attempt, self.version.task.options, self.budget, earlier, standing
             )
-            certificate, after = outcome.certificate, outcome.earlier
+            certificate, after = outcome.certificate, list(outcome.earlier)
             if certificate not in after:
-                certificate = self._described(certificate, stored, unknown)
-                after = [*after, certificate]
+                certificate = self._described(
+                    certificate, len(test_rows) + len(audits), unknown, notes
+                )
+                after.append(certificate)
+            for index in map(earlier.index, cleared):
+                after[index] = after[index].model_copy(update={"refuted_by": None})
 
             def save(db: sa.Connection) -> None:
                 if uploaded:
                     promise_queries.add_test_rows(db, task.id, uploaded)
                 log_queries.hold_audits(db, trained)
                 promise_queries.save_certificates(db, task.id, self.number, earlier, after)
-                promise_queries.mark_stale(db, now, outcome.stale_before)
-                if outcome.finding:
-                    mark_stale(db, state, now, self.number, outcome.finding)
+                if outcome.finding and self.number == now.live:
+                    withdraw(db, state, now, self.number, outcome.finding)
 
             await state.run(save)
         return certificate
 
-    async def _observations(
-        self, seen: VersionRows, uploaded: Sequence[HeldRow]
-    ) -> tuple[list[Observation], int]:
-        """Those that can be used, and how many test rows and audits there are in all."""
-        run, task = self.state.run, self.task
-        read_at = await run(queries.read_at, task.id, self.number)
-        audits = await run(log_queries.audits, task)
-        test_rows = await asyncio.to_thread(
-            merged, await run(promise_queries.held_rows, task.id), uploaded
-        )
-        promise_queries.check_test_size(test_rows)
-        fresh = [row for row in test_rows if row.held_at >= task.stale_before]
-        rows = await asyncio.to_thread(observations, fresh, audits, read_at, seen.was_fitted_to)
-        if not rows:
-            cause = "it has no test set"
-            if test_rows:
-                cause = "traffic has changed since its test set was given, so give new rows"
-            problem = f"there are no rows to certify on: {cause}"
-            raise Conflict(f"{problem}, and no audit since its fit has a label", "rows")
-        spelled = {label: seen.find(label) or label for label in {r.label for r in rows} if label}
-        rows = [replace(row, label=row.label and spelled[row.label]) for row in rows]
-        return rows, len(test_rows) + len(audits)
+    async def check(self) -> None:
+        """Tests the certificate in force against the latest upload, and makes no attempt."""
+        state, task = self.state, self.task
+        seen = await state.run(VersionRows, task, self.version)
+        test_rows = await state.run(promise_queries.held_rows, task.id)
+        latest = max((row.held_at for row in test_rows), default=0)
+        rows = await self._observed(seen, [row for row in test_rows if row.held_at == latest], [])
+        evidence = await self._evidence(rows)
+        async with state.changing():
+            now = await state.task(task.name, task.id)
+            standing = state.standing(now, self.number)
+            if standing and (finding := await asyncio.to_thread(evidence.finding, standing)):
+                await state.run(withdraw, state, now, self.number, finding)
 
-    async def _sample(self, rows: Sequence[Observation]) -> Sample:
+    async def _no_longer_refuted(
+        self, seen: VersionRows, test_rows: Sequence[HeldRow], audits: Sequence[Audit]
+    ) -> list[Certificate]:
+        """The version's certificates whose refuting rows have been corrected or deleted since."""
+        cleared = []
+        for certificate in self.state.certificates(self.task, self.number):
+            if certificate.refuted_by is None:
+                continue
+            first, last = certificate.refuted_by
+            own_audits = [audit for audit in audits if first <= audit.created <= last]
+            if first < last and not (own_audits and own_audits[0].created == first):
+                continue  # They have only expired from the log.
+            own_rows = [row for row in test_rows if first == row.held_at == last]
+            evidence = await self._evidence(await self._observed(seen, own_rows, own_audits))
+            if not evidence.refutation(certificate, slice(None)):
+                cleared.append(certificate)
+        return cleared
+
+    async def _observed(
+        self, seen: VersionRows, test_rows: Sequence[HeldRow], audits: Sequence[Audit]
+    ) -> list[Observation]:
+        read_at = await self.state.run(queries.read_at, self.task.id, self.number)
+        rows = await asyncio.to_thread(observations, test_rows, audits, read_at, seen.was_fitted_to)
+        spelled = {label: seen.find(label) or label for label in {r.label for r in rows} if label}
+        return [replace(row, label=row.label and spelled[row.label]) for row in rows]
+
+    async def _evidence(self, rows: Sequence[Observation]) -> Evidence:
         config, document = self.state.config, self.version.task
         model = model_for(config, document, self.task.settings.model)
         cache = StoredFeatures(self.state.database)
@@ -153,16 +199,22 @@ class _Certification:
         results = dict(zip(texts, await predict(self.version, texts, resources), strict=True))
         if warning := next((one.warning for one in results.values() if one.warning), None):
             raise Conflict(f"it cannot be certified: {warning}", "version")
-        return Sample.of(
+        sample = Sample.of(
             document.options,
             probabilities=[results[row.text].probabilities for row in rows],
             out_of_scope=[results[row.text].out_of_scope or 0 for row in rows],
             labels=[row.label for row in rows],
             doubtful=[row.doubtful for row in rows],
         )
+        return Evidence(rows, sample)
 
-    def _described(self, found: Certificate, stored: int, unknown: Counter[str]) -> Certificate:
-        message, labels = found.message, dict(unknown.most_common(_MAX_UNKNOWN_LABELS))
+    def _described(
+        self, found: Certificate, stored: int, unknown: Counter[str], notes: list[str]
+    ) -> Certificate:
+        message, labels = (
+            " ".join([found.message, *notes]),
+            dict(unknown.most_common(_MAX_UNKNOWN_LABELS)),
+        )
         if unknown:
             message += f" {unknown.total()} rows count as errors, because the task lacks their "
             message += f"label: {listed(list(labels))}."

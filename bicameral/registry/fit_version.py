@@ -30,7 +30,9 @@ async def fit_version(state: State, models: Models, fit: Fit) -> None:
     began, name, request = time.monotonic(), fit.task.name, fit.request
     if (task := await state.task(name)).id != fit.task.id:
         return  # It was deleted, and another has its name.
-    rows, certifying, read_at = await state.run(_stored_rows, task, request)
+    rows, certifying, read_at = await state.run(
+        _stored_rows, task, request, state.stale_before(task)
+    )
     data = await compute(_training_set, fit.task.settings, rows)
     people = sum(not row.by_model for row in data.rows) + len(data.outside)
     counts = {
@@ -72,10 +74,11 @@ async def fit_version(state: State, models: Models, fit: Fit) -> None:
 
 
 def _stored_rows(
-    db: sa.Connection, task: StoredTask, request: FitRequest
+    db: sa.Connection, task: StoredTask, request: FitRequest, stale_before: float
 ) -> tuple[list[dict[str, Any]], int, float]:
     """The rows to fit to, how many are held out to certify on, and the moment of this read."""
-    held = held_out_texts(promise_queries.held_rows(db, task.id), log_queries.audits(db, task))
+    audits = (one for one in log_queries.audits(db, task) if one.created >= stale_before)
+    held = held_out_texts(promise_queries.held_rows(db, task.id), audits)
 
     def usable(rows: list[dict[str, Any]]) -> list[dict[str, Any]]:
         return [row for row in rows if not held or plain_text(row["state"]) not in held]

@@ -14,7 +14,7 @@ from bicameral.config.server import Config
 from bicameral.config.validation import validate
 from bicameral.errors import BadRequest, Conflict, NotFound, Unavailable
 from bicameral.registry import rows, test_set, views
-from bicameral.registry.budgets import voids_live, with_spelled_budget
+from bicameral.registry.budgets import check_none_label, voids_live, with_spelled_budget
 from bicameral.registry.decision_log import DecisionLog
 from bicameral.registry.fits import Fits, imported
 from bicameral.registry.promotion import promoting
@@ -100,6 +100,8 @@ class Registry:
                 settings = await with_spelled_budget(self._state, known, settings)
             if known and not force and (problem := voids_live(self._state, known, settings.budget)):
                 raise Conflict(f"{problem}, or send force: true", "max_error")
+            if known and not force and fields.get("none_label") is not None:
+                check_none_label(self._state, known, settings)
             await self._create(name)
 
             def put(db: sa.Connection) -> None:
@@ -185,7 +187,7 @@ class Registry:
 
             task, number = await state.run(add)
         if test_rows.rows:
-            await test_set.add(state, name, test_rows)
+            await self.add_test_rows(name, test_rows)
         module = await imported("certify")
         problem = await module.certify_new_version(state, self._models, task, number)
         if promote:
@@ -222,7 +224,9 @@ class Registry:
         return dict(found.model_dump()) | (upload.report if upload else {})
 
     async def add_test_rows(self, name: str, upload: Upload) -> Json:
-        return await test_set.add(self._state, name, upload) | upload.report
+        counts = await test_set.add(self._state, name, upload)
+        await (await imported("certify")).check_live(self._state, self._models, name)
+        return counts | upload.report
 
     async def get_test_rows(
         self, name: str, after: int, limit: int, task_id: int | None = None
@@ -231,7 +235,9 @@ class Registry:
         if self._state.folder(name):
             return None, []
         task = await self._state.task(name, task_id)
-        return task.id, await self._state.run(test_set.page, task, after, limit)
+        return task.id, await self._state.run(
+            test_set.page, task, self._state.stale_before(task), after, limit
+        )
 
     async def delete_test_rows(self, name: str, row: int | None) -> int:
         """One row, or with None all of them. Certificates stay as they are."""

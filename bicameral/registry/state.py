@@ -2,7 +2,7 @@
 
 import asyncio
 from collections import defaultdict
-from collections.abc import AsyncIterator, Mapping, Sequence
+from collections.abc import AsyncIterator, Collection, Mapping, Sequence
 from contextlib import asynccontextmanager
 
 import sqlalchemy as sa
@@ -79,6 +79,12 @@ class State:
     def certificates(self, task: StoredTask, number: int) -> list[Certificate]:
         """All of a version's, the oldest first, as of the last reload."""
         return self._certificates.get((task.id, number), [])
+
+    def stale_before(self, task: StoredTask, but: Collection[Certificate] = ()) -> float:
+        """The time before which test rows and audits are unlike today's traffic."""
+        own = (some for (owner, _), some in self._certificates.items() if owner == task.id)
+        spans = (one.refuted_by for some in own for one in some if one not in but)
+        return max((span[0] for span in spans if span), default=0)
 
     def standing(self, task: StoredTask, number: int | None) -> Certificate | None:
         """The version's certificate that is in force under the task's budget."""

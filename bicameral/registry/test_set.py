@@ -64,7 +64,7 @@ class VersionRows:
 
 
 async def add(state: State, name: str, upload: Upload) -> Json:
-    """Adds rows without certifying. They are compared with the newest version's training rows."""
+    """Only stores the rows. They are compared with the newest version's training rows."""
     task = await state.task(name)
     ready = state.publisher.catalog.find(name).versions
     version = await state.ready_version(name, max(ready)) if ready else None
@@ -75,13 +75,15 @@ async def add(state: State, name: str, upload: Upload) -> Json:
         return await state.run(promise_queries.add_test_rows, task.id, rows)
 
 
-def page(db: sa.Connection, task: StoredTask, after: int, limit: int) -> list[Json]:
+def page(
+    db: sa.Connection, task: StoredTask, stale_before: float, after: int, limit: int
+) -> list[Json]:
     return [
         {
             "id": row.id,
             "state": row.state,
             "label": row.label,
-            "stale": row.held_at < task.stale_before,
+            "stale": row.held_at < stale_before,
         }
         for row in promise_queries.held_rows(db, task.id, after, limit)
     ]

@@ -14,10 +14,7 @@ async def withdraw_if_refuted(state: State, task_id: int, number: int | None) ->
     def check(db: sa.Connection) -> bool:
         for task in queries.all_tasks(db, id=task_id):
             if number and (finding := _audit_finding(db, state, task, number)):
-                before = state.certificates(task, number)
-                after = [one.withdrawn(finding.reason) for one in before]
-                promise_queries.save_certificates(db, task.id, number, before, after)
-                mark_stale(db, state, task, number, finding)
+                withdraw(db, state, task, number, finding)
                 return True
         return False
 
@@ -33,31 +30,39 @@ def _audit_finding(
 ) -> Finding | None:
     if (standing := state.standing(task, number)) is None:
         return None
-    audits = log_queries.audits_under(db, task, number, standing.created)
+    audits = log_queries.latest_audits(db, task, number, standing.created)
     found = audit_refutation(
         standing,
         answers=[one.choice for one in audits],
         labels=[one.label for one in audits],
         accepted=[bool(one.accepted) for one in audits],
     )
-    return Finding(found.reason, audits[found.first].created) if found else None
+    if found is None:
+        return None
+    return Finding(found.reason, (audits[found.first].created, audits[-1].created))
 
 
-def mark_stale(
+def withdraw(
     db: sa.Connection, state: State, task: StoredTask, number: int, finding: Finding
 ) -> None:
-    """Sets aside the rows from before a finding against the version.
+    """Withdraws the certificates of a version that has answered traffic, or is answering it.
 
-    If it is the live one, traffic has changed, and what those rows certified is withdrawn too.
+    If the latest rows refute it, traffic has changed. The rows before them become stale, and what
+    those have certified of other versions is withdrawn too.
     """
-    promise_queries.mark_stale(db, task, finding.since)
-    if number != task.live:
+    before, standing = state.certificates(task, number), state.standing(task, number)
+    after = [
+        one.withdrawn(finding.reason, finding.times if one is standing else None) for one in before
+    ]
+    promise_queries.save_certificates(db, task.id, number, before, after)
+    if finding.times is None:
         return
     reason = f"traffic has changed since: for version {number}, {finding.reason}"
     for other in queries.version_summaries(db, task.id)[task.id]:
         if other["version"] != number:
             before = state.certificates(task, other["version"])
             after = [
-                one.withdrawn(reason) if one.oldest_row < finding.since else one for one in before
+                one.withdrawn(reason) if one.oldest_row < finding.times[0] else one
+                for one in before
             ]
             promise_queries.save_certificates(db, task.id, other["version"], before, after)

@@ -103,6 +103,9 @@ class Certificate(Budget):
     """Only `passed` accepts. `redundant` passed, and an earlier one that accepts more stays."""
     message: str
     withdrawn_because: str | None = None
+    refuted_by: tuple[float, float] | None = None
+    """The times of the first and last row, if they show that traffic has changed. Test rows and
+    audits from before them are stale."""
     confidence: float
     risk: float
     """The part of 1 - `confidence` that this attempt spent."""
@@ -129,13 +132,13 @@ class Certificate(Budget):
     def accepts(self, answer: str, probability: float, out_of_scope: float) -> bool:
         return self.score(probability, out_of_scope) >= self.thresholds.get(answer, math.inf)
 
-    def withdrawn(self, reason: str) -> Self:
+    def withdrawn(self, reason: str, refuted_by: tuple[float, float] | None = None) -> Self:
         """Only a certificate that passed has anything to withdraw."""
         if self.status != "passed":
             return self
         message = f"This certificate is withdrawn, because {reason}. Certify again."
         changes = {"status": "withdrawn", "withdrawn_because": reason, "message": message}
-        return self.model_copy(update=changes)
+        return self.model_copy(update={**changes, "refuted_by": refuted_by})
 
 
 def in_force(certificates: Sequence[Certificate], budget: Budget) -> Certificate | None:

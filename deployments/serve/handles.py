@@ -43,7 +43,7 @@ class _RemoteRegistry:
     async def _call(self, name: str, *args: Any) -> Any:
         async with self._replicas.serving(Service.REGISTRY):
             # Certifying a model's task reads every row, which can take many minutes.
-            certifies = name in ("certify", "add_files")
+            certifies = name in ("certify", "add_files", "add_test_rows")
             return await self._within(None if certifies else _CALL_SECONDS, name, args)
 
     async def _within(self, seconds: float | None, name: str, args: tuple[Any, ...]) -> Any:

@@ -182,7 +182,7 @@ def test_drift_needs_a_significant_change():
     assert "60.0% of the last 2000" in coverage_drift(certificate, share(0.6, 2000))
     assert audited(share(0.1, 50)) is None
     assert "10 of 50 accepted answers" in audited(share(0.2, 50)).reason
-    assert audited([False] * 2000 + share(0.2, 50)).first == 2000
+    assert audited([False] * 2000 + share(0.3, 50)).first == 2000
 
 
 def test_the_scrapes_of_two_nodes_become_one():
@@ -193,3 +193,9 @@ def test_the_scrapes_of_two_nodes_become_one():
 
     lines = merge([node(1), node(2)]).splitlines()
     assert lines == [*node(1).splitlines()[:3], node(2).splitlines()[2]]
+
+
+def test_repeats_do_not_hide_that_an_answer_is_dominant():
+    sample = rare(21, 279, 0, 3000)
+    sample.doubtful[800:] = True
+    assert certified(sample, max_error=0.05).apart == "false"

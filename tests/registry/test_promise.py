@@ -345,3 +345,64 @@ async def test_every_dialect_says_why_and_a_chat_abstains(graph):
     body = {"state": "weather", "questions": {"q": question}}
     answer = (await graph.client.post("/v1/systemone", body))["answers"]["q"]
     assert (answer["accepted"], answer["not_accepted"]) == (False, "unsure")
+
+
+async def test_rows_count_again_once_the_labels_that_refuted_them_are_corrected(stored):
+    client = stored.client
+    await certified(stored, log=LOG, audit_rate=1)
+    slips = traffic(10, seed=2)
+    await client.certify("team", 1, swapped(slips))
+    assert await reason(stored) == "withdrawn"
+    assert (await client.certify("team", 1, slips)).rows == 140
+
+    rows = traffic(2, seed=3)
+    answers = [await client.decide(text, task="team") for text, _ in rows]
+    for labelled, passes in ((swapped(rows), False), (rows, True)):
+        for answer, (_, label) in zip(answers, labelled, strict=True):
+            await client.feedback(answer.id, label)
+        assert await reason(stored) == "withdrawn"
+        found = await client.certify("team", 1)
+        assert (found.status == "passed", "140 test rows are stale" in found.message) == (
+            passes,
+            not passes,
+        )
+    assert (found.rows, await reason(stored)) == (144, None)
+
+
+async def test_audits_of_the_version_before_stop_one_that_rests_on_the_same_rows(graph):
+    await certified(graph, log=LOG, audit_rate=1)
+    rows = swapped(traffic(10, seed=2))
+    answers = await graph.client.decide_batch([text for text, _ in rows], task="team")
+    await graph.client.fit("team", features="encoder", promote=True)
+    for answer, (_, label) in zip(answers, rows, strict=True):
+        await graph.client.feedback(answer.id, label)
+    assert await reason(graph) == "withdrawn"
+
+
+async def test_audits_from_before_a_fit_can_still_refute_its_version(graph):
+    await graph.fitted("team", *TEAMS, each=100, log=LOG, audit_rate=1, max_error=0.1)
+    await graph.client.add_test_rows("team", traffic(200))
+    await audit(graph, swapped(traffic(10, seed=2)))
+    refit = await graph.client.fit("team", features="encoder")
+    assert (refit.accepts, "Older rows are left out" in refit.certificate.message) == (False, True)
+
+
+async def test_new_test_rows_are_held_against_the_live_version_and_an_old_one_harms_none(graph):
+    client = graph.client
+    await graph.fitted("team", *TEAMS, max_error=0.1)
+    vague = [(text, "billing") for text in ("weather", "music", "garden")]  # For a low threshold.
+    await client.certify("team", 1, traffic() + vague)
+    await graph.fitted("team", "delivery")
+    await client.certify("team", 2, rows_about("delivery", each=15, seed=2))
+    await client.certify("team", 1)
+    assert not (await client.version("team", 1)).accepts
+    refit = await client.fit("team", features="encoder", promote=True)
+    assert refit.certificate.rows == 138
+    await client.certify("team", 2, swapped(traffic(10, seed=3)))
+    assert await reason(graph) == "withdrawn"
+
+
+async def test_an_accepted_answer_does_not_become_the_none_label_by_accident(graph):
+    await certified(graph)
+    with pytest.raises(Conflict, match="accepts the answer 'login'"):
+        await graph.client.put_task("team", none_label="Login")

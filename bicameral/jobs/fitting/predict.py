@@ -23,6 +23,8 @@ async def predict(
     model = model_for(config, task, resources.model.name)
     if problem := model_problem(config, model, task):
         raise Conflict(f"the version {problem}")
+    if not texts:
+        return []
     info = task.info("the version", 0, version.digest, model.name)
 
     def question(text: str) -> Question:

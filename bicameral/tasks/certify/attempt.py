@@ -17,7 +17,8 @@ def certify(
 ) -> Certificate:
     """`earlier_attempts` are those on the same version that spent some of its risk."""
     counted = sample[~sample.doubtful | sample.wrong]
-    apart = counted.dominant_answer if OTHER_LABELS in budget.error_limits else None
+    dominant = sample.dominant_answer or counted.dominant_answer
+    apart = dominant if OTHER_LABELS in budget.error_limits else None
     search = _Search(counted, options, budget, apart, bound.attempt_risk(earlier_attempts))
     if constant := _constant_answer(sample, options, budget):
         search.problems.append(constant)

@@ -15,7 +15,8 @@ from bicameral.tasks.certify.sample import among, error_groups
 # A task is looked at again and again, so the level is far stricter than for a single test.
 _LEVEL = 0.001
 _MIN_DECISIONS = 50
-_WINDOWS = (50, 200, 800, 3200)
+LATEST_AUDITS = 3200
+_WINDOWS = (50, 200, 800, LATEST_AUDITS)
 """The latest audits are tested by themselves too, so that a long good past cannot hide them."""
 
 
@@ -33,8 +34,8 @@ class Finding:
     """Why a certificate is wrong."""
 
     reason: str
-    since: float = 0
-    """If only the latest rows show it, when those begin. Earlier ones are then stale."""
+    times: tuple[float, float] | None = None
+    """If the latest rows show it, the times of the first and the last of them."""
 
 
 def refutation(
@@ -79,7 +80,9 @@ def audit_refutation(
     rows = np.array(answers, object), np.array(labels, object), np.array(accepted, bool)
     starts = {max(0, len(answers) - size) for size in _WINDOWS}
     found = (refutation(certificate, *rows, "audits", first) for first in starts)
-    return min(filter(None, found), default=None)
+    # Every audit is another look, so the level falls as they add up.
+    level = _LEVEL * _WINDOWS[0] / min(max(len(answers), _WINDOWS[0]), LATEST_AUDITS)
+    return min((one for one in found if one and one.chance < level), default=None)
 
 
 def coverage_drift(certificate: Certificate, passed: Collection[bool]) -> str | None:

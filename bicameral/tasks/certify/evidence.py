@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from bicameral.tasks.certify.drift import LATEST_AUDITS
 from bicameral.tasks.version import plain_text
 
 _SAME_FILE = 0.9
@@ -28,8 +29,6 @@ class Audit(NamedTuple):
     state: str
     label: str | None
     skipped: bool
-    choice: str
-    accepted: bool | None
     held_at: float | None
     trained: bool
 
@@ -118,9 +117,12 @@ def observations(
         return was_held(row) and not row.trained and was_fitted_to(row.state)
 
     # A fit learns the audits that people have corrected, so the rest from before it are too good.
-    usable = [audit for audit in audits if audit.created > read_at or was_held(audit)]
-    found, counted = [], True
-    for audit in usable:
+    # They can still show a certificate to be wrong.
+    found, past_gap = [], False
+    for index, audit in enumerate(audits):
+        counted = (audit.created > read_at or was_held(audit)) and not past_gap
+        if not counted and index < len(audits) - LATEST_AUDITS:
+            continue
         leaked = has_leaked(audit)
         label = None if leaked else audit.label
         found.append(
@@ -129,8 +131,8 @@ def observations(
             )
         )
         # Where nobody labels audits in order, their gaps would otherwise spoil a good test set.
-        if test_rows and audit.label is None and not audit.skipped:
-            counted = False
+        if counted and test_rows and audit.label is None and not audit.skipped:
+            past_gap = True
 
     audited = {plain_text(one.text) for one in found if one.counted}
     texts = [row.state for row in test_rows]

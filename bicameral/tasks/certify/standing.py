@@ -11,7 +11,7 @@ import numpy as np
 from bicameral.schemas.promise import Budget, Certificate, in_force
 from bicameral.tasks.certify.attempt import certify, refused
 from bicameral.tasks.certify.bound import Mask
-from bicameral.tasks.certify.drift import Finding, audit_refutation, refutation
+from bicameral.tasks.certify.drift import Finding, Refutation, audit_refutation, refutation
 from bicameral.tasks.certify.evidence import Observation
 from bicameral.tasks.certify.sample import Sample, among, error_groups
 
@@ -23,7 +23,6 @@ class Outcome:
     earlier: list[Certificate]
     finding: Finding | None
     """Set if the certificate that was in force is withdrawn."""
-    stale_before: float
 
 
 class Evidence:
@@ -42,50 +41,61 @@ class Evidence:
         standing: Certificate | None,
     ) -> Outcome:
         """`standing` is the one of `earlier` that is in force."""
-        finding = self._finding(standing) if standing else None
+        finding = self.finding(standing) if standing else None
         kept = [self._rechecked(one, finding) for one in earlier]
-        stale_before = finding.since if finding else 0
-        used = self._counted & (self._times >= stale_before)
+        used = self._counted_since(finding)
         digest = self._digest(used, budget)
         repeated = [one for one in kept if one.evidence == digest and one.status != "withdrawn"]
         if repeated:
-            return Outcome(repeated[-1], kept, finding, stale_before)
+            return Outcome(repeated[-1], kept, finding)
 
         spent = sum(one.risk > 0 for one in earlier)
-        new = certify(self._sample[used], options, budget, spent)
-        rival = in_force(kept, budget)
-        if new.status == "passed" and (own := self._finding(new)):
+        new, notes = certify(self._sample[used], options, budget, spent), []
+        if new.status == "passed" and (own := self.finding(new)):
             # Older rows outnumber the latest, which are unlike them.
-            stale_before = max(stale_before, own.since)
-            new = refused(new, [own.reason, "the next attempt leaves out the rows before those"])
+            used &= self._counted_since(own)
+            notes.append(f"Older rows are left out, because by their thresholds {own.reason}.")
+            risk, new = new.risk, certify(self._sample[used], options, budget, spent)
+            new = new.model_copy(update={"risk": risk})
+        rival = in_force(kept, budget)
+        if new.status == "passed" and (own := self.finding(new)):
+            new = refused(new, [own.reason])
         elif new.status == "passed" and rival and self._is_better(rival, new, used):
             new = new.model_copy(update={"status": "redundant"})
-        details = self._details(used) | {"evidence": digest}
-        stays = rival or (None if finding else standing)
-        details["message"] = " ".join([new.message, *self._notes(used, new, stays, finding)])
-        return Outcome(new.model_copy(update=details), kept, finding, stale_before)
+        notes += self._notes(used, new, rival or (None if finding else standing), finding)
+        details = {"evidence": digest, "message": " ".join([new.message, *notes])}
+        return Outcome(new.model_copy(update=self._details(used) | details), kept, finding)
 
-    def _rechecked(self, certificate: Certificate, standing: Finding | None) -> Certificate:
-        """If the one in force is wrong, no earlier one may take its place."""
-        if certificate.status != "passed":
-            return certificate
-        finding = standing or self._finding(certificate)
-        return certificate.withdrawn(finding.reason) if finding else certificate
-
-    def _finding(self, certificate: Certificate) -> Finding | None:
+    def finding(self, certificate: Certificate) -> Finding | None:
+        """Why the certificate is wrong, by the latest audits, the latest upload or all rows."""
         sample, audits = self._sample, self._audits
         accepted = sample.accepted(certificate)
         if found := audit_refutation(
             certificate, sample.answers[audits], sample.labels[audits], accepted[audits]
         ):
-            return Finding(found.reason, float(self._times[audits][found.first]))
+            times = self._times[audits]
+            return Finding(found.reason, (float(times[found.first]), float(times[-1])))
         latest = float(self._times[~audits].max(initial=0))
-        parts = {latest: ~audits & (self._times == latest), 0: np.ones(len(sample), bool)}
-        for since, rows in parts.items():
-            answers, labels = sample.answers[rows], sample.labels[rows]
-            if found := refutation(certificate, answers, labels, accepted[rows], "test rows"):
-                return Finding(found.reason, since)
-        return None
+        if found := self.refutation(certificate, ~audits & (self._times == latest)):
+            return Finding(found.reason, (latest, latest))
+        found = self.refutation(certificate, np.ones(len(sample), bool))
+        return Finding(found.reason) if found else None
+
+    def refutation(self, certificate: Certificate, rows: Mask | slice) -> Refutation | None:
+        part = self._sample[rows]
+        accepted = part.accepted(certificate)
+        return refutation(certificate, part.answers, part.labels, accepted, "test rows")
+
+    def _counted_since(self, finding: Finding | None) -> Mask:
+        since = finding.times[0] if finding and finding.times else 0
+        return np.asarray(self._counted & (self._times >= since))
+
+    def _rechecked(self, certificate: Certificate, standing: Finding | None) -> Certificate:
+        """If the one in force is wrong, no earlier one may take its place."""
+        if certificate.status != "passed":
+            return certificate
+        finding = standing or self.finding(certificate)
+        return certificate.withdrawn(finding.reason) if finding else certificate
 
     def _is_better(self, old: Certificate, new: Certificate, used: Mask) -> bool:
         """Whether `old` accepts more of the rows, and keeps each of its promises on them."""

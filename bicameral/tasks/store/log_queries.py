@@ -7,6 +7,7 @@ from typing import Any
 import sqlalchemy as sa
 
 from bicameral.errors import TooLarge
+from bicameral.tasks.certify.drift import LATEST_AUDITS
 from bicameral.tasks.certify.evidence import Audit
 from bicameral.tasks.log import LogBatch
 from bicameral.tasks.settings import MAX_ROWS
@@ -90,19 +91,25 @@ def review(db: sa.Connection, task: StoredTask, limit: int) -> list[Json]:
     return found
 
 
-def audits(db: sa.Connection, task: StoredTask, *among: sa.ColumnElement[bool]) -> list[Audit]:
-    """In order, up to the last that was answered. Stale ones are left out."""
-    own = _kept(task), decisions.c.audit, decisions.c.created >= task.stale_before
-    last = db.scalar(sa.select(sa.func.max(decisions.c.created)).where(*own, ~_WAITING))
-    if last is None:
-        return []
-    query = sa.select(*decisions.c[Audit._fields]).where(*own, decisions.c.created <= last, *among)
+def _answered_audits(task: StoredTask) -> sa.ColumnElement[bool]:
+    """Up to the last that was answered. One before it with no label was passed over."""
+    own = _kept(task) & decisions.c.audit
+    last = sa.select(decisions.c.created).where(own, ~_WAITING).order_by(decisions.c.created.desc())
+    return own & (decisions.c.created <= last.limit(1).correlate(None).scalar_subquery())
+
+
+def audits(db: sa.Connection, task: StoredTask) -> list[Audit]:
+    query = sa.select(*decisions.c[Audit._fields]).where(_answered_audits(task))
     return [Audit(*one) for one in db.execute(query.order_by(*_IN_ORDER))]
 
 
-def audits_under(db: sa.Connection, task: StoredTask, version: int, since: float) -> list[Audit]:
-    """Those that the version answered since then."""
-    return audits(db, task, decisions.c.version == version, decisions.c.created > since)
+def latest_audits(
+    db: sa.Connection, task: StoredTask, version: int, since: float
+) -> list[sa.Row[Any]]:
+    """Of those that the version answered since then, in order and without their texts."""
+    own = _answered_audits(task), decisions.c.version == version, decisions.c.created > since
+    query = sa.select(*decisions.c["created", "choice", "label", "accepted"]).where(*own)
+    return list(db.execute(query.order_by(decisions.c.created.desc()).limit(LATEST_AUDITS)))[::-1]
 
 
 def hold_audits(db: sa.Connection, trained: Mapping[str, bool]) -> None:

@@ -8,12 +8,12 @@ from bicameral.errors import NotFound, TooLarge
 from bicameral.schemas.promise import Certificate
 from bicameral.tasks.certify.evidence import HeldRow, merged
 from bicameral.tasks.settings import MAX_ROWS
-from bicameral.tasks.store.queries import StoredTask, drop_unused_features
-from bicameral.tasks.store.schema import certificates, tasks, test_rows
+from bicameral.tasks.store.queries import drop_unused_features
+from bicameral.tasks.store.schema import certificates, test_rows
 from bicameral.tasks.version import text_key
 
-Attempt = tuple[int, int, int, str]
-"""A certificate's task, version, attempt and status. Only a new status changes its document."""
+Attempt = tuple[int, int, int, int]
+"""A certificate's task, version, attempt and revision."""
 
 
 def held_rows(db: sa.Connection, task: int, after: int = 0, limit: int = MAX_ROWS) -> list[HeldRow]:
@@ -67,14 +67,9 @@ def delete_test_rows(db: sa.Connection, task: int, row: int | None) -> int:
     return count
 
 
-def mark_stale(db: sa.Connection, task: StoredTask, before: float) -> None:
-    own = tasks.c.id == task.id, tasks.c.stale_before < before
-    db.execute(tasks.update().where(*own).values(stale_before=before))
-
-
 def attempts(db: sa.Connection) -> list[Attempt]:
     """Of every task, the oldest first."""
-    keys = certificates.c["task_id", "version", "attempt", "status"]
+    keys = certificates.c["task_id", "version", "attempt", "revision"]
     return [tuple(one) for one in db.execute(sa.select(*keys).order_by(certificates.c.attempt))]
 
 
@@ -92,13 +87,17 @@ def save_certificates(
 ) -> None:
     """Writes the difference between two lists of all the version's certificates."""
     for attempt, certificate in enumerate(after, 1):
-        values = {"status": certificate.status, "document": certificate.model_dump(mode="json")}
+        values = {"document": certificate.model_dump(mode="json")}
         if attempt > len(before):
             key = {"task_id": task, "version": version, "attempt": attempt}
             db.execute(certificates.insert().values(**key, **values))
         elif certificate != before[attempt - 1]:
             own = _is_attempt(task, version, attempt)
-            db.execute(certificates.update().where(own).values(**values))
+            db.execute(
+                certificates.update()
+                .where(own)
+                .values(**values, revision=certificates.c.revision + 1)
+            )
 
 
 def _is_attempt(task: int, version: int, attempt: int) -> sa.ColumnElement[bool]:

@@ -40,7 +40,6 @@ class StoredTask:
     dropped: int
     """The decisions that its log had no room for."""
     history: list[int]
-    stale_before: float
 
     @property
     def previous(self) -> int | None:

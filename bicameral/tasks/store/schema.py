@@ -21,8 +21,6 @@ tasks = sa.Table(
     sa.Column("dropped", sa.BigInteger, nullable=False, server_default="0"),
     # The versions that were live before this one, and have not been rolled back from.
     sa.Column("history", sa.JSON, nullable=False, server_default="[]"),
-    # Test rows and audits from before this time are unlike today's traffic, and certify nothing.
-    sa.Column("stale_before", sa.Double, nullable=False, server_default="0"),
     sqlite_autoincrement=True,
 )
 rows = sa.Table(
@@ -63,7 +61,8 @@ certificates = sa.Table(
     _task_id(key=True),
     sa.Column("version", sa.Integer, primary_key=True),
     sa.Column("attempt", sa.Integer, primary_key=True),
-    sa.Column("status", sa.Text, nullable=False),
+    # Counts the changes of the document, so that a reader can tell when its copy is old.
+    sa.Column("revision", sa.Integer, nullable=False, server_default="0"),
     sa.Column("document", sa.JSON, nullable=False),
 )
 test_rows = sa.Table(

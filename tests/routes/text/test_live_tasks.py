@@ -73,9 +73,8 @@ def test_a_text_that_the_encoder_cannot_read_is_not_taken_for_an_emoji_row(clien
     client.put_task("emoji", question="Do they agree?")
     client.add_rows("emoji", UPLOADS / "emoji.csv")
     assert client.fit("emoji", features="encoder", promote=True).unreadable_rows == 1
-    traffic = [
-        (f"{text}, {n}", y) for n in range(9) for text, y in [("yes", "agree"), ("no", "refuse")]
-    ]
+    said = [("yes please", "agree"), ("no thanks", "refuse")]
+    traffic = [(f"{text}, {number}", label) for number in range(9) for text, label in said]
     assert client.certify("emoji", 1, traffic, max_error=0.2).coverage == 1
     for answer in client.decide_batch(["👎", "👎!", "ไม่เห็นด้วย"], task="emoji"):
         assert (answer.out_of_scope, answer.not_accepted) == (1, "out_of_scope")

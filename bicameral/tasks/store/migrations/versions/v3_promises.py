@@ -17,7 +17,6 @@ _DOMINANT = "one label is so common that it could hide the errors of the others"
 
 def upgrade() -> None:
     op.add_column("tasks", sa.Column("history", sa.JSON, nullable=False, server_default="[]"))
-    op.add_column("tasks", sa.Column("stale_before", sa.Double, nullable=False, server_default="0"))
     op.add_column("rows", _flag("from_feedback"))
     op.add_column("versions", sa.Column("read_at", sa.Double))
     op.add_column("decisions", sa.Column("held_at", sa.Double))
@@ -27,7 +26,7 @@ def upgrade() -> None:
         sa.Column("task_id", _ID, sa.ForeignKey("tasks.id", ondelete="CASCADE"), primary_key=True),
         sa.Column("version", sa.Integer, primary_key=True),
         sa.Column("attempt", sa.Integer, primary_key=True),
-        sa.Column("status", sa.Text, nullable=False),
+        sa.Column("revision", sa.Integer, nullable=False, server_default="0"),
         sa.Column("document", sa.JSON, nullable=False),
     )
     op.create_table(
@@ -79,9 +78,7 @@ def _move_data(db: sa.Connection) -> None:
         )
         document = _certificate(one.certificate, task_file)
         key = {"task_id": one.task_id, "version": one.number, "attempt": 1}
-        db.execute(
-            certificates.insert().values(**key, status=document["status"], document=document)
-        )
+        db.execute(certificates.insert().values(**key, document=document))
         # Later fits leave these out from now on. An earlier one may have learnt some of them.
         keys = one.certified_keys or b""
         hold = decisions.update().where(logged, decisions.c.audit).values(held_at=now)
