@@ -172,25 +172,42 @@ async def test_a_text_that_is_too_long_can_be_cut(graph, page):
     assert (await graph.client.rows("team"))[-1].state == "word word"
 
 
-async def test_a_limit_that_the_live_version_does_not_meet_is_asked_about(graph, page, workbook):
+async def test_a_limit_that_the_live_version_does_not_meet_leaves_it_accepting(
+    graph, page, workbook
+):
     await graph.fitted("team", *TEAMS, max_error=0.1)
-    await graph.client.certify("team", 1, traffic := rows_about(*TEAMS, each=30, seed=1))
+    await graph.client.certify("team", 1, rows_about(*TEAMS, each=30, seed=1))
+    await open_task(page, "team")
+    await choose_file(page, "certify", workbook("traffic", rows_about(*TEAMS, seed=2)))
+    await page.get_by_label("Error limit").fill("1")
+    await press(page, "Certify")
+    await expect(page.locator("#certificate")).to_contain_text("The task's budget is unchanged")
+    await expect(page.locator("#version-list td:nth-child(3)")).to_have_text(["at 10%"])
+    assert (await graph.client.task("team")).accepts
+
+
+async def test_a_version_that_accepts_nothing_goes_live_only_once_that_is_confirmed(graph, page):
+    await graph.fitted("team", *TEAMS, max_error=0.1)
+    await graph.client.certify("team", 1, rows_about(*TEAMS, each=30, seed=1))
+    await graph.client.delete_test_rows("team")
     await graph.client.fit("team", features="encoder")
     await open_task(page, "team")
-    await expect(page.locator("#version-list")).to_contain_text("at 10%")
-    await choose_file(page, "certify", workbook("traffic", traffic))
-    await page.get_by_label("Error limit").fill("7")
-    asked = []
-    page.on("dialog", lambda dialog: asked.append(dialog.message) or dialog.accept())
-    await press(page, "Certify")
-    await expect(page.locator("#version-list td:nth-child(3)")).to_have_text(["at 7%", "no"])
-    assert "version 1 will accept nothing" in asked[0]
+    for agrees, live in ((False, 1), (True, 2)):
+        async with page.expect_event("dialog") as asked:
+            await page.get_by_label("Make live: version 2").evaluate(
+                "b => setTimeout(() => b.click())"
+            )
+        dialog = await asked.value
+        assert "2 would accept nothing" in dialog.message
+        await (dialog.accept() if agrees else dialog.dismiss())
+        await expect(page.locator("#task-about")).to_contain_text(f"Version {live} is live")
+        assert (await graph.client.task("team")).live == live
 
 
-async def test_a_certification_that_fails_leaves_the_error_limit_as_it_was(graph, page):
+async def test_a_certification_that_is_refused_leaves_the_error_limit_as_it_was(graph, page):
     await graph.fitted("team", *TEAMS, max_error=0.1)
     await open_task(page, "team")
-    await upload(page, "certify", "a.csv", "text,label\na,sales\nb,login\n")
+    await upload(page, "certify", "a.csv", "text,label\na,sales\nb,press\n")
     await page.get_by_label("Error limit").fill("1")
     await press(page, "Certify")
     await expect(page.locator("#certify .form-error")).to_contain_text("sales")

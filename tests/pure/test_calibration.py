@@ -39,7 +39,7 @@ async def info_of(graph):
         ({"layout": "state_first"}, False),
         ({"strategy": "permute"}, False),
         ({"strategy": "tournament", "options": [f"item {n}" for n in range(17)]}, False),
-        ({"kind": "noul"}, False),
+        ({"kind": "noul", "options": None}, False),
     ],
 )
 async def test_an_old_calibration_holds_for_the_models_defaults(fields, holds):
