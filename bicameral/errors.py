@@ -1,9 +1,10 @@
 """Our exceptions. `api/error_handlers.py` turns them into HTTP replies."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Self
 
+_LISTED = 20
 ENGINE_STOPPED = "the engine has stopped and is being replaced"
 TRUNCATE_REMEDY = "truncate_state (a command's --truncate-state) cuts a text to so many characters"
 
@@ -111,3 +112,9 @@ def field_path(location: Iterable[str | int]) -> str:
     """Spell a pydantic location as users write it: `models[0].decide.mix`."""
     steps = (f"[{step}]" if isinstance(step, int) else f".{step}" for step in location)
     return "".join(steps).removeprefix(".")
+
+
+def listed(names: Sequence[str]) -> str:
+    """Names as an error lists them: the first few, each cut short."""
+    more = f" and {len(names) - _LISTED} more" if len(names) > _LISTED else ""
+    return ", ".join(name[:100] for name in names[:_LISTED]) + more or "none"

@@ -32,8 +32,9 @@ from bicameral.decision.types import (
 from bicameral.errors import BadRequest, Conflict, WeightsNotLoaded
 from bicameral.steering.settings import SteeringRequest
 from bicameral.tasks.catalog import Catalog, check_named, model_problem
-from bicameral.tasks.embeddings import Embedding, Embeddings, classify, task_text
+from bicameral.tasks.embeddings import Embedding, Embeddings, classify
 from bicameral.tasks.log import new_id
+from bicameral.tasks.text import task_text
 
 _CHARACTERS_PER_PLACE = 500
 

@@ -31,11 +31,12 @@ from bicameral.data.bad_rows import skipped_report
 from bicameral.data.columns import Columns
 from bicameral.data.conflicts import Vote, tally
 from bicameral.data.labelled_rows import LabelledRow, distinct_rows
-from bicameral.data.questions import is_none, options_among
+from bicameral.data.questions import options_among
 from bicameral.data.rows import Row
 from bicameral.data.sources import Source
 from bicameral.decision.readouts import find_readout
 from bicameral.errors import BadFile, BadRequest
+from bicameral.schemas.labels import is_none
 from bicameral.schemas.settings import Features, FitRequest
 from bicameral.tasks.folder import check_task_folder, write_task
 from bicameral.tasks.version import TaskVersion

@@ -6,8 +6,9 @@ from typing import TYPE_CHECKING, Any
 
 from bicameral.config.types import Kind
 from bicameral.data.columns import Columns
-from bicameral.data.questions import RowQuery, is_none, options_for
+from bicameral.data.questions import RowQuery, options_for
 from bicameral.errors import BadRequest, NotFound
+from bicameral.schemas.labels import is_none
 
 if TYPE_CHECKING:
     from bicameral.client import AsyncClient

@@ -7,8 +7,8 @@ from bicameral.cli.output import report_truncated
 from bicameral.client import Client
 from bicameral.client.asynchronous import FileFields
 from bicameral.data.columns import Columns
-from bicameral.data.questions import BOOLEAN_LABELS, fold_label
 from bicameral.errors import BadRequest, Conflict, NotFound
+from bicameral.schemas.labels import BOOLEAN_LABELS, fold_label
 from bicameral.tasks.rows.files import rows_in
 from bicameral.tasks.rows.upload import NewRow
 

@@ -1,6 +1,5 @@
 """From the rows of a user's file to the questions that they ask, and their known answers."""
 
-import unicodedata
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
@@ -12,19 +11,7 @@ from bicameral.config.types import FIXED_OPTIONS, MAX_OPTIONS, Kind
 from bicameral.data.columns import Columns
 from bicameral.data.rows import Row
 from bicameral.errors import BadFile
-
-BOOLEAN_LABELS = {"false": 0, "no": 0, "n": 0, "0": 0, "true": 1, "yes": 1, "y": 1, "1": 1}
-
-
-def fold_label(text: str) -> str:
-    """Case, width, stray spaces and a full stop do not count, nor the .0 of a whole number."""
-    folded = " ".join(unicodedata.normalize("NFKC", text).casefold().split()).removesuffix(".")
-    whole = folded.removesuffix(".0")
-    return whole if whole.removeprefix("-").isdecimal() else folded
-
-
-def is_none(label: str, none_label: str | None) -> bool:
-    return none_label is not None and fold_label(label) == fold_label(none_label)
+from bicameral.schemas.labels import BOOLEAN_LABELS, fold_label, is_none
 
 
 def options_among(labels: Iterable[str], path: Path) -> tuple[str, ...]:

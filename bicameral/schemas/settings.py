@@ -6,10 +6,9 @@ from pydantic import AfterValidator, ConfigDict, Field, model_validator
 
 from bicameral.config.types import FIXED_OPTIONS, MAX_OPTIONS, Kind, Probability, Section
 from bicameral.config.validation import FileSchema
-from bicameral.data.questions import fold_label
-from bicameral.errors import BadRequest
+from bicameral.errors import BadRequest, listed
+from bicameral.schemas.labels import fold_label
 from bicameral.schemas.promise import Budget, MaxError, MinRecall
-from bicameral.tasks.catalog import listed
 
 NAME_PATTERN = r"[^\W_][\w.-]{0,99}"
 MAX_ROWS = 100_000

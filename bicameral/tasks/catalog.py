@@ -12,11 +12,9 @@ from bicameral.config.server import Config
 from bicameral.config.types import Kind
 from bicameral.decision.pipeline import SkippedTask
 from bicameral.decision.types import Policy, Question, TaskInfo, Thinking
-from bicameral.errors import BadRequest, NotFound
+from bicameral.errors import BadRequest, NotFound, listed
 from bicameral.model.prompt import Image
 from bicameral.tasks.task import EncoderClassifier, Task
-
-_LISTED = 20
 
 
 @dataclass(frozen=True)
@@ -84,11 +82,6 @@ class Catalog:
 
 def question_key(kind: Kind, text: str) -> tuple[Kind, str]:
     return kind, text.strip()
-
-
-def listed(names: Sequence[str]) -> str:
-    more = f" and {len(names) - _LISTED} more" if len(names) > _LISTED else ""
-    return ", ".join(name[:100] for name in names[:_LISTED]) + more or "none"
 
 
 def options_difference(task: TaskInfo, options: Sequence[str]) -> str | None:

@@ -9,12 +9,11 @@ from numpy.typing import NDArray
 
 from bicameral.decision.probability import softmax
 from bicameral.decision.types import Question, System1Result, Usage
-from bicameral.errors import TRUNCATE_REMEDY, BadRequest, Conflict
+from bicameral.errors import Conflict
 from bicameral.model.identity import Identity
 from bicameral.tasks.scorer import as_asked
 from bicameral.tasks.version import TaskVersion
 
-MAX_TEXT_LENGTH = 100_000
 _MIN_DISTANCE = 1e-4
 _CLEARLY_NEARER = 2
 
@@ -40,18 +39,6 @@ class Embeddings:
 class TextEncoder(Protocol):
     async def encode(self, texts: Sequence[str], background: bool = False) -> Embeddings:
         """With no texts, it only reports its identity."""
-
-
-def task_text(parts: Sequence[object], field: str = "state") -> str:
-    """A state as a row stores it and an encoder reads it."""
-    if not all(isinstance(part, str) for part in parts):
-        raise BadRequest("a task is fitted to text, not to images", field)
-    if not (text := "\n".join(map(str, parts)).strip()):
-        raise BadRequest("is empty; a task needs a text", field)
-    if len(text) > MAX_TEXT_LENGTH:
-        problem = f"has {len(text)} characters, over the limit of {MAX_TEXT_LENGTH}"
-        raise BadRequest(f"{problem}; {TRUNCATE_REMEDY}", field)
-    return text
 
 
 def out_of_scope(version: TaskVersion, vector: NDArray[np.float32]) -> float:

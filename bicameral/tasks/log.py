@@ -17,8 +17,7 @@ from bicameral.config.types import MEBIBYTE
 from bicameral.decision.pipeline import Decision
 from bicameral.decision.types import Question
 from bicameral.errors import BicameralError
-from bicameral.tasks.embeddings import task_text
-from bicameral.tasks.version import text_key
+from bicameral.tasks.text import task_text, text_key
 
 FLUSH_SECONDS = 1.0
 MAX_BUFFERED = 32 * MEBIBYTE

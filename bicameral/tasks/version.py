@@ -1,7 +1,6 @@
 """An immutable version of a task: its document and its weights, addressed by their digest."""
 
 import hashlib
-import unicodedata
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -14,21 +13,9 @@ from safetensors.numpy import save
 
 from bicameral.errors import BadRequest
 from bicameral.tasks.task import BiasCorrection, EncoderClassifier, Task
+from bicameral.tasks.text import KEY_BYTES, plain_text, text_key
 
 _TYPES = {"F64": "<f8", "F32": "<f4", "F16": "<f2", "BF16": "<u2", "U8": "u1"}
-KEY_BYTES = 16
-
-
-def text_key(text: str) -> bytes:
-    """Identifies a text in the store, and among the rows that a version was fitted to."""
-    return hashlib.blake2b(text.encode(), digest_size=KEY_BYTES).digest()
-
-
-def plain_text(text: str) -> str:
-    """The same for texts that differ only in case, spacing or punctuation."""
-    folded = unicodedata.normalize("NFKC", text).casefold()
-    kept = (c for c in folded if not c.isspace() and unicodedata.category(c)[0] not in "PC")
-    return "".join(kept) or folded.strip()
 
 
 def _digest(document: str, weights: bytes) -> str:

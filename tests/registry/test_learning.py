@@ -15,7 +15,7 @@ from bicameral.errors import BadRequest, Conflict, NotFound
 from bicameral.model.identity import Identity
 from bicameral.tasks.log import new_id
 from bicameral.tasks.store.database import Database
-from bicameral.tasks.version import text_key
+from bicameral.tasks.text import text_key
 from tests.support.task_graph import eventually, rows_about, task_graph
 
 TEAMS = ("billing", "login")

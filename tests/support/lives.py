@@ -21,7 +21,8 @@ from bicameral.tasks.log import LogBatch, new_id
 from bicameral.tasks.registry.registry import Registry
 from bicameral.tasks.rows.upload import NewRow, Upload
 from bicameral.tasks.task import EncoderClassifier
-from bicameral.tasks.version import TaskVersion, text_key
+from bicameral.tasks.text import text_key
+from bicameral.tasks.version import TaskVersion
 
 TEXTS = 20_000
 OPTIONS = ("a", "b")

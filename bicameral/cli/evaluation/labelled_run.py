@@ -16,9 +16,10 @@ from bicameral.cli.question_flags import QuestionFlags
 from bicameral.client import AsyncClient
 from bicameral.config.types import Kind
 from bicameral.data.bad_rows import skipped_report
-from bicameral.data.questions import RowQuery, is_none
+from bicameral.data.questions import RowQuery
 from bicameral.data.rows import Row
 from bicameral.errors import BadFile, BadRequest
+from bicameral.schemas.labels import is_none
 
 if TYPE_CHECKING:
     from bicameral.cli.evaluation.run import Run

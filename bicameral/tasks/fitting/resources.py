@@ -19,7 +19,7 @@ from bicameral.model.identity import Identity
 from bicameral.model.spec import ModelSpec
 from bicameral.tasks.embeddings import TextEncoder
 from bicameral.tasks.fitting.metrics import Floats
-from bicameral.tasks.version import text_key
+from bicameral.tasks.text import text_key
 
 P = ParamSpec("P")
 T = TypeVar("T")

@@ -9,8 +9,7 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from bicameral.errors import BadRequest, Conflict, NotFound
-from bicameral.tasks.catalog import listed
+from bicameral.errors import BadRequest, Conflict, NotFound, listed
 from bicameral.tasks.certify.drift import coverage_drift
 from bicameral.tasks.log import DRIFT_WINDOW, LogBatch, parse_id
 from bicameral.tasks.registry.state import State

@@ -4,7 +4,7 @@ import re
 
 from bicameral.data.rows import Row
 from bicameral.data.spreadsheet import as_cell, csv_line
-from bicameral.tasks.version import KEY_BYTES, text_key
+from bicameral.tasks.text import KEY_BYTES, text_key
 
 HEADER = ("id", "state", "label", "row_key")
 _KEY = re.compile(rf"key-([0-9a-f]{{{2 * KEY_BYTES}}})")

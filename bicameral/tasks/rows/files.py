@@ -8,10 +8,9 @@ from bicameral.data.columns import Columns
 from bicameral.data.rows import Row
 from bicameral.errors import BadFile, BadRequest
 from bicameral.schemas.settings import MAX_ROWS
-from bicameral.tasks.embeddings import task_text
 from bicameral.tasks.rows.export import exported_key, unmarked
 from bicameral.tasks.rows.upload import NewRow, Upload
-from bicameral.tasks.version import text_key
+from bicameral.tasks.text import task_text, text_key
 
 
 def rows_in(path: Path, columns: Columns, max_characters: float = math.inf) -> Upload:

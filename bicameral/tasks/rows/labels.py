@@ -3,9 +3,9 @@
 from collections.abc import Iterable, Sequence
 
 from bicameral.config.types import FIXED_OPTIONS, MAX_OPTIONS
-from bicameral.data.questions import BOOLEAN_LABELS, fold_label
+from bicameral.errors import listed
+from bicameral.schemas.labels import BOOLEAN_LABELS, fold_label
 from bicameral.schemas.settings import MAX_LABEL_LENGTH, TaskSettings
-from bicameral.tasks.catalog import listed
 
 
 class Labels:

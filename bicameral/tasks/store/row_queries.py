@@ -9,7 +9,7 @@ from bicameral.errors import NotFound, TooLarge
 from bicameral.schemas.settings import MAX_ROWS
 from bicameral.tasks.store.queries import Json, chunks, drop_unused_features
 from bicameral.tasks.store.schema import features, rows
-from bicameral.tasks.version import text_key
+from bicameral.tasks.text import text_key
 
 
 def label_counts(db: sa.Connection, task: int | None = None) -> dict[int, dict[str, int]]:

@@ -1,0 +1,34 @@
+"""A task's text: the one form in which it is stored, fitted to and asked, and its keys."""
+
+import hashlib
+import unicodedata
+from collections.abc import Sequence
+
+from bicameral.errors import TRUNCATE_REMEDY, BadRequest
+
+MAX_TEXT_LENGTH = 100_000
+KEY_BYTES = 16
+
+
+def task_text(parts: Sequence[object], field: str = "state") -> str:
+    """A state as a row stores it and an encoder reads it."""
+    if not all(isinstance(part, str) for part in parts):
+        raise BadRequest("a task is fitted to text, not to images", field)
+    if not (text := "\n".join(map(str, parts)).strip()):
+        raise BadRequest("is empty; a task needs a text", field)
+    if len(text) > MAX_TEXT_LENGTH:
+        problem = f"has {len(text)} characters, over the limit of {MAX_TEXT_LENGTH}"
+        raise BadRequest(f"{problem}; {TRUNCATE_REMEDY}", field)
+    return text
+
+
+def text_key(text: str) -> bytes:
+    """Identifies a text in the store, and among the rows that a version was fitted to."""
+    return hashlib.blake2b(text.encode(), digest_size=KEY_BYTES).digest()
+
+
+def plain_text(text: str) -> str:
+    """The same for texts that differ only in case, spacing or punctuation."""
+    folded = unicodedata.normalize("NFKC", text).casefold()
+    kept = (c for c in folded if not c.isspace() and unicodedata.category(c)[0] not in "PC")
+    return "".join(kept) or folded.strip()
