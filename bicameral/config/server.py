@@ -3,9 +3,16 @@
 from collections import Counter
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import AfterValidator, Field, ValidationError, ValidationInfo, field_validator
+from pydantic import (
+    AfterValidator,
+    Field,
+    ValidationError,
+    ValidationInfo,
+    field_validator,
+    model_validator,
+)
 
 from bicameral.config.autoscaling import GraphAutoscaling
 from bicameral.config.encoder import EncoderConfig
@@ -15,6 +22,7 @@ from bicameral.config.types import MEBIBYTE, LocalPath, Name, Seconds, Section
 from bicameral.errors import BadRequest, ConfigError, NotFound, field_path
 
 DEFAULT_MODEL_ALIAS = "jev-latest"
+NO_LANGUAGE_MODEL = "this server has no language model, and answers only its tasks"
 
 
 class Timeouts(Section):
@@ -32,8 +40,10 @@ class MediaConfig(Section):
 class Config(Section):
     version: Literal[1, 2] = 1
     """2 differs only in the default of `decide.prompt_version`."""
-    models: Annotated[tuple[ModelConfig, ...], Field(min_length=1)]
+    models: tuple[ModelConfig, ...] = ()
     encoder: EncoderConfig | None = None
+    tasks: LocalPath | None = None
+    """A folder of tasks that belong to no model."""
     state_dir: LocalPath = Field(Path(".bicameral"), validate_default=True)
     media: MediaConfig = MediaConfig()
     require_api_key: bool = False
@@ -71,6 +81,25 @@ class Config(Section):
 
         return tuple(map(complete, models))
 
+    @model_validator(mode="after")
+    def _nothing_ignored(self) -> Self:
+        if not self.models and not self.encoder:
+            raise ValueError("there is nothing to serve; set models, encoder or both")
+        if self.tasks and not self.encoder:
+            raise ValueError("tasks: these need an encoder; a model's go under its decide.tasks")
+        if not self.models and (unused := self._given_for_models()):
+            raise ValueError(f"{unused[0]}: has no effect without models")
+        return self
+
+    def _given_for_models(self) -> list[str]:
+        """The keys that were given and that only a language model uses."""
+        given = {
+            "media": self.media.model_fields_set,
+            "autoscaling": self.autoscaling.model_fields_set - {"router"},
+            "timeouts": self.timeouts.model_fields_set - {"drain_s"},
+        }
+        return [f"{section}.{key}" for section, keys in given.items() for key in sorted(keys)]
+
     def system2_model(self, model: ModelConfig, asked: str | None = None) -> ModelConfig:
         """The model that thinks about this model's questions. `asked` is a request's choice."""
         if (name := asked or model.decide.system2_model) is None:
@@ -89,6 +118,9 @@ class Config(Section):
         return next((model for model in self.models if model.decide.enabled), self.models[0])
 
     def find_model(self, name: str | None) -> ModelConfig:
+        """The model with this name or alias, or the first for None. Raises NotFound."""
+        if not self.models:
+            raise NotFound(NO_LANGUAGE_MODEL, "model")
         name = name and name.partition(STRENGTH_SUFFIX)[0]
         if name is None or name == DEFAULT_MODEL_ALIAS:
             return self.models[0]
@@ -104,10 +136,14 @@ def parse_config(args: Mapping[str, Any]) -> Config:
         return Config.model_validate(args)
     except ValidationError as error:
         faults = [
-            f"{field_path(fault['loc'])}: {fault['msg'].removeprefix('Value error, ')}"
+            _describe(fault["loc"], fault["msg"])
             for fault in error.errors()
-            # Both of these only repeat another error in the list.
+            # This one only repeats another error in the list.
             if fault["type"] != "default_factory_not_called"
-            and not (fault["type"] == "too_short" and error.error_count() > 1)
         ]
         raise ConfigError("; ".join(faults)) from None
+
+
+def _describe(location: tuple[int | str, ...], message: str) -> str:
+    message = message.removeprefix("Value error, ")
+    return f"{field_path(location)}: {message}" if location else message

@@ -8,7 +8,7 @@ import yaml
 
 from bicameral.api.check_config import checked_config
 from bicameral.config.environment import free_port
-from bicameral.errors import ConfigError
+from bicameral.errors import ConfigError, NotFound
 from bicameral.model.calibration import load_calibration
 from tests.support.pure import model_config
 from tests.support.server import bicameral, write_config
@@ -21,6 +21,7 @@ HEAD = {
         "ranges": {"noul": [0, 2], "score": [2, 8], "choice": [8, 10]},
     },
 }
+NO_MODEL = {"encoder": {"source": "e"}}
 
 
 def one_model(**settings):
@@ -30,7 +31,12 @@ def one_model(**settings):
 @pytest.mark.parametrize(
     ("args", "named"),
     [
-        ({}, "models: Field required"),
+        ({}, "set models, encoder or both"),
+        ({"models": []}, "set models, encoder or both"),
+        ({**one_model(), "tasks": "tasks"}, "tasks: these need an encoder"),
+        ({**NO_MODEL, "media": {"allowed_hosts": ["a"]}}, "media.allowed_hosts: has no effect"),
+        ({**NO_MODEL, "autoscaling": {"system1": {}}}, "autoscaling.system1: has no effect"),
+        ({**NO_MODEL, "timeouts": {"stall_s": 1}}, "timeouts.stall_s: has no effect"),
         ({**one_model(), "version": 3}, "version"),
         ({"models": [{"name": "m"}]}, "models[0].source"),
         (one_model(decide={"treshold": 0.5}), "models[0].decide.treshold"),
@@ -57,6 +63,12 @@ def one_model(**settings):
 def test_a_bad_config_names_its_key(args, named):
     with pytest.raises(ConfigError, match=re.escape(named)):
         checked_config(args)
+
+
+@pytest.mark.parametrize("name", [None, "jev-latest", "m"])
+def test_a_server_with_no_model_says_so_when_one_is_asked_for(name):
+    with pytest.raises(NotFound, match="has no language model"):
+        checked_config(NO_MODEL).find_model(name)
 
 
 @pytest.mark.parametrize("mode", ["off", "on", "auto"])
