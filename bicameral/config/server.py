@@ -96,7 +96,6 @@ class Config(Section):
         given = {
             "media": self.media.model_fields_set,
             "autoscaling": self.autoscaling.model_fields_set - {"router"},
-            "timeouts": self.timeouts.model_fields_set - {"drain_s"},
         }
         return [f"{section}.{key}" for section, keys in given.items() for key in sorted(keys)]
 

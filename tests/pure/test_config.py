@@ -36,7 +36,6 @@ def one_model(**settings):
         ({**one_model(), "tasks": "tasks"}, "tasks: these need an encoder"),
         ({**NO_MODEL, "media": {"allowed_hosts": ["a"]}}, "media.allowed_hosts: has no effect"),
         ({**NO_MODEL, "autoscaling": {"system1": {}}}, "autoscaling.system1: has no effect"),
-        ({**NO_MODEL, "timeouts": {"stall_s": 1}}, "timeouts.stall_s: has no effect"),
         ({**one_model(), "version": 3}, "version"),
         ({"models": [{"name": "m"}]}, "models[0].source"),
         (one_model(decide={"treshold": 0.5}), "models[0].decide.treshold"),
