@@ -14,9 +14,9 @@ from benchmarks.banking77 import QUESTION, rows_of, texts_by_intent
 from bicameral.config.environment import set_local_environment
 from bicameral.config.server import parse_config
 from bicameral.model.tokenizer import PromptTokenizer
+from bicameral.tasks.classifiers.head import classifier_prompt
 from bicameral.tasks.fitting.linear_classifier import fit_classifier
 from bicameral.tasks.fitting.metrics import Floats, score
-from bicameral.tasks.scorer import classifier_prompt
 
 SIZES = (3, 5, 10, 20, 30, 40, 80, None)
 _BATCH = 64

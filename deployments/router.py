@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from contextlib import aclosing, suppress
+from functools import partial
 from typing import Any, TypeVar
 
 from fastapi import FastAPI
@@ -16,8 +17,9 @@ from bicameral.errors import ModelChanged, Unavailable
 from bicameral.tasks.cache import TaskCache
 from bicameral.tasks.embeddings import Embeddings
 from bicameral.tasks.log import LogWriter
+from bicameral.tasks.registry.registry import Registry
 from bicameral.tasks.task import Task
-from deployments.serve.handles import RemoteEncoder, remote_registry
+from deployments.serve.handles import RemoteEncoder, RemoteRegistry
 from deployments.serve.metrics import RayMetrics
 from deployments.serve.replica_status import ReplicaWatcher
 from deployments.serve.retries import call, stream
@@ -42,10 +44,10 @@ class Router:
         self._infos: dict[str, ModelInfo] = {}
         self.metrics = RayMetrics()
         self._encoder = encoder and RemoteEncoder(encoder.encode)
-        self.registry = remote_registry(registry, self._replicas)
+        self.registry = RemoteRegistry(registry, self._replicas)
         self.tasks = TaskCache(config, self.registry)
         self.tasks.start()
-        self.log = LogWriter(self.registry.log)
+        self.log = LogWriter(partial(self.registry, Registry.log))
         # Until it has the catalog it cannot decide, and the other Routers should get the traffic.
         with suppress(Unavailable):
             await self.tasks.catalog()

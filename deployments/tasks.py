@@ -1,6 +1,7 @@
 """TaskRegistry: the one replica that owns tasks, their rows and versions, and their fits."""
 
 import asyncio
+from collections.abc import Awaitable, Callable
 from typing import Any
 
 from ray import serve
@@ -10,6 +11,7 @@ from bicameral.config.server import Config
 from bicameral.decision.reader import FeatureReader
 from bicameral.model.spec import ModelSpec
 from bicameral.tasks.embeddings import TextEncoder
+from bicameral.tasks.registry.registry import Registry
 from deployments.decide import RemoteReader
 from deployments.serve.handles import RemoteEncoder
 from deployments.serve.replica_status import running_replicas
@@ -37,16 +39,23 @@ class TaskRegistry:
     async def __init__(  # type: ignore[misc]
         self, config: Config, engines: dict[str, DeploymentHandle], encoder: DeploymentHandle | None
     ) -> None:
-        # Imported here, because the builder imports this module.
-        from bicameral.tasks.registry.registry import Registry
-
         self._app_name = serve.get_replica_context().app_name
         self._registry = Registry(config, RemoteModels(engines, encoder), self._running_routers)
         await self._registry.start()
 
     @returns_errors
-    async def call(self, method: str, *args: Any) -> Any:
-        return await getattr(self._registry, method)(*args)
+    async def call(
+        self,
+        method: Callable[..., Awaitable[object]],
+        args: tuple[Any, ...],
+        kwargs: dict[str, Any],
+    ) -> object:
+        """`method` is one of Registry's."""
+        return await method(self._registry, *args, **kwargs)
+
+    async def __del__(self) -> None:
+        if hasattr(self, "_registry"):
+            await self._registry.stop()
 
     async def _running_routers(self) -> int:
         """Zero if Serve's controller is away. The Routers that have called lately still count."""

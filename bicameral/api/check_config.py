@@ -7,9 +7,9 @@ from bicameral.config.environment import admin_keys, api_keys, database_url
 from bicameral.config.model import ModelConfig
 from bicameral.config.server import Config, parse_config
 from bicameral.config.steering import SteeringConfig
-from bicameral.decision.pipeline import check_early_exit, default_limits
 from bicameral.decision.readouts import find_readout
 from bicameral.decision.system1 import prompt_form
+from bicameral.decision.thinking_settings import check_early_exit, default_limits
 from bicameral.errors import BadRequest, ConfigError, NotFound
 from bicameral.model.calibration import load_calibration
 from bicameral.model.decision_adapter import load_adapter
@@ -34,6 +34,7 @@ def checked_config(args: Mapping[str, Any]) -> Config:
             _check_present(model.steering)
         except ConfigError as error:
             raise error.under(f"models[{index}]") from None
+    check_served_folders(config)
     return config
 
 

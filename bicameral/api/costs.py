@@ -20,7 +20,7 @@ _TEXT_FIELDS = (*PROMPT_FIELDS, "query", "documents", "text_1", "text_2")
 
 
 def expected_passes(info: ModelInfo, question: Question) -> int:
-    if question.task and question.task.method == "head":
+    if question.task and question.task.single_read:
         return 1
     count, adaptation = len(question.options), info.adaptation(question)
     prompts = count_passes(adaptation, count)

@@ -1,9 +1,9 @@
 """What the HTTP layer asks of the deployments behind it."""
 
-from collections.abc import Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass, field
 from enum import Enum
-from typing import TYPE_CHECKING, Protocol
+from typing import Concatenate, ParamSpec, Protocol, TypeVar
 
 from bicameral.chat.http import HttpRequest, Reply
 from bicameral.decision.pipeline import Decision
@@ -11,10 +11,11 @@ from bicameral.decision.types import ModelInfo, Question, System1Result, System2
 from bicameral.tasks.cache import TaskCache
 from bicameral.tasks.embeddings import Embeddings
 from bicameral.tasks.log import LogWriter
+from bicameral.tasks.registry.registry import Registry
 from bicameral.tasks.task import Task
 
-if TYPE_CHECKING:
-    from bicameral.tasks.registry.registry import Registry
+P = ParamSpec("P")
+T = TypeVar("T")
 
 
 class Service(Enum):
@@ -100,8 +101,14 @@ class Graph(Protocol):
     @property
     def log(self) -> LogWriter: ...
 
-    @property
-    def registry(self) -> "Registry": ...
+    async def registry(
+        self,
+        method: Callable[Concatenate[Registry, P], Awaitable[T]],
+        /,
+        *args: P.args,
+        **kwargs: P.kwargs,
+    ) -> T:
+        """Calls a method of the one Registry, as in `registry(Registry.get_task, name)`."""
 
     async def info(self, model: str) -> ModelInfo: ...
 

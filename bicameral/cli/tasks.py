@@ -6,27 +6,26 @@ from pathlib import Path
 from typing import Annotated
 
 import typer
+from pydantic_core import from_json
 
-from bicameral.api.body import parse_object
 from bicameral.cli import options as opt
-from bicameral.cli.output import print_table, print_version
+from bicameral.cli.output import one_line, print_table, print_version
 from bicameral.cli.uploads import checked_rows
-from bicameral.client import Client, StoredRow, Task
-from bicameral.client.replies import VersionSummary
+from bicameral.client import Client, Job, StoredRow, Task
 from bicameral.config.validation import load_file, validate
 from bicameral.data.columns import Columns
 from bicameral.errors import BadRequest, Conflict
 from bicameral.schemas.settings import SavedSettings, TaskSettings
-from bicameral.tasks import task as document
-from bicameral.tasks.folder import (
+from bicameral.schemas.tasks import VersionSummary
+from bicameral.tasks.files import (
     ROWS_FILE,
     SETTINGS_FILE,
     TEST_ROWS_FILE,
     check_task_folder,
-    read_task,
-    write_task,
+    document_of,
+    read_files,
+    write_files,
 )
-from bicameral.tasks.version import TaskVersion
 
 app = typer.Typer(no_args_is_help=True, help="Manage the tasks of a running server.")
 
@@ -70,7 +69,12 @@ def set_task(
     as_json: opt.AsJson = False,
 ) -> None:
     """Create a task, or change the given settings."""
-    fields = parse_object(settings.encode())
+    try:
+        fields = from_json(settings, allow_inf_nan=False)
+    except ValueError as error:
+        raise BadRequest(f"is not JSON: {error}", "settings") from None
+    if not isinstance(fields, dict):
+        raise BadRequest("must be a JSON object", "settings")
     with Client(url) as client:
         _print_task(client.put_task(name, **{"force": force, **fields}), as_json)
 
@@ -114,7 +118,8 @@ def push(
     as_json: opt.AsJson = False,
 ) -> None:
     """Store a folder's task on the server as a new version, with its rows and its test set."""
-    files, name = read_task(folder, "folder"), name or folder.resolve().name
+    task, weights = read_files(folder)
+    name = name or folder.resolve().name
     test_file = folder / TEST_ROWS_FILE
     test_rows = checked_rows(test_file, Columns(encoding="utf-8")) if test_file.exists() else []
 
@@ -129,8 +134,8 @@ def push(
         try:
             version = client.upload(
                 name,
-                files.task.model_dump(mode="json"),
-                files.weights,
+                task,
+                weights,
                 test_rows=[(row.state, row.label) for row in test_rows],
                 promote=live,
                 force=force,
@@ -167,10 +172,29 @@ def pull(
     more = {ROWS_FILE: _lines(stored), TEST_ROWS_FILE: _lines(test_rows)}
     if held.source == "registry":
         more[SETTINGS_FILE] = _saved_settings(held)
-    write_task(out, TaskVersion(validate(document.Task, task), weights), more)
+    write_files(out, document_of(task), weights, more)
     result = {"out": str(out), "version": number, "rows": len(stored), "test_rows": len(test_rows)}
     said = f"{out}: version {number}, {len(stored)} rows and {len(test_rows)} test rows"
     print(json.dumps(result) if as_json else said)
+
+
+@app.command()
+def jobs(name: Name, url: opt.Url = opt.DEFAULT_URL, as_json: opt.AsJson = False) -> None:
+    """List a task's latest fits and certifications."""
+    with Client(url) as client:
+        _print_jobs(client.jobs(name), as_json)
+
+
+@app.command()
+def cancel(
+    name: Name,
+    job: Annotated[int, typer.Argument(help="The job's id.")],
+    url: opt.Url = opt.DEFAULT_URL,
+    as_json: opt.AsJson = False,
+) -> None:
+    """Cancel a fit or a certification."""
+    with Client(url) as client:
+        _print_jobs([client.cancel(name, job)], as_json)
 
 
 @app.command()
@@ -235,3 +259,14 @@ def _print_task(task: Task, as_json: bool) -> None:
         for one in task.versions
     ]
     print_table(["version", "status", "method", "certificate", ""], rows)
+
+
+def _print_jobs(found: Sequence[Job], as_json: bool) -> None:
+    if as_json:
+        print(json.dumps({"jobs": [job.model_dump() for job in found]}))
+        return
+    rows = []
+    for job in found:
+        note = f"{job.stage}: {job.progress:.0%}" if job.stage else one_line(job.error or "")
+        rows.append([str(job.id), job.kind, str(job.version), job.status, note])
+    print_table(["job", "kind", "version", "status", ""], rows)

@@ -1,18 +1,19 @@
 """A typed client of a Bicameral server, for decisions and tasks. docs/client.md describes it."""
 
 from bicameral.client.asynchronous import AsyncClient
-from bicameral.client.replies import (
-    Certificate,
-    Decision,
+from bicameral.client.synchronous import Client
+from bicameral.errors import BicameralError
+from bicameral.schemas.decisions import Decision
+from bicameral.schemas.promise import Certificate
+from bicameral.schemas.tasks import (
     Feedback,
+    Job,
     LoggedDecision,
     RowsAdded,
     StoredRow,
     Task,
     Version,
 )
-from bicameral.client.synchronous import Client
-from bicameral.errors import BicameralError
 
 __all__ = [
     "AsyncClient",
@@ -21,6 +22,7 @@ __all__ = [
     "Client",
     "Decision",
     "Feedback",
+    "Job",
     "LoggedDecision",
     "RowsAdded",
     "StoredRow",

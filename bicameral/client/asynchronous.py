@@ -1,4 +1,4 @@
-"""The client's methods. `Client` runs these same ones without an event loop."""
+"""The client's methods. `Client` runs these same ones, and blocks."""
 
 import base64
 import json
@@ -9,10 +9,14 @@ from typing import Any, Literal, Self, TypedDict, Unpack
 from urllib.parse import quote
 
 from bicameral.client.inputs import batch_items, labelled_rows, one_state, plain
-from bicameral.client.replies import (
-    Certificate,
-    Decision,
+from bicameral.client.transport import ATTEMPTS, DEFAULT_URL, Transport, error_from
+from bicameral.config.types import Kind
+from bicameral.errors import BadFile, BadRequest, BicameralError, Conflict, TooLarge, Unavailable
+from bicameral.schemas.decisions import Decision
+from bicameral.schemas.tasks import (
+    Certification,
     Feedback,
+    Job,
     LoggedDecision,
     RowsAdded,
     StoredRow,
@@ -20,9 +24,6 @@ from bicameral.client.replies import (
     Task,
     Version,
 )
-from bicameral.client.transport import ATTEMPTS, DEFAULT_URL, Transport, error_from
-from bicameral.config.types import Kind
-from bicameral.errors import BadFile, BadRequest, BicameralError, Conflict, TooLarge, Unavailable
 
 Json = dict[str, Any]
 Rows = Path | str | Iterable[Any]
@@ -66,8 +67,6 @@ class FitFailed(BicameralError):
 
 
 class AsyncClient:
-    _transport = Transport
-
     def __init__(
         self,
         url: str = DEFAULT_URL,
@@ -77,7 +76,7 @@ class AsyncClient:
         timeout: float | None = None,
     ) -> None:
         """By default there is no timeout, because a long thought may take any time."""
-        self._http = self._transport(url, key, concurrency, timeout)
+        self._http = Transport(url, key, concurrency, timeout)
 
     async def __aenter__(self) -> Self:
         return self
@@ -210,7 +209,7 @@ class AsyncClient:
         max_error: float | Mapping[str, float] | None = None,
         min_recall: Mapping[str, float] | None = None,
         **reading: Unpack[FileFields],
-    ) -> Certificate:
+    ) -> Certification:
         """Certifies on the test set, which `rows` join, and on the audits.
 
         A limit becomes the task's, unless the live version would then accept nothing.
@@ -219,7 +218,14 @@ class AsyncClient:
         limits = _plain_fields(_given({"max_error": max_error, "min_recall": min_recall}))
         request["params"] |= {key: json.dumps(value) for key, value in limits.items()}
         path = _path(name, "versions", number, "certify")
-        return Certificate(**await self._http.once("POST", path, **request))
+        return Certification(**await self._http.once("POST", path, **request))
+
+    async def jobs(self, name: str) -> list[Job]:
+        """The task's latest fits and certifications, the oldest first."""
+        return [Job(**one) for one in (await self.get(_path(name, "jobs")))["jobs"]]
+
+    async def cancel(self, name: str, job: int) -> Job:
+        return Job(**await self._http.retried("DELETE", _path(name, "jobs", job)))
 
     async def review(self, name: str, limit: int = 50) -> list[LoggedDecision]:
         reply = await self.get(_path(name, "review"), {"limit": limit})
@@ -308,8 +314,8 @@ def _plain_fields(fields: Mapping[str, Any]) -> Json:
 
 
 def _rows_request(rows: Rows | None, reading: FileFields) -> Json:
-    for name in reading.keys() - FileFields.__optional_keys__:
-        raise TypeError(f"unexpected keyword argument {name!r}")
+    if unknown := reading.keys() - FileFields.__optional_keys__:
+        raise TypeError(f"unexpected keyword argument {min(unknown)!r}")
     params = _given(reading)
     if rows is None:
         return {"params": params}

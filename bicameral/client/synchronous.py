@@ -1,30 +1,43 @@
-"""The blocking client. It starts no thread and no event loop, so it works inside either."""
+"""The blocking client. Its calls run on one background event loop, so it works in any thread."""
 
+import asyncio
 import functools
+import os
+import threading
 from collections.abc import Callable, Coroutine
 from typing import Any, Concatenate, ParamSpec, Self, TypeVar
 
 from bicameral.client.asynchronous import AsyncClient
-from bicameral.client.transport import DEFAULT_URL, BlockingTransport
+from bicameral.client.transport import DEFAULT_URL
 
 P = ParamSpec("P")
 T = TypeVar("T")
 
+_starting = threading.Lock()
+_loops: dict[int, asyncio.AbstractEventLoop] = {}
+"""By process, because a fork copies no thread."""
 
-class _Blocking(AsyncClient):
-    _transport = BlockingTransport
+
+def _loop() -> asyncio.AbstractEventLoop:
+    with _starting:
+        if (process := os.getpid()) not in _loops:
+            _loops[process] = loop = asyncio.new_event_loop()
+            threading.Thread(target=loop.run_forever, name=__name__, daemon=True).start()
+        return _loops[process]
 
 
 def _blocking(
     method: Callable[Concatenate[AsyncClient, P], Coroutine[Any, Any, T]],
 ) -> Callable[Concatenate["Client", P], T]:
     def run(client: "Client", /, *args: P.args, **kwargs: P.kwargs) -> T:
+        if threading.current_thread().name == __name__:
+            raise RuntimeError("a Client cannot be called from a callback or an iterator of a call")
+        call = method(client._clients(os.getpid()), *args, **kwargs)
+        future = asyncio.run_coroutine_threadsafe(call, _loop())
         try:
-            method(client._client, *args, **kwargs).send(None)
-        except StopIteration as finished:
-            result: T = finished.value
-            return result
-        raise RuntimeError(f"{method.__name__} waited for an event loop")
+            return future.result()
+        finally:
+            future.cancel()  # After Ctrl-C, the request ends too.
 
     functools.update_wrapper(run, method)
     return run
@@ -39,7 +52,13 @@ class Client:
         concurrency: int = 16,
         timeout: float | None = None,
     ) -> None:
-        self._client = _Blocking(url, key, concurrency=concurrency, timeout=timeout)
+        @functools.cache
+        def client_of(process: int) -> AsyncClient:
+            """A forked process must not share its parent's connections."""
+            return AsyncClient(url, key, concurrency=concurrency, timeout=timeout)
+
+        self._clients = client_of
+        client_of(os.getpid())  # So that a bad URL is refused here.
 
     def __enter__(self) -> Self:
         return self
@@ -69,6 +88,8 @@ class Client:
     download = _blocking(AsyncClient.download)
     upload = _blocking(AsyncClient.upload)
     certify = _blocking(AsyncClient.certify)
+    jobs = _blocking(AsyncClient.jobs)
+    cancel = _blocking(AsyncClient.cancel)
     review = _blocking(AsyncClient.review)
     feedback = _blocking(AsyncClient.feedback)
     skip = _blocking(AsyncClient.skip)

@@ -1,7 +1,6 @@
 """The client's HTTP: keys, bounded concurrency, retries, and errors as exceptions."""
 
 import asyncio
-import time
 from contextlib import suppress
 from typing import Any
 
@@ -41,8 +40,8 @@ class Transport:
         except httpx.InvalidURL as error:
             raise BadRequest(str(error), "url") from None
         self._url = url
-        self._open(
-            concurrency,
+        self._slots = asyncio.Semaphore(concurrency)
+        self._http = httpx.AsyncClient(
             base_url=url.rstrip("/").removesuffix("/v1"),
             headers={"authorization": f"Bearer {key}"} if key else {},
             timeout=httpx.Timeout(timeout, connect=10),
@@ -51,7 +50,8 @@ class Transport:
 
     async def once(self, method: str, path: str, **request: Any) -> Any:
         try:
-            reply = await self._send(method, path, request)
+            async with self._slots:
+                reply = await self._http.request(method, path, **request)
         except httpx.UnsupportedProtocol as error:
             raise BadRequest(str(error), "url") from None
         except httpx.TransportError as error:
@@ -92,30 +92,6 @@ class Transport:
         """A URL may have a path, behind a proxy. But then our routes are found under it."""
         has_path = self._http_url.path.rstrip("/").removesuffix("/v1")
         return bool(has_path) and reply.reason_phrase in reply.text
-
-    def _open(self, concurrency: int, **settings: Any) -> None:
-        self._slots = asyncio.Semaphore(concurrency)
-        self._http = httpx.AsyncClient(**settings)
-
-    async def _send(self, method: str, path: str, request: dict[str, Any]) -> httpx.Response:
-        async with self._slots:
-            return await self._http.request(method, path, **request)
-
-
-class BlockingTransport(Transport):
-    """Its coroutines never suspend, so they run without an event loop."""
-
-    async def sleep(self, seconds: float) -> None:
-        time.sleep(seconds)
-
-    async def close(self) -> None:
-        self._blocking.close()
-
-    def _open(self, concurrency: int, **settings: Any) -> None:
-        self._blocking = httpx.Client(**settings)
-
-    async def _send(self, method: str, path: str, request: dict[str, Any]) -> httpx.Response:
-        return self._blocking.request(method, path, **request)
 
 
 def error_from(fields: dict[str, Any]) -> BicameralError:

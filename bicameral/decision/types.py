@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any
+from typing import Any, Literal
 
 from bicameral.config.decide import EarlyExit
 from bicameral.config.types import Kind, Layout, PromptVersion, Strategy, ThinkingMode
@@ -65,12 +65,16 @@ class TaskInfo:
     name: str
     version: int
     digest: str
-    model: str
-    """The configured model that it belongs to. For an encoder task, that is its System 2."""
+    model: str | None
+    """The configured model that it belongs to: the one that it uses, or that its settings name."""
     kind: Kind
     question: str
     options: tuple[str, ...]
     method: str
+    """For replies. What a caller needs to know of the classifier is in the next three."""
+    features: Literal["encoder", "model"]
+    shows_rows: bool = False
+    single_read: bool = False
     descriptions: dict[str, str] = field(default_factory=dict)
     none_label: str | None = None
     policy: Policy = field(default_factory=Policy)
@@ -85,9 +89,13 @@ class TaskInfo:
         """The likeliest of a request's `options`, as the task spells it."""
         return self.options[self.positions[options[probabilities.index(max(probabilities))]]]
 
-    @property
-    def uses_encoder(self) -> bool:
-        return self.method == "encoder"
+
+@dataclass(frozen=True)
+class SkippedTask:
+    """A task that asks the request's question, and why it did not answer."""
+
+    task: str
+    reason: str
 
 
 @dataclass(frozen=True)
@@ -112,6 +120,17 @@ class Question:
     """False for a test of a task, which must not pass for its traffic."""
     fingerprint: str = ""
     """The fingerprint of the `ModelInfo` that the question was checked against."""
+
+    @property
+    def has_budget(self) -> bool:
+        return self.task is not None and self.task.policy.budget.is_set
+
+    def not_accepted(self, result: "System1Result") -> NotAccepted | None:
+        """Why the result is outside its task's promise. None if it is inside, or there is none."""
+        if self.task is None or not self.has_budget:
+            return None
+        answer = self.task.answer(self.options, result.probabilities)
+        return self.task.policy.not_accepted(answer, result)
 
     @property
     def longest_field(self) -> str:
@@ -209,6 +228,7 @@ class System2Result:
     ended_early: bool = False
     label_mass: float | None = None
     adaptation: Strategy = "single"
+    controls: Controls = field(default_factory=Controls)
 
 
 @dataclass(frozen=True)

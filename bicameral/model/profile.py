@@ -23,10 +23,6 @@ class Profile:
     answer_header: str
     """Follows the template's text in a decision prompt."""
 
-    def for_task_version(self, version: int) -> "Profile":
-        """A task must see the prompts that it was fitted to, and version 1's lacked these two."""
-        return replace(self, text_prefix="", answer_header="") if version == 1 else self
-
 
 def resolve_profile(
     config: ProfileConfig,

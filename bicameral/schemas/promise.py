@@ -7,6 +7,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import BaseModel, ConfigDict, Field, PlainValidator, TypeAdapter
 
 from bicameral.config.types import MAX_OPTIONS
+from bicameral.schemas.reply import Reply
 
 OTHER_LABELS = "*"
 """In `max_error`, the key for all the labels that it does not name, taken together."""
@@ -80,7 +81,7 @@ class Budget(BaseModel):
         )
 
 
-class LabelFigures(BaseModel):
+class LabelFigures(Reply):
     """One label's rows, among those that a certificate counted."""
 
     label: str
@@ -98,7 +99,7 @@ class LabelFigures(BaseModel):
     """Those of `accepted` that were wrong."""
 
 
-class Certificate(Budget):
+class Certificate(Reply, Budget):
     status: Literal["passed", "failed", "redundant", "withdrawn"]
     """Only `passed` accepts. `redundant` passed, and an earlier one that accepts more stays."""
     message: str
@@ -120,8 +121,8 @@ class Certificate(Budget):
     """The answer that is so common that it was certified apart from the others."""
     coverage: float
     errors: int
-    labels: list[LabelFigures] = []
-    unknown_labels: dict[str, int] = {}
+    labels: list[LabelFigures] = Field(default=[])
+    unknown_labels: dict[str, int] = Field(default={})
     source: Literal["rows", "audits"] = "rows"
     created: float = 0
     oldest_row: float = 0

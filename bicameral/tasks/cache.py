@@ -14,7 +14,7 @@ from bicameral.config.server import Config
 from bicameral.config.types import MEBIBYTE
 from bicameral.decision.types import TaskInfo
 from bicameral.errors import BicameralError, Conflict, NotFound, Unavailable
-from bicameral.tasks.catalog import Catalog, Entry, model_for
+from bicameral.tasks.catalog import Catalog, Entry, model_for, task_info
 from bicameral.tasks.version import TaskVersion
 
 MAX_BYTES = 256 * MEBIBYTE
@@ -58,7 +58,10 @@ class TaskCache:
             self._follower.cancel()
 
     async def catalog(self) -> Catalog:
-        """Without one, a question that has a task would silently be answered without it."""
+        """The latest catalog. Raises Unavailable if none has come yet.
+
+        An empty one would not do: a question that has a task would be answered without it.
+        """
         if not self._loaded.is_set():
             try:
                 await asyncio.wait_for(self._loaded.wait(), _FIRST_CATALOG_SECONDS)
@@ -77,8 +80,13 @@ class TaskCache:
             raise NotFound(f"{entry.name} has no version {number} that is ready", "task_version")
         version = await self.version(entry.versions[number])
         model = model_for(self._config, version.task, entry.model)
-        return version.task.info(
-            entry.name, number, version.digest, model.name, entry.policy_of(number)
+        return task_info(
+            version.task,
+            name=entry.name,
+            version=number,
+            digest=version.digest,
+            model=model.name if model else None,
+            policy=entry.policy_of(number),
         )
 
     async def version(self, digest: str) -> TaskVersion:

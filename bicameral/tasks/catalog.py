@@ -10,18 +10,19 @@ from bicameral.config.encoder import EncoderConfig
 from bicameral.config.model import ModelConfig
 from bicameral.config.server import Config
 from bicameral.config.types import Kind
-from bicameral.decision.pipeline import SkippedTask
-from bicameral.decision.types import Policy, Question, TaskInfo, Thinking
+from bicameral.decision.types import Policy, Question, SkippedTask, TaskInfo, Thinking
 from bicameral.errors import BadRequest, NotFound, listed
 from bicameral.model.prompt import Image
-from bicameral.tasks.task import EncoderClassifier, Task
+from bicameral.tasks import classifiers
+from bicameral.tasks.task import Task
 
 
 @dataclass(frozen=True)
 class Entry:
     name: str
     source: Literal["registry", "folder"]
-    model: str
+    model: str | None
+    """The language model that it belongs to, if it uses or names one."""
     live: TaskInfo | None
     versions: dict[int, str] = field(default_factory=dict)
     """The digest of each version that is ready."""
@@ -41,20 +42,22 @@ class Catalog:
     """Where two tasks fit a request, the earlier answers."""
 
     def find(self, name: str, model: str | None = None) -> Entry:
+        """With `model`, only among its tasks and those that belong to no model."""
         for entry in self._by_name.get(name, ()):
-            if model in (None, entry.model):
+            if _is_open_to(entry.model, model):
                 return entry
-        known = [entry.name for entry in self.entries if model in (None, entry.model)]
+        known = [entry.name for entry in self.entries if _is_open_to(entry.model, model)]
         raise NotFound(f"there is no {name[:100]!r}; the tasks are: {listed(known)}", "task")
 
-    def live_tasks(self, model: str) -> list[TaskInfo]:
-        return [entry.live for entry in self.entries if entry.live and entry.model == model]
+    def live_tasks(self, model: str | None) -> list[TaskInfo]:
+        return [one.live for one in self.entries if one.live and _is_open_to(one.model, model)]
 
     def match(
-        self, model: str, question: Question, thinking: Thinking
+        self, model: str | None, question: Question, thinking: Thinking
     ) -> tuple[TaskInfo | None, SkippedTask | None]:
         """The task that asks this question or, if one nearly does, why it does not answer."""
-        asking = self._by_question.get((model, question_key(question.kind, question.text)), [])
+        same_question = self._by_question.get(question_key(question.kind, question.text), [])
+        asking = [task for task in same_question if _is_open_to(task.model, model)]
         for task in asking:
             if options_difference(task, question.options) is None:
                 if unsupported := _unsupported(question, thinking):
@@ -76,8 +79,40 @@ class Catalog:
     def _by_question(self) -> dict[object, list[TaskInfo]]:
         found: dict[object, list[TaskInfo]] = defaultdict(list)
         for task in (entry.live for entry in self.entries if entry.live):
-            found[task.model, question_key(task.kind, task.question)].append(task)
+            found[question_key(task.kind, task.question)].append(task)
         return found
+
+
+def _is_open_to(owner: str | None, asked: str | None) -> bool:
+    return owner is None or asked is None or owner == asked
+
+
+def task_info(
+    task: Task,
+    *,
+    name: str,
+    version: int,
+    digest: str,
+    model: str | None,
+    policy: Policy | None = None,
+) -> TaskInfo:
+    classifier = classifiers.load(task)
+    return TaskInfo(
+        name=name,
+        version=version,
+        digest=digest,
+        model=model,
+        kind=task.kind,
+        question=task.question,
+        options=task.options,
+        method=classifier.method,
+        features=classifier.features,
+        shows_rows=classifier.shows_rows,
+        single_read=classifier.single_read,
+        descriptions=task.descriptions,
+        none_label=task.none_label,
+        policy=policy or Policy(),
+    )
 
 
 def question_key(kind: Kind, text: str) -> tuple[Kind, str]:
@@ -115,12 +150,18 @@ def _unsupported(question: Question, thinking: Thinking) -> BadRequest | None:
     return None
 
 
-def model_problem(config: Config, model: ModelConfig, task: Task) -> str | None:
-    """Why this server cannot run the task on that model."""
-    if isinstance(task.answerer, EncoderClassifier):
+def uses_model(task: Task) -> bool:
+    return classifiers.load(task).features == "model"
+
+
+def model_problem(config: Config, model: ModelConfig | None, task: Task) -> str | None:
+    """Why this server cannot run the task, on that model if it uses one."""
+    if not uses_model(task):
         if config.encoder and _is_named(config.encoder, task.model):
             return None
         return f"was fitted to the encoder {task.model}; set that as the config's encoder.source"
+    if model is None:
+        return f"was fitted for {task.model}, and this server has no language model"
     if _is_named(model, task.model):
         return None
     return f"was fitted for {task.model}; if that is this model, add it to aliases"
@@ -131,9 +172,20 @@ def _is_named(model: ModelConfig | EncoderConfig, name: str) -> bool:
     return name == model.source or name in model.own_names
 
 
-def model_for(config: Config, task: Task | None, preferred: str | None) -> ModelConfig:
-    """The model that a stored task belongs to, under a config that may have changed since."""
+def default_model(config: Config, preferred: str | None = None) -> ModelConfig | None:
+    """The preferred model if the config still has it, or else the first that decides."""
     named = [model for model in config.models if preferred in model.served_names]
-    candidates = [*named, config.default_task_model, *config.models]
-    able = (one for one in candidates if task and not model_problem(config, one, task))
-    return next((one for one in able if one.decide.enabled), candidates[0])
+    deciding = [model for model in config.models if model.decide.enabled]
+    return next(iter([*named, *deciding, *config.models]), None)
+
+
+def model_for(config: Config, task: Task | None, preferred: str | None) -> ModelConfig | None:
+    """The model that a stored task belongs to, under a config that may have changed since.
+
+    A task belongs to none unless it uses one, or its settings name one.
+    """
+    default = default_model(config, preferred)
+    if task is None or not uses_model(task):
+        return default if default and preferred in default.served_names else None
+    candidates = [one for one in (default, *config.models) if one and one.decide.enabled]
+    return next((one for one in candidates if not model_problem(config, one, task)), default)

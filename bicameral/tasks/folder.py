@@ -1,73 +1,59 @@
-"""Reads and writes a task's folder."""
+"""Reads and checks the task folders that a config serves."""
 
-from collections.abc import Mapping
 from pathlib import Path
 
 from bicameral.config.model import ModelConfig
 from bicameral.config.server import Config
-from bicameral.config.validation import load_file
-from bicameral.data.files import check_writable, replace_folder
 from bicameral.errors import BadFile, BadRequest, ConfigError
 from bicameral.tasks.catalog import model_problem, question_key
-from bicameral.tasks.task import BiasCorrection, Task
+from bicameral.tasks.files import CLASSIFIER_FILE, TASK_FILE, document_of, read_files
 from bicameral.tasks.version import TaskVersion
 
-TASK_FILE = "task.json"
-CLASSIFIER_FILE = "head.safetensors"
-# Only `bicameral tasks push` and `pull` use these.
-ROWS_FILE = "rows.jsonl"
-TEST_ROWS_FILE = "test_rows.jsonl"
-SETTINGS_FILE = "settings.json"
-_KEY = "decide.tasks"
+
+def served_folders(config: Config) -> dict[str | None, Path]:
+    """The folders of tasks, by the name of the model that they belong to, if they do."""
+    found = {None: config.tasks} | {model.name: model.decide.tasks for model in config.models}
+    return {name: folder for name, folder in found.items() if folder}
 
 
 def task_folders(folder: Path) -> list[Path]:
     """Each subfolder is a task, named after it."""
     if not folder.is_dir() or (folder / TASK_FILE).exists():
-        raise ConfigError(f"{folder} must have a subfolder for each task", _KEY)
+        raise BadFile(f"{folder} must have a subfolder for each task")
     paths = sorted(folder.iterdir())
     return [path for path in paths if path.is_dir() and not path.name.startswith((".", "__"))]
 
 
-def read_task(folder: Path, key: str = _KEY) -> TaskVersion:
-    task, file = load_file(Task, folder / TASK_FILE, key), folder / CLASSIFIER_FILE
-    if isinstance(task.answerer, BiasCorrection) and not task.weights_sha256:
-        return TaskVersion(task)
+def read_task(folder: Path) -> TaskVersion:
+    """The folder's version, checked. Raises BadFile, which names the file at fault."""
+    fields, weights = read_files(folder)
     try:
-        version = TaskVersion(task, file.read_bytes())
+        version = TaskVersion(document_of(fields), weights)
         version.check()
-    except FileNotFoundError:
-        raise ConfigError(f"{file} is missing", key) from None
-    except OSError as error:
-        raise ConfigError(f"cannot read {file}: {error.strerror}", key) from None
     except BadRequest as error:
-        raise ConfigError(f"{file} {error.message}", key) from None
+        if error.param != "weights":
+            raise BadFile(f"{folder / TASK_FILE}: {error}") from None
+        problem = error.message if weights else "is missing"
+        raise BadFile(f"{folder / CLASSIFIER_FILE} {problem}") from None
     return version
 
 
-def check_served_folders(config: Config, model: ModelConfig, prompt_form: str) -> None:
+def check_served_folders(
+    config: Config, model: ModelConfig | None = None, prompt_form: str = ""
+) -> None:
+    """Checks a model's folders, or without a model those that belong to none."""
+    key, folder = ("decide.tasks", model.decide.tasks) if model else ("tasks", config.tasks)
+    try:
+        versions = {path: read_task(path) for path in task_folders(folder)} if folder else {}
+    except BadFile as error:
+        raise ConfigError(error.message, key) from None
     asked: dict[object, str] = {}
-    for path in task_folders(model.decide.tasks) if model.decide.tasks else ():
-        task = read_task(path).task
-        if problem := model_problem(config, model, task) or task.prompt_problem(prompt_form):
-            raise ConfigError(f"{path} {problem}", _KEY)
-        key = question_key(task.kind, task.question), frozenset(task.options)
-        if (twin := asked.setdefault(key, path.name)) != path.name:
-            raise ConfigError(f"{twin} and {path.name} ask the same question", _KEY)
-
-
-def write_task(folder: Path, version: TaskVersion, more: Mapping[str, bytes] = {}) -> None:
-    files = {TASK_FILE: version.task.to_json().encode(), CLASSIFIER_FILE: version.weights, **more}
-    replace_folder(folder, {name: data for name, data in files.items() if data})
-
-
-def check_task_folder(out: Path, overwrite: bool, *more: str) -> None:
-    """`more` names the other files that may be replaced."""
-    check_writable(out.with_name(f".{out.name}.probe"))
-    if out.name.startswith((".", "__")):
-        raise BadFile(f"a server skips a folder named {out.name}")
-    held = {path.name for path in out.iterdir()} if out.is_dir() else set()
-    if out.is_file() or held - {TASK_FILE, CLASSIFIER_FILE, *more}:
-        raise BadFile(f"{out} is not a task's folder; name a new one")
-    if held and not overwrite:
-        raise BadFile(f"{out} holds a task; pass --overwrite to replace it")
+    for path, version in versions.items():
+        task, classifier = version.task, version.classifier
+        if model is None and classifier.features == "model":
+            raise ConfigError(f"{path} uses a language model; put it in its decide.tasks", key)
+        if problem := model_problem(config, model, task) or classifier.prompt_problem(prompt_form):
+            raise ConfigError(f"{path} {problem}", key)
+        question = question_key(task.kind, task.question), frozenset(task.options)
+        if (twin := asked.setdefault(question, path.name)) != path.name:
+            raise ConfigError(f"{twin} and {path.name} ask the same question", key)

@@ -10,6 +10,17 @@ MAX_TEXT_LENGTH = 100_000
 KEY_BYTES = 16
 
 
+class _WithoutPunctuation(dict[int, int | None]):
+    """A table for `str.translate`, which learns each character when it first meets it."""
+
+    def __missing__(self, code: int) -> int | None:
+        self[code] = None if unicodedata.category(chr(code))[0] in "PCZ" else code
+        return self[code]
+
+
+_WITHOUT_PUNCTUATION = _WithoutPunctuation()
+
+
 def task_text(parts: Sequence[object], field: str = "state") -> str:
     """A state as a row stores it and an encoder reads it."""
     if not all(isinstance(part, str) for part in parts):
@@ -30,5 +41,4 @@ def text_key(text: str) -> bytes:
 def plain_text(text: str) -> str:
     """The same for texts that differ only in case, spacing or punctuation."""
     folded = unicodedata.normalize("NFKC", text).casefold()
-    kept = (c for c in folded if not c.isspace() and unicodedata.category(c)[0] not in "PC")
-    return "".join(kept) or folded.strip()
+    return folded.translate(_WITHOUT_PUNCTUATION) or folded.strip()

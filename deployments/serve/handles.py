@@ -1,24 +1,28 @@
 """The Encoder and the TaskRegistry, as their callers see them."""
 
 import asyncio
-from collections.abc import Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
-from functools import partial
-from typing import TYPE_CHECKING, Any, cast
+from typing import Concatenate, ParamSpec, TypeVar, cast
 
 from ray.serve.handle import DeploymentHandle
 
 from bicameral.api.graph import Service
 from bicameral.errors import Unavailable
+from bicameral.tasks.catalog import Catalog
 from bicameral.tasks.embeddings import Embeddings
+from bicameral.tasks.registry.registry import Registry
+from bicameral.tasks.version import TaskVersion
 from deployments.serve.replica_status import ReplicaWatcher
 from deployments.serve.retries import call
 
-if TYPE_CHECKING:
-    from bicameral.tasks.registry.registry import Registry
+P = ParamSpec("P")
+T = TypeVar("T")
 
 _WATCH_SECONDS = 20
 _CALL_SECONDS = 120
+_ANSWER_ROWS = (Registry.certify, Registry.add_files, Registry.add_test_rows)
+"""On a language model, these can take many minutes."""
 
 
 @dataclass(frozen=True)
@@ -29,31 +33,33 @@ class RemoteEncoder:
         return await call(self.method, Embeddings, texts, background)
 
 
-class _RemoteRegistry:
+class RemoteRegistry:
     def __init__(self, handle: DeploymentHandle, replicas: ReplicaWatcher) -> None:
-        self._method, self._replicas = handle.call, replicas
+        self._call, self._replicas = handle.call, replicas
 
-    async def watch(self, *args: Any) -> Any:
-        """Unlike the others, it waits for a replica that is starting."""
-        return await self._within(_WATCH_SECONDS, "watch", args)
-
-    def __getattr__(self, name: str) -> Any:
-        return partial(self._call, name)
-
-    async def _call(self, name: str, *args: Any) -> Any:
+    async def __call__(
+        self,
+        method: Callable[Concatenate[Registry, P], Awaitable[T]],
+        /,
+        *args: P.args,
+        **kwargs: P.kwargs,
+    ) -> T:
+        """Calls a method of the Registry. Raises Unavailable at once if that has no replica."""
+        seconds = None if method in _ANSWER_ROWS else _CALL_SECONDS
         async with self._replicas.serving(Service.REGISTRY):
-            # Certifying a model's task reads every row, which can take many minutes.
-            certifies = name in ("certify", "add_files", "add_test_rows")
-            return await self._within(None if certifies else _CALL_SECONDS, name, args)
+            return cast(T, await self._within(seconds, method, args, kwargs))
 
-    async def _within(self, seconds: float | None, name: str, args: tuple[Any, ...]) -> Any:
+    async def watch(self, router: str, revision: str) -> Catalog | None:
+        """Unlike the others, it waits for a replica that is starting."""
+        found = await self._within(_WATCH_SECONDS, Registry.watch, (router, revision), {})
+        return cast(Catalog | None, found)
+
+    async def fetch(self, digests: Sequence[str]) -> list[TaskVersion]:
+        return await self(Registry.fetch, digests)
+
+    async def _within(self, seconds: float | None, *request: object) -> object:
         try:
             async with asyncio.timeout(seconds):
-                return await call(self._method, object, name, *args, attempts=1)
+                return await call(self._call, object, *request, attempts=1)
         except TimeoutError:
             raise Unavailable("the task registry or its database does not answer") from None
-
-
-def remote_registry(handle: DeploymentHandle, replicas: ReplicaWatcher) -> "Registry":
-    """It has the Registry's methods, with positional arguments."""
-    return cast("Registry", _RemoteRegistry(handle, replicas))

@@ -15,7 +15,8 @@ from bicameral.decision.types import Question
 from bicameral.errors import Conflict, WeightsNotLoaded
 from bicameral.model.prompt import Tokens
 from bicameral.model.tokenizer import PromptTokenizer
-from bicameral.tasks.scorer import TaskScorer, classifier_prompt
+from bicameral.tasks.classifiers.head import classifier_prompt
+from bicameral.tasks.scorer import TaskScorer
 from bicameral.tasks.task import Task
 from tests.support.engine import post, running_engine
 from tests.support.reference import Reference

@@ -16,8 +16,9 @@ from bicameral.api.dialects.states import read_state
 from bicameral.api.images import ImageLoader
 from bicameral.config.model import ModelConfig
 from bicameral.config.types import FIXED_OPTIONS, KINDS, MAX_OPTIONS, Kind
-from bicameral.decision.pipeline import REASONING_EFFORTS, Decision, default_limits
+from bicameral.decision.pipeline import Decision
 from bicameral.decision.probability import first_maximum
+from bicameral.decision.thinking_settings import REASONING_EFFORTS, default_limits
 from bicameral.decision.types import Example, ModelInfo, Question, TaskInfo
 from bicameral.errors import BadRequest
 

@@ -28,6 +28,7 @@ from bicameral.config.server import Config
 from bicameral.config.validation import validate
 from bicameral.decision.fan_out import fan_out
 from bicameral.errors import BadRequest, TooLarge
+from bicameral.schemas.decisions import BatchReply, Decision
 from bicameral.steering.settings import take_steering
 
 Json = dict[str, Any]
@@ -37,7 +38,7 @@ _PART_FIELDS = ("state", "examples")
 def decide_routes(config: Config, contexts: Contexts) -> APIRouter:
     routes = APIRouter(tags=["decisions"])
 
-    @routes.post("/v1/decide", openapi_extra=body_schema(DecideRequest))
+    @routes.post("/v1/decide", openapi_extra=body_schema(DecideRequest), response_model=Decision)
     async def post_decide(request: Request) -> JSONResponse:
         """Answer one typed question with a probability for each option."""
         started = time.perf_counter()
@@ -46,7 +47,9 @@ def decide_routes(config: Config, contexts: Contexts) -> APIRouter:
             await answer(body, contexts.new(request), ImageLoader(config.media), started)
         )
 
-    @routes.post("/v1/decide/batch", openapi_extra=body_schema(BatchRequest))
+    @routes.post(
+        "/v1/decide/batch", openapi_extra=body_schema(BatchRequest), response_model=BatchReply
+    )
     async def post_batch(request: Request) -> Response:
         """Answer many. An item's fields override the shared ones, and it has its own outcome."""
         started = time.perf_counter()

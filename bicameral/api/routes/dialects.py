@@ -107,12 +107,13 @@ async def _answer_all(
     ahead, thinking = 0, controls.thinking_params()
     for asked in batch.questions:
         matched, _ = await context.match(model, question_of(asked), thinking)
-        if not (matched and matched.uses_encoder):
-            info = await context.info(model.name)
+        if model and (matched is None or matched.features == "model"):
+            info = await context.backend.info(model.name)
             ahead = int(info.hybrid or text_length(batch.state) > info.limit.context)
             break
     decisions = await fan_out(map(answer, batch.questions[:ahead]))
-    return BatchResult(model.name, decisions + await fan_out(map(answer, batch.questions[ahead:])))
+    decisions += await fan_out(map(answer, batch.questions[ahead:]))
+    return BatchResult(decisions[0].model, decisions)
 
 
 def _examples(controls: DecisionControls, batch: Batch) -> dict[str | int, list[Example]]:

@@ -1,10 +1,11 @@
 """The routes by which a task earns trust and learns from use: certify, review and feedback."""
 
-from typing import Annotated, Any, Self
+from typing import Annotated, Self
 
 from fastapi import APIRouter, Query, Request
 from pydantic import ConfigDict, model_validator
 from pydantic_core import from_json
+from starlette.responses import JSONResponse, Response
 
 from bicameral.api.auth import is_admin
 from bicameral.api.body import body_schema, read_body
@@ -17,9 +18,9 @@ from bicameral.config.server import Config
 from bicameral.config.validation import validate
 from bicameral.data.columns import Columns
 from bicameral.errors import BadRequest
+from bicameral.schemas import tasks as replies
 from bicameral.schemas.promise import Budget
-
-Json = dict[str, Any]
+from bicameral.tasks.registry.registry import Registry
 
 
 class FeedbackRequest(Fields):
@@ -50,7 +51,10 @@ def learning_routes(config: Config, graph: Graph) -> APIRouter:
     routes = APIRouter(tags=["tasks"])
 
     @routes.post(
-        "/v1/tasks/{name}/versions/{version}/certify", openapi_extra=body_schema(RowsRequest)
+        "/v1/tasks/{name}/versions/{version}/certify",
+        openapi_extra=body_schema(RowsRequest),
+        response_model=replies.Certification,
+        responses={202: {"model": replies.Job}},
     )
     async def certify(
         name: Name,
@@ -59,10 +63,12 @@ def learning_routes(config: Config, graph: Graph) -> APIRouter:
         columns: QueryColumns,
         max_error: str | None = None,
         min_recall: str | None = None,
-    ) -> Json:
+        wait: bool = True,
+    ) -> Response:
         """Find what can be accepted within the budget, on the test set and the audits.
 
         The body's rows join the test set. `max_error` and `min_recall`, as JSON, change the budget.
+        With `wait=false`, the reply is 202 and the job.
         """
         asked = _budget({"max_error": max_error, "min_recall": min_recall})
         body, upload = await read_body(request, config.max_body_bytes), None
@@ -70,23 +76,29 @@ def learning_routes(config: Config, graph: Graph) -> APIRouter:
             upload = await read_upload(request, body, config, columns)
         elif columns != Columns():
             raise BadRequest("columns are for a file, and there is none", "query")
-        return await graph.registry.certify(name, version, upload, asked)
+        if not wait:
+            job = await graph.registry(Registry.start_certifying, name, version, upload, asked)
+            return JSONResponse(job.model_dump(), 202)
+        found = await graph.registry(Registry.certify, name, version, upload, asked)
+        return JSONResponse(found.model_dump())
 
     @routes.get("/v1/tasks/{name}/review")
-    async def review(name: Name, limit: Annotated[int, Query(ge=1, le=1000)] = 50) -> Json:
+    async def review(
+        name: Name, limit: Annotated[int, Query(ge=1, le=1000)] = 50
+    ) -> replies.ReviewQueue:
         """Logged decisions that wait for a label: the audits in order, then the most useful."""
         await graph.log.flush()
-        return {"decisions": await graph.registry.review(name, limit)}
+        return replies.ReviewQueue(decisions=await graph.registry(Registry.review, name, limit))
 
     @routes.post("/v1/feedback", openapi_extra=body_schema(FeedbackRequest))
-    async def feedback(request: Request) -> Json:
+    async def feedback(request: Request) -> replies.Feedback:
         """Label a logged decision, which becomes a row of its task."""
         asked = validate(FeedbackRequest, await read_fields(request, config))
         await graph.log.flush()
         label = None if asked.skip else as_text(asked.label)
-        reply = await graph.registry.feedback(asked.id, label, is_admin(request))
-        if reply["label"] is not None and reply["previous_label"] is None:
-            graph.metrics.record_feedback(reply["task"], reply["task_version"], reply["agreed"])
+        reply = await graph.registry(Registry.feedback, asked.id, label, is_admin(request))
+        if reply.agreed is not None and reply.previous_label is None:
+            graph.metrics.record_feedback(reply.task, reply.task_version, reply.agreed)
         return reply
 
     return routes

@@ -90,13 +90,15 @@ def openai_routes(config: Config, contexts: Contexts) -> APIRouter:
         affinity = _affinity(fields, headers) if path in GENERATING_PATHS else None
         relayed = HttpRequest("POST", ENGINE_PATHS[path], headers, body, affinity)
         prefill = relayed_prefill(path, fields)
-        return await respond(path, contexts.new(request).relay(model, relayed, sequences, prefill))
+        return await respond(
+            path, contexts.new(request).backend.relay(model, relayed, sequences, prefill)
+        )
 
     @routes.get("/v1/steering")
     async def steering(request: Request, model: str | None = None) -> Response:
         """A model's directions, and its steering defaults."""
         relayed = HttpRequest("GET", "/v1/steering")
-        reply = contexts.new(request).relay(config.find_model(model), relayed, sequences=1)
+        reply = contexts.new(request).backend.relay(config.find_model(model), relayed, sequences=1)
         return await respond(relayed.path, reply)
 
     for path in ENGINE_PATHS:

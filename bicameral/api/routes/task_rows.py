@@ -1,7 +1,7 @@
 """The routes of a task's labelled rows, and of its test set."""
 
-import json
 from collections.abc import AsyncIterator, Awaitable, Callable
+from functools import partial
 from typing import Annotated, Any, Literal
 
 from fastapi import APIRouter, Path, Query, Request
@@ -17,6 +17,8 @@ from bicameral.data.preview import Preview, preview
 from bicameral.data.spreadsheet import BYTE_ORDER_MARK, csv_line
 from bicameral.data.tables import Table
 from bicameral.errors import BadRequest
+from bicameral.schemas import tasks as replies
+from bicameral.tasks.registry.registry import Registry
 from bicameral.tasks.rows.export import HEADER, exported_line
 
 _MAX_PAGE = 1000
@@ -25,10 +27,11 @@ _MAX_ID = (1 << 63) - 1
 _MEDIA_TYPES = {"csv": "text/csv", "jsonl": "application/jsonl"}
 
 RowId = Annotated[int, Path(ge=1, le=_MAX_ID)]
-ReadPage = Callable[[str, int, int, int | None], Awaitable[tuple[int | None, list[dict[str, Any]]]]]
+ReadPage = Callable[[int, int, int | None], Awaitable[replies.Page[Any]]]
+"""Takes `after`, `limit` and `task_id`."""
 
 
-class Page(BaseModel):
+class PageQuery(BaseModel):
     after: Annotated[int, Field(ge=0, le=_MAX_ID)] = 0
     limit: Annotated[int | None, Field(ge=1, le=_MAX_PAGE)] = None
     format: Literal["csv", "jsonl"] | None = None
@@ -57,73 +60,77 @@ def row_routes(config: Config, graph: Graph) -> APIRouter:
         return found
 
     @routes.post("/{name}/rows", openapi_extra=body_schema(RowsRequest))
-    async def add_rows(name: Name, request: Request, columns: QueryColumns) -> dict[str, Any]:
+    async def add_rows(name: Name, request: Request, columns: QueryColumns) -> replies.RowsAdded:
         """Add rows, as JSON or as a file: all of them or none. A known text gets its new label."""
         body = await read_body(request, config.max_body_bytes)
-        return await graph.registry.add_rows(
-            name, await read_unchecked(request, body, config, columns)
+        return await graph.registry(
+            Registry.add_rows, name, await read_unchecked(request, body, config, columns)
         )
 
-    @routes.get("/{name}/rows")
-    async def get_rows(name: Name, page: Annotated[Page, Query()]) -> Response:
+    @routes.get("/{name}/rows", response_model=replies.Page[replies.StoredRow])
+    async def get_rows(name: Name, page: Annotated[PageQuery, Query()]) -> Response:
         """A page of rows, with the `after` of the next. With `format`, all of them as a file.
 
         With the `task_id` of an earlier page, it is 409 if another task has taken the name.
         """
-        return await _listed(graph.registry.get_rows, name, page)
+        return await _listed(partial(graph.registry, Registry.get_rows, name), page)
 
     @routes.delete("/{name}/rows/{id}")
-    async def delete_row(name: Name, id: RowId) -> dict[str, Any]:
-        await graph.registry.delete_row(name, id)
-        return {"id": id, "deleted": True}
+    async def delete_row(name: Name, id: RowId) -> replies.Deleted:
+        await graph.registry(Registry.delete_row, name, id)
+        return replies.Deleted(id=id)
 
     @routes.post("/{name}/test_rows", openapi_extra=body_schema(RowsRequest))
-    async def add_test_rows(name: Name, request: Request, columns: QueryColumns) -> dict[str, Any]:
+    async def add_test_rows(
+        name: Name, request: Request, columns: QueryColumns
+    ) -> replies.RowsAdded:
         """Add rows to the test set, without certifying."""
         body = await read_body(request, config.max_body_bytes)
         upload = await read_upload(request, body, config, columns)
-        return await graph.registry.add_test_rows(name, upload)
+        return await graph.registry(Registry.add_test_rows, name, upload)
 
-    @routes.get("/{name}/test_rows")
-    async def get_test_rows(name: Name, page: Annotated[Page, Query()]) -> Response:
+    @routes.get("/{name}/test_rows", response_model=replies.Page[replies.StoredTestRow])
+    async def get_test_rows(name: Name, page: Annotated[PageQuery, Query()]) -> Response:
         """The test set, in pages or as a file, as for the rows."""
-        return await _listed(graph.registry.get_test_rows, name, page)
+        return await _listed(partial(graph.registry, Registry.get_test_rows, name), page)
 
     @routes.delete("/{name}/test_rows")
-    async def delete_test_rows(name: Name) -> dict[str, int]:
+    async def delete_test_rows(name: Name) -> replies.DeletedRows:
         """Delete the whole test set. Certificates stay in force."""
-        return {"deleted": await graph.registry.delete_test_rows(name, None)}
+        return replies.DeletedRows(
+            deleted=await graph.registry(Registry.delete_test_rows, name, None)
+        )
 
     @routes.delete("/{name}/test_rows/{id}")
-    async def delete_test_row(name: Name, id: RowId) -> dict[str, Any]:
-        await graph.registry.delete_test_rows(name, id)
-        return {"id": id, "deleted": True}
+    async def delete_test_row(name: Name, id: RowId) -> replies.Deleted:
+        await graph.registry(Registry.delete_test_rows, name, id)
+        return replies.Deleted(id=id)
 
     return routes
 
 
-async def _listed(read: ReadPage, name: str, asked: Page) -> Response:
+async def _listed(read: ReadPage, asked: PageQuery) -> Response:
     if (format := asked.format) is None:
-        size = asked.limit or _DEFAULT_PAGE
-        task_id, page = await read(name, asked.after, size + 1, asked.task_id)
-        following = page[size - 1]["id"] if len(page) > size else None
-        return JSONResponse({"rows": page[:size], "next": following, "task_id": task_id})
+        page = await read(asked.after, asked.limit or _DEFAULT_PAGE, asked.task_id)
+        return JSONResponse(page.model_dump())
     if asked.limit:
         raise BadRequest("an export has all the rows", "limit")
 
-    async def lines(page: list[dict[str, Any]]) -> AsyncIterator[bytes]:
+    async def lines(page: replies.Page[Any]) -> AsyncIterator[bytes]:
         if format == "csv":
             yield BYTE_ORDER_MARK + csv_line(HEADER)
-        while page:
-            yield b"".join(_line(row, format) for row in page)
-            _, page = await read(name, page[-1]["id"], _MAX_PAGE, task_id)
+        while True:
+            yield b"".join(_line(row, format) for row in page.rows)
+            if page.next is None:
+                return
+            page = await read(page.next, _MAX_PAGE, page.task_id)
 
-    task_id, first = await read(name, asked.after, _MAX_PAGE, asked.task_id)
+    first = await read(asked.after, _MAX_PAGE, asked.task_id)
     headers = {"content-disposition": f'attachment; filename="rows.{format}"'}
     return StreamingResponse(lines(first), 200, headers, _MEDIA_TYPES[format])
 
 
-def _line(row: dict[str, Any], format: str) -> bytes:
+def _line(row: replies.StoredRow, format: str) -> bytes:
     if format == "csv":
-        return exported_line(row["id"], row["state"], row["label"])
-    return json.dumps(row, ensure_ascii=False).encode() + b"\n"
+        return exported_line(row.id, row.state, row.label)
+    return row.model_dump_json().encode() + b"\n"

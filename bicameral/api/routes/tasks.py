@@ -2,6 +2,7 @@
 
 import asyncio
 import base64
+import json
 from contextlib import suppress
 from typing import Annotated, Any, TypeVar
 
@@ -15,8 +16,11 @@ from bicameral.config.types import Section
 from bicameral.config.validation import validate
 from bicameral.errors import BadRequest, BicameralError
 from bicameral.model.identity import Identity
+from bicameral.schemas import tasks as replies
 from bicameral.schemas.settings import MAX_ROWS, FitRequest, TaskSettings
-from bicameral.tasks.catalog import model_for, model_problem
+from bicameral.tasks.catalog import model_for, model_problem, uses_model
+from bicameral.tasks.files import document_of
+from bicameral.tasks.registry.registry import Registry
 from bicameral.tasks.rows.upload import NewRow, Upload
 from bicameral.tasks.task import Task
 from bicameral.tasks.text import task_text
@@ -73,75 +77,89 @@ def task_routes(config: Config, graph: Graph) -> APIRouter:
         return validate(shape, await read_fields(request, config))
 
     @routes.get("")
-    async def list_tasks() -> Json:
-        return {"tasks": await graph.registry.list_tasks()}
+    async def list_tasks() -> replies.TaskList:
+        return replies.TaskList(tasks=await graph.registry(Registry.list_tasks))
 
     @routes.get("/{name}")
-    async def get_task(name: Name) -> Json:
-        return await graph.registry.get_task(name)
+    async def get_task(name: Name) -> replies.Task:
+        return await graph.registry(Registry.get_task, name)
 
     @routes.put("/{name}", openapi_extra=body_schema(SettingsRequest))
-    async def put_task(name: Name, request: Request) -> Json:
+    async def put_task(name: Name, request: Request) -> replies.Task:
         """Create a task, or change the given fields. Its versions stay as they are."""
         fields = await read_fields(request, config)
         force = validate(_Force, {"force": fields.pop("force", None)}).force
-        return await graph.registry.put_task(name, fields, force)
+        return await graph.registry(Registry.put_task, name, fields, force)
 
     @routes.delete("/{name}")
-    async def delete_task(name: Name) -> Json:
+    async def delete_task(name: Name) -> replies.Deleted:
         """Remove a task with all that is stored for it."""
-        await graph.registry.delete_task(name)
-        return {"name": name, "deleted": True}
+        await graph.registry(Registry.delete_task, name)
+        return replies.Deleted(name=name)
 
     @routes.post("/{name}/versions", status_code=202, openapi_extra=body_schema(FitRequest))
-    async def start_fit(name: Name, request: Request) -> Json:
+    async def start_fit(name: Name, request: Request) -> replies.Version:
         """Start to fit a version to the task's rows."""
-        return await graph.registry.start_fit(name, await read(FitRequest, request))
+        return await graph.registry(Registry.start_fit, name, await read(FitRequest, request))
 
     @routes.get("/{name}/versions/{version}")
-    async def get_version(name: Name, version: Number) -> Json:
-        view = await graph.registry.get_version(name, version)
-        if view["status"] == "ready":
-            view["warning"] = warning = await _warning(config, graph, name, view["digest"])
-            view["calibrated"] &= warning is None
+    async def get_version(name: Name, version: Number) -> replies.Version:
+        view = await graph.registry(Registry.get_version, name, version)
+        digest = view.digest if view.status == "ready" else None
+        if digest and (warning := await _warning(config, graph, name, digest)):
+            return view.model_copy(update={"warning": warning, "calibrated": False})
         return view
 
     @routes.put("/{name}/live", openapi_extra=body_schema(LiveRequest))
-    async def set_live(name: Name, request: Request) -> Json:
+    async def set_live(name: Name, request: Request) -> replies.Task:
         """Promote a version, or roll back. The reply comes once every Router has it."""
         asked = await read(LiveRequest, request)
-        return await graph.registry.set_live(name, asked.version, asked.force, asked.rollback)
+        return await graph.registry(
+            Registry.set_live, name, asked.version, asked.force, asked.rollback
+        )
 
     @routes.get("/{name}/versions/{version}/files")
-    async def get_files(name: Name, version: Number) -> Json:
+    async def get_files(name: Name, version: Number) -> replies.VersionFiles:
         """A version's task.json, and its head.safetensors in Base64."""
-        found = await graph.registry.get_files(name, version)
-        return {
-            "task": found.task.model_dump(),
-            "weights": base64.b64encode(found.weights).decode(),
-        }
+        found = await graph.registry(Registry.get_files, name, version)
+        weights = base64.b64encode(found.weights).decode()
+        return replies.VersionFiles(task=json.loads(found.document), weights=weights)
 
     @routes.post("/{name}/files", status_code=201, openapi_extra=body_schema(TaskFiles))
-    async def add_files(name: Name, request: Request) -> Json:
+    async def add_files(name: Name, request: Request) -> replies.Version:
         """Store a version that was fitted elsewhere."""
-        files = await read(TaskFiles, request)
+        files = validate(TaskFiles, fields := await read_fields(request, config))
         if files.force and not files.promote:
             raise BadRequest("needs promote: true", "force")
-        version = TaskVersion(files.task, files.weights)
+        version = TaskVersion(document_of(fields["task"]), files.weights)
         await asyncio.to_thread(version.check)
         rows = [
             NewRow(task_text([row.state], origin := f"test_rows[{index}]"), row.label, origin)
             for index, row in enumerate(files.test_rows)
         ]
-        return await graph.registry.add_files(
-            name, version, Upload(rows), files.promote, files.force
+        return await graph.registry(
+            Registry.add_files, name, version, Upload(rows), files.promote, files.force
         )
+
+    @routes.get("/{name}/jobs")
+    async def list_jobs(name: Name) -> replies.JobList:
+        """The task's latest fits and certifications, the oldest first."""
+        return replies.JobList(jobs=await graph.registry(Registry.list_jobs, name))
+
+    @routes.get("/{name}/jobs/{id}")
+    async def get_job(name: Name, id: Number) -> replies.Job:
+        return await graph.registry(Registry.get_job, name, id)
+
+    @routes.delete("/{name}/jobs/{id}")
+    async def cancel_job(name: Name, id: Number) -> replies.Job:
+        """Cancel a job. Its record stays."""
+        return await graph.registry(Registry.cancel_job, name, id)
 
     return routes
 
 
 async def _warning(config: Config, graph: Graph, name: str, digest: str) -> str | None:
-    """Whether the version still matches its model. A model that is not running is not woken."""
+    """Why the version no longer matches its model. A model that is not running is not woken."""
     task = (await graph.tasks.version(digest)).task
     entries = (await graph.tasks.catalog()).entries
     model = model_for(config, task, next((one.model for one in entries if one.name == name), None))
@@ -150,8 +168,8 @@ async def _warning(config: Config, graph: Graph, name: str, digest: str) -> str 
     loaded: Identity | None = None
     with suppress(BicameralError, TimeoutError):
         async with asyncio.timeout(_IDENTITY_SECONDS):
-            if task.answerer.method == "encoder":
+            if not uses_model(task):
                 loaded = (await graph.encode([])).identity
-            elif (await graph.replica_status(model.name)).engines[model.name].running:
+            elif model and (await graph.replica_status(model.name)).engines[model.name].running:
                 loaded = (await graph.info(model.name)).identity
     return task.mismatch(loaded) if loaded else None

@@ -1,4 +1,4 @@
-"""Fits a task, and under `auto` chooses between the encoder and the language model."""
+"""Fits a task, with a server or without, and under `auto` chooses its features."""
 
 from dataclasses import asdict
 from typing import Any
@@ -8,9 +8,8 @@ import numpy as np
 from bicameral.data.labelled_rows import MIN_PER_LABEL, MIN_ROWS
 from bicameral.errors import BadFile, BadRequest
 from bicameral.schemas.settings import Features
-from bicameral.tasks.fitting.encoder_fit import fit_encoder, has_two_answers
+from bicameral.tasks.fitting.methods import fit_on_encoder, fit_on_model, model_as_it_is
 from bicameral.tasks.fitting.metrics import Floats, clearly_lower, losses, score
-from bicameral.tasks.fitting.model_fit import ModelFitter
 from bicameral.tasks.fitting.resources import Resources
 from bicameral.tasks.fitting.training_set import HeldOut, TrainingSet
 from bicameral.tasks.version import TaskVersion
@@ -22,57 +21,48 @@ _UNBEATABLE = 0.95
 """Above this held-out accuracy, the trial's rows could not show the model to be clearly better."""
 
 
-async def fit_task(
-    data: TrainingSet, features: Features, resources: Resources, compare: bool = True
-) -> TaskVersion:
+async def fit_task(data: TrainingSet, features: Features, resources: Resources) -> TaskVersion:
     if features == "encoder":
-        return (await fit_encoder(data, resources))[0]
+        return (await fit_on_encoder(data, resources)).version
     if features == "model":
-        return await _fit_model(data, resources, compare)
+        return (await fit_on_model(data, resources)).version
+    if resources.model is None:
+        version = (await fit_on_encoder(data, resources)).version
+        return version.with_report(reason="the config has no language model")
     has_encoder = resources.config.encoder is not None
-    learns = data.kind == "choice" or (len(data.rows) >= MIN_ROWS and has_two_answers(data))
-    if not (learns if has_encoder else data.rows):
-        stock = (await ModelFitter.on(data, resources)).stock()
-        return stock.with_report(
-            reason="with too few rows to learn from, the model answers as it is"
-        )
+    encoder_learns = data.kind == "choice" or (len(data.rows) >= MIN_ROWS and data.has_two_answers)
+    if not (encoder_learns if has_encoder else data.rows):
+        reason = "with too few rows to learn from, the model answers as it is"
+        return (await model_as_it_is(data, resources)).with_report(reason=reason)
     if not has_encoder:
-        fitted = await _fit_model(data, resources, compare)
-        return fitted.with_report(reason="the config has no encoder")
+        version = (await fit_on_model(data, resources)).version
+        return version.with_report(reason="the config has no encoder")
     try:
-        use_model, report = await _trial(data, resources, compare)
+        use_model, report = await _trial(data, resources)
         if use_model:
-            return (await _fit_model(data, resources, compare)).with_report(**report)
+            return (await fit_on_model(data, resources)).version.with_report(**report)
     except (BadRequest, BadFile) as error:
         report = {"reason": f"the model could not be tried: {error.message}"}
-    return (await fit_encoder(data, resources))[0].with_report(**report)
+    return (await fit_on_encoder(data, resources)).version.with_report(**report)
 
 
-async def _fit_model(data: TrainingSet, resources: Resources, compare: bool) -> TaskVersion:
-    if data.shortfall:
-        raise BadRequest(data.shortfall)
-    return (await (await ModelFitter.on(data, resources)).fit(compare))[0]
-
-
-async def _trial(
-    whole: TrainingSet, resources: Resources, compare: bool
-) -> tuple[bool, dict[str, Any]]:
+async def _trial(whole: TrainingSet, resources: Resources) -> tuple[bool, dict[str, Any]]:
     """Whether to use the model, and why. Both learn from the same rows, in the same folds."""
     if whole.shortfall:
         raise BadRequest(f"it needs {MIN_ROWS} rows, and {MIN_PER_LABEL} for each label")
     first, second = (_sample(whole, rows) for rows in TRIAL_ROWS)
-    use_model, report = await _round(first, resources, compare)
+    use_model, report = await _round(first, resources, every_method=True)
     means = {side: figures["log_loss"] for side, figures in report["trial"].items()}
     is_ahead = means.get("model", np.inf) < means["encoder"]
     if is_ahead and not use_model and len(second.rows) > len(first.rows):
-        return await _round(second, resources, compare=False)
+        return await _round(second, resources, every_method=False)
     return use_model, report
 
 
 async def _round(
-    data: TrainingSet, resources: Resources, compare: bool
+    data: TrainingSet, resources: Resources, every_method: bool
 ) -> tuple[bool, dict[str, Any]]:
-    _, by_encoder = await fit_encoder(data, resources)
+    by_encoder = (await fit_on_encoder(data, resources)).held_out
     if by_encoder is None:
         raise BadRequest("too few of the rows differ from each other")
     trial = {"encoder": asdict(score(by_encoder.probabilities, data.answers))}
@@ -83,9 +73,10 @@ async def _round(
     def loss(held_out: HeldOut) -> Floats:
         return losses(held_out.probabilities, data.answers[held_out.indices])
 
-    fitted, by_method = await (await ModelFitter.on(data, resources)).fit(compare)
-    trial["model"], encoder_loss = fitted.task.report["held_out"], loss(by_encoder)
-    tried = [by_method[method] for method in {"head", fitted.task.answerer.method}]
+    by_model = await fit_on_model(data, resources, every_method)
+    trial["model"], encoder_loss = by_model.version.task.report["held_out"], loss(by_encoder)
+    # The first method is held out on all the rows, so it can show a gain that the others cannot.
+    tried = [one for one in (by_model.held_out, by_model.first_held_out) if one]
     pairs = [(loss(one), encoder_loss[one.indices]) for one in tried]
     guessing = -np.log(np.bincount(data.answers)[data.answers] / len(data.answers))
     if any(clearly_lower(*pair) for pair in pairs):

@@ -4,31 +4,35 @@ import asyncio
 import hashlib
 import json
 import os
-from collections.abc import Awaitable, Callable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Coroutine, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, ParamSpec, Protocol, TypeVar
 
 import numpy as np
+from numpy.typing import NDArray
 
 from bicameral.config.model import ModelConfig
 from bicameral.config.server import Config
+from bicameral.decision.fan_out import fan_out
 from bicameral.decision.reader import FeatureReader
-from bicameral.errors import EngineFault, ModelChanged, Unavailable
+from bicameral.decision.system1 import Scorer
+from bicameral.errors import BadRequest, EngineFault, ModelChanged, Unavailable
 from bicameral.model.identity import Identity
 from bicameral.model.spec import ModelSpec
 from bicameral.tasks.embeddings import TextEncoder
-from bicameral.tasks.fitting.metrics import Floats
 from bicameral.tasks.text import text_key
 
 P = ParamSpec("P")
 T = TypeVar("T")
 Progress = Callable[[str, float], None]
-"""Takes the stage that the fit is in, and how much of that stage is done, from 0 to 1."""
+"""Takes the stage that the fit is in, and how much of that stage is done, from 0 to 1.
+It raises if the work has been cancelled, which also ends a thread."""
 
 _ENCODED_AT_ONCE = 512
-# On Linux, a niceness applies to the calling thread alone.
-_THREADS = ThreadPoolExecutor(2, "fit", os.nice, (10,))
+READ_AT_ONCE = 32
+# Enough that no job waits for another's. On Linux, a niceness applies to its own thread alone.
+_THREADS = ThreadPoolExecutor(64, "fit", os.nice, (10,))
 
 
 class Models(Protocol):
@@ -57,22 +61,46 @@ class MemoryCache:
         self._spaces.setdefault(space, {}).update(vectors)
 
 
-async def compute(work: Callable[P, T], *args: P.args, **kwargs: P.kwargs) -> T:
-    return await asyncio.wrap_future(_THREADS.submit(work, *args, **kwargs))
-
-
 @dataclass(frozen=True)
+class LanguageModel:
+    config: ModelConfig
+    spec: ModelSpec
+    reader: FeatureReader
+    scorer: Scorer
+    """Its System 1, without the temperatures."""
+
+
+@dataclass
 class Resources:
     config: Config
-    model: ModelConfig
+    model: ModelConfig | None
+    """The language model to fit to, if the config has one."""
     models: Models
     cache: FeatureCache = field(default_factory=MemoryCache)
     progress: Progress = lambda stage, done: None
     bounded: bool = False
     """Whether the config's timeouts apply."""
+    _language_model: LanguageModel | None = field(default=None, init=False)
+    _encoder_identity: Identity | None = field(default=None, init=False)
+
+    async def compute(self, work: Callable[P, T], *args: P.args, **kwargs: P.kwargs) -> T:
+        """Runs `work` in a low-priority thread."""
+        return await asyncio.wrap_future(_THREADS.submit(work, *args, **kwargs))
+
+    def counter(self, stage: str) -> Callable[[float], None]:
+        """Begins a stage, and gives the call that adds a share to its progress."""
+        done = 0.0
+
+        def advance(share: float) -> None:
+            nonlocal done
+            done += share
+            self.progress(stage, done)
+
+        advance(0)
+        return advance
 
     async def in_time(self, call: Awaitable[T]) -> T:
-        """A model with no replica would keep a fit waiting for ever."""
+        """Raises Unavailable if the call takes too long, as on a model that has no replica."""
         limit = self.config.timeouts.load_s + self.config.timeouts.stall_s if self.bounded else None
         try:
             async with asyncio.timeout(limit):
@@ -80,17 +108,63 @@ class Resources:
         except TimeoutError:
             raise Unavailable(f"a model did not answer for {limit:g} seconds; fit again") from None
 
-    async def language_model(self, name: str) -> tuple[ModelSpec, FeatureReader]:
-        return await self.in_time(self.models.language_model(name))
+    async def language_model(self) -> LanguageModel:
+        if (model := self.model) is None:
+            raise BadRequest("the config has no language model", "features")
+        if not model.decide.enabled:
+            raise BadRequest(f"decisions are turned off for {model.name}", "model")
+        if self._language_model is None:
+            spec, reader = await self.in_time(self.models.language_model(model.name))
+            scorer = await asyncio.to_thread(Scorer, model, replace(spec, temperatures={}))
+            self._language_model = LanguageModel(model, spec, reader, scorer)
+        return self._language_model
 
-    async def features(
+    async def encoder_identity(self) -> Identity:
+        if self.config.encoder is None:
+            raise BadRequest("the config has no encoder", "features")
+        if self._encoder_identity is None:
+            encoder = await self.models.encoder()
+            self._encoder_identity = (await self.in_time(encoder.encode([], True))).identity
+        return self._encoder_identity
+
+    async def embeddings(self, texts: Sequence[str]) -> NDArray[np.float32]:
+        identity, encoder = await self.encoder_identity(), await self.models.encoder()
+        assert self.config.encoder is not None
+
+        async def encode(some: Sequence[str]) -> Any:
+            if (found := await encoder.encode(some, True)).identity != identity:
+                raise ModelChanged("the encoder's weights changed during the fit; fit again")
+            return found.vectors
+
+        facts = "embedding", self.config.encoder.source, identity
+        return await self._cached("Encoding rows", facts, texts, encode, _ENCODED_AT_ONCE)
+
+    async def model_features(
+        self,
+        stage: str,
+        facts: Sequence[Any],
+        texts: Sequence[str],
+        work: Callable[[str], Coroutine[Any, Any, list[float]]],
+    ) -> NDArray[np.float64]:
+        """`work` for each text, cached under `facts`: all that it depends on but the model."""
+        model = await self.language_model()
+
+        async def several(some: Sequence[str]) -> list[list[float]]:
+            # The first goes alone, to put the shared prefix in the cache.
+            return [await work(some[0]), *await fan_out(map(work, some[1:]))]
+
+        facts = [stage, model.config.source, model.spec.fingerprint, *facts]
+        found = await self._cached(stage, facts, texts, several, READ_AT_ONCE)
+        return found.astype(np.float64)
+
+    async def _cached(
         self,
         stage: str,
         facts: Sequence[Any],
         texts: Sequence[str],
         work: Callable[[Sequence[str]], Awaitable[Any]],
         at_once: int,
-    ) -> Floats:
+    ) -> NDArray[np.float32]:
         """A vector for each text, cached under `facts`: all else that the vector depends on."""
         space = hashlib.sha256(json.dumps(facts, default=repr).encode()).hexdigest()[:32]
         keys = list(map(text_key, texts))
@@ -108,17 +182,3 @@ class Resources:
             await self.cache.save(space, found)
             known |= found
         return np.array([np.frombuffer(known[key], "<f4") for key in keys])
-
-    async def embeddings(self, texts: Sequence[str]) -> tuple[Floats, Identity]:
-        assert self.config.encoder is not None
-        encoder = await self.models.encoder()
-        identity = (await self.in_time(encoder.encode([], True))).identity
-
-        async def encode(some: Sequence[str]) -> Any:
-            if (found := await encoder.encode(some, True)).identity != identity:
-                raise ModelChanged("the encoder's weights changed during the fit; fit again")
-            return found.vectors
-
-        facts = "embedding", self.config.encoder.source, identity
-        vectors = await self.features("Encoding rows", facts, texts, encode, _ENCODED_AT_ONCE)
-        return vectors, identity

@@ -1,18 +1,23 @@
 """A question and its labelled rows, as a fit sees them."""
 
+import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from bicameral.config.types import Kind
+from bicameral.config.types import MAX_OPTIONS, Kind
 from bicameral.data.labelled_rows import MIN_PER_LABEL, MIN_ROWS, LabelledRow, shortfall
+from bicameral.errors import BadRequest
 from bicameral.model.identity import Identity
+from bicameral.schemas.settings import TaskSettings
+from bicameral.tasks.classifiers.protocol import Fitted
 from bicameral.tasks.fitting.duplicates import near_duplicate_groups
+from bicameral.tasks.fitting.folds import FOLDS
 from bicameral.tasks.fitting.metrics import (
     Floats,
     Ints,
@@ -21,7 +26,22 @@ from bicameral.tasks.fitting.metrics import (
     label_scores,
     score,
 )
-from bicameral.tasks.task import TASK_VERSION, Answerer, Task
+from bicameral.tasks.rows.labels import Labels
+from bicameral.tasks.task import Answerer, Task
+from bicameral.tasks.version import TaskVersion
+
+_TRIAL_ROWS = 100
+_MAX_EXAMPLES = 20
+_WORD_BREAK = re.compile(r"[_-]+|(?<=[a-z])(?=[A-Z][a-z])")
+
+
+class Example(NamedTuple):
+    """A text with its label as it was written."""
+
+    origin: str
+    state: str
+    label: str
+    by_model: bool = False
 
 
 @dataclass(frozen=True)
@@ -30,6 +50,11 @@ class HeldOut:
 
     indices: Ints
     probabilities: Floats
+
+    def of_rows(self, indices: Ints) -> Floats:
+        """The probabilities of those rows, which must be among its own."""
+        places = {row: place for place, row in enumerate(self.indices.tolist())}
+        return np.asarray(self.probabilities[[places[row] for row in indices.tolist()]])
 
 
 @dataclass(frozen=True)
@@ -44,6 +69,32 @@ class TrainingSet:
     outside: Sequence[str] = ()
     """Texts that are labelled as fitting no option."""
 
+    @classmethod
+    def of(
+        cls, settings: TaskSettings, examples: Sequence[Example], source: str = "the task"
+    ) -> Self:
+        """The examples whose label is an option or the `none_label`. Only people's add options."""
+        labels = Labels(settings, dict.fromkeys(one.label for one in examples if not one.by_model))
+        if len(options := tuple(labels.options)) < 2:
+            raise BadRequest(f"the rows of {source} have fewer than two labels")
+        spelled = {label: labels.find(label) for label in {one.label for one in examples}}
+        rows, outside = [], []
+        for one in examples:
+            if (label := spelled[one.label]) in options:
+                rows.append(LabelledRow(one.origin, one.state, options.index(label), one.by_model))
+            elif label is not None:
+                outside.append(one.state)
+        return cls(
+            kind=settings.kind,
+            question=settings.question,
+            options=options,
+            rows=distinct_rows(rows),
+            descriptions=settings.descriptions,
+            none_label=settings.none_label,
+            source=source,
+            outside=sorted(outside),
+        )
+
     @cached_property
     def texts(self) -> list[str]:
         return [row.state for row in self.rows]
@@ -51,6 +102,43 @@ class TrainingSet:
     @cached_property
     def answers(self) -> Ints:
         return np.array([row.answer for row in self.rows], dtype=np.int64)
+
+    @property
+    def name_rows(self) -> list[str]:
+        """Options' names and descriptions. "true" or "3" says nothing of a text, and is left out."""
+        names = self.options if self.kind == "choice" else ()
+        spelled = [_WORD_BREAK.sub(" ", name).strip() or name for name in names]
+        return [*spelled, *self.descriptions.values()]
+
+    @property
+    def name_answers(self) -> Ints:
+        """The option of each of `name_rows`."""
+        names = [*(self.options if self.kind == "choice" else ()), *self.descriptions]
+        return np.array(list(map(self.options.index, names)), dtype=np.int64)
+
+    @property
+    def has_two_answers(self) -> bool:
+        return len({*self.answers, *self.name_answers}) > 1
+
+    @property
+    def teaches_scope(self) -> bool:
+        """Whether a model's classifier has the rows, and the room, to learn what is out of scope."""
+        return len(self.outside) >= MIN_PER_LABEL and len(self.options) + 2 <= MAX_OPTIONS
+
+    @cached_property
+    def examples_and_trial_rows(self) -> tuple[list[int], Ints]:
+        """Rows to show as examples, as many of each answer, and unlike rows to try a prompt on."""
+        answers, groups = self.answers, self.groups
+        shuffled = np.random.default_rng(0).permutation(len(answers)).tolist()
+        counts = Counter(answers.tolist())
+        each = max(1, min(_MAX_EXAMPLES // len(counts), 4, min(counts.values()) // 3))
+        by_answer = ([i for i in shuffled if answers[i] == answer] for answer in counts)
+        examples = {index for indices in by_answer for index in indices[:each]}
+        shown = {groups[index] for index in examples}
+        others = [index for index in shuffled if groups[index] not in shown]
+        if len(others) < FOLDS:  # The examples' groups hold nearly every row.
+            others = [index for index in shuffled if index not in examples]
+        return [index for index in shuffled if index in examples], np.array(others[:_TRIAL_ROWS])
 
     @property
     def shortfall(self) -> str | None:
@@ -84,41 +172,47 @@ class TrainingSet:
         described = {name: text for name, text in self.descriptions.items() if name in options}
         return replace(self, options=options, rows=renumbered, descriptions=described, outside=())
 
-    def task(
-        self,
-        source: str,
-        identity: Identity,
-        answerer: Answerer,
-        held_out: HeldOut | None,
-        **report: Any,
-    ) -> Task:
-        figures, detail = None, dict[str, Any]()
-        if held_out:
-            chosen, answers = held_out.probabilities.argmax(1), self.answers[held_out.indices]
-            figures = asdict(score(held_out.probabilities, answers))
-            detail["labels"] = label_scores(chosen, answers, self.options)
-            detail["confusions"] = confusions(chosen, answers, self.options)
-            detail["error_by_coverage"] = error_by_coverage(held_out.probabilities, answers)
-            detail["never_given"] = [one for i, one in enumerate(self.options) if i not in chosen]
-        if len(self.rows):
-            counts = np.bincount(self.answers)
-            detail["constant_answer"] = self.options[counts.argmax()]
-            detail["constant_accuracy"] = float(counts.max() / counts.sum())
-        common = {"rows": len(self.rows), "chosen": answerer.method, "held_out": figures}
-        used = answerer.method == "encoder" or getattr(answerer, "scores_scope", False)
-        detail["out_of_scope_rows"] = len(self.outside) if used else 0
-        detail["model_labelled_rows"] = sum(row.by_model for row in self.rows)
-        compared = {answerer.method: figures} if figures else {}
-        return Task(
-            version=TASK_VERSION,
+    def version(
+        self, source: str, identity: Identity, fitted: Fitted, **report: Any
+    ) -> TaskVersion:
+        """The files of a classifier that was fitted to these rows, on that model or encoder."""
+        method, held_out = fitted.classifier.method, fitted.held_out
+        fields, tensors = fitted.classifier.save()
+        figures = self._figures(held_out)
+        summary = {
+            "rows": len(self.rows),
+            "chosen": method,
+            "compared": {method: figures["held_out"]} if held_out else {},
+            "skipped": {},
+            "out_of_scope_rows": len(fitted.outside),
+            "model_labelled_rows": sum(row.by_model for row in self.rows),
+        }
+        task = Task(
+            version=3,
             model=str(Path(source).resolve()) if Path(source).is_dir() else source,
             kind=self.kind,
             question=self.question,
             options=self.options,
-            answerer=answerer,
+            answerer=Answerer(method=method, **fields),
             fitted_with=identity,
             calibrated=held_out is not None and self.can_calibrate,
             descriptions=self.descriptions,
             none_label=self.none_label,
-            report={**common, "compared": compared, "skipped": {}, **detail, **report},
+            report=summary | figures | report,
         )
+        return TaskVersion.of(task, tensors, [*self.texts, *fitted.outside])
+
+    def _figures(self, held_out: HeldOut | None) -> dict[str, Any]:
+        figures: dict[str, Any] = {"held_out": None}
+        if held_out:
+            chosen, answers = held_out.probabilities.argmax(1), self.answers[held_out.indices]
+            figures["held_out"] = asdict(score(held_out.probabilities, answers))
+            figures["labels"] = label_scores(chosen, answers, self.options)
+            figures["confusions"] = confusions(chosen, answers, self.options)
+            figures["error_by_coverage"] = error_by_coverage(held_out.probabilities, answers)
+            figures["never_given"] = [o for i, o in enumerate(self.options) if i not in chosen]
+        if self.rows:
+            counts = np.bincount(self.answers)
+            figures["constant_answer"] = self.options[counts.argmax()]
+            figures["constant_accuracy"] = float(counts.max() / counts.sum())
+        return figures

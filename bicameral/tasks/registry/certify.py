@@ -6,19 +6,20 @@ from collections import Counter
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from typing import Any
 
 import sqlalchemy as sa
 
 from bicameral.errors import BicameralError, Conflict, listed
 from bicameral.schemas.promise import Budget, Certificate
-from bicameral.tasks.catalog import model_for
 from bicameral.tasks.certify.evidence import Audit, HeldRow, Observation, merged, observations
 from bicameral.tasks.certify.sample import Sample
 from bicameral.tasks.certify.standing import Evidence
-from bicameral.tasks.fitting.predict import predict
-from bicameral.tasks.fitting.resources import Models, Progress, Resources
-from bicameral.tasks.registry.budgets import voids_live, with_spelled_budget
-from bicameral.tasks.registry.state import State, StoredFeatures
+from bicameral.tasks.fitting.background import predict_all
+from bicameral.tasks.fitting.resources import Progress
+from bicameral.tasks.registry.jobs import RunningJob
+from bicameral.tasks.registry.settings import voids_live
+from bicameral.tasks.registry.state import State
 from bicameral.tasks.registry.test_set import VersionRows
 from bicameral.tasks.registry.withdrawal import withdraw
 from bicameral.tasks.rows.upload import Upload
@@ -30,19 +31,15 @@ _MAX_UNKNOWN_LABELS = 100
 
 
 async def certify_on_request(
-    state: State, models: Models, name: str, number: int, upload: Upload | None, asked: Budget
+    state: State, upload: Upload | None, budget: Budget, job: RunningJob[Certificate]
 ) -> Certificate:
-    """What `asked` sets becomes the task's budget, unless that would stop the live version."""
-    task = await state.task(name)
-    changed = task.settings.model_copy(update=asked.model_dump(exclude_none=True))
-    budget = (await with_spelled_budget(state, task, changed) if asked.is_set else changed).budget
-    if not budget.is_set:
-        remedy = "set its max_error or min_recall first"
-        raise Conflict(f"{name} has no error budget; {remedy}", "max_error")
+    """`budget` becomes the task's, unless that would stop the live version."""
+    job.report("Reading rows", 0)
+    task, name, number = job.task, job.task.name, job.record.version
     version = await state.ready_version(name, number)
-    certificate = await _Certification(state, models, task, number, version, budget).run(upload)
+    certificate = await _Certification(state, task, number, version, budget, job.report).run(upload)
     if upload and number != task.live:
-        await check_live(state, models, name)
+        await check_live(state, name)
     if budget == task.settings.budget:
         return certificate
     async with state.changing():
@@ -55,38 +52,32 @@ async def certify_on_request(
     return certificate
 
 
-async def certify_new_version(
-    state: State,
-    models: Models,
-    task: StoredTask,
-    number: int,
-    progress: Progress = lambda stage, done: None,
-) -> str | None:
+async def certify_new_version(state: State, job: RunningJob[Any]) -> str | None:
     """Certifies it if the task has a budget. Returns the cause, if it then accepts nothing."""
-    task = await state.task(task.name, task.id)
+    job.report("Certifying", 0)
+    task, number = await state.task(job.task.name, job.task.id), job.record.version
     if not (budget := task.settings.budget).is_set:
         return None
     version = await state.ready_version(task.name, number)
     try:
-        found = await _Certification(state, models, task, number, version, budget, progress).run()
+        found = await _Certification(state, task, number, version, budget, job.report).run()
     except BicameralError as error:
         return error.message
     return None if found.status == "passed" else found.message
 
 
-async def check_live(state: State, models: Models, name: str) -> None:
+async def check_live(state: State, name: str) -> None:
     """Withdraws the live certificate if the latest upload of test rows shows it to be wrong."""
     task = await state.task(name)
     if task.live and state.standing(task, task.live):
         version = await state.ready_version(name, task.live)
         with suppress(Conflict):  # Its model has changed, so it accepts nothing anyway.
-            await _Certification(state, models, task, task.live, version, Budget()).check()
+            await _Certification(state, task, task.live, version, Budget()).check()
 
 
 @dataclass(frozen=True)
 class _Certification:
     state: State
-    models: Models
     task: StoredTask
     number: int
     version: TaskVersion
@@ -123,10 +114,8 @@ class _Certification:
             now = await state.task(task.name, task.id)
             if state.stale_before(now) != known_stale:
                 raise Conflict("some of the rows were found stale meanwhile; try again", "rows")
-            earlier, standing = (
-                state.certificates(now, self.number),
-                state.standing(now, self.number),
-            )
+            earlier = state.certificates(now, self.number)
+            standing = state.standing(now, self.number)
             outcome = await asyncio.to_thread(
                 evidence.attempt, self.version.task.options, self.budget, earlier, standing
             )
@@ -191,12 +180,10 @@ class _Certification:
         return [replace(row, label=row.label and spelled[row.label]) for row in rows]
 
     async def _evidence(self, rows: Sequence[Observation]) -> Evidence:
-        config, document = self.state.config, self.version.task
-        model = model_for(config, document, self.task.settings.model)
-        cache = StoredFeatures(self.state.database)
-        resources = Resources(config, model, self.models, cache, self.progress, bounded=True)
+        document, resources = self.version.task, self.state.resources(self.task, self.progress)
         texts = list(dict.fromkeys(row.text for row in rows))
-        results = dict(zip(texts, await predict(self.version, texts, resources), strict=True))
+        answers = await predict_all(self.version, texts, resources) if texts else []
+        results = dict(zip(texts, answers, strict=True))
         if warning := next((one.warning for one in results.values() if one.warning), None):
             raise Conflict(f"it cannot be certified: {warning}", "version")
         sample = Sample.of(
@@ -211,10 +198,8 @@ class _Certification:
     def _described(
         self, found: Certificate, stored: int, unknown: Counter[str], notes: list[str]
     ) -> Certificate:
-        message, labels = (
-            " ".join([found.message, *notes]),
-            dict(unknown.most_common(_MAX_UNKNOWN_LABELS)),
-        )
+        message = " ".join([found.message, *notes])
+        labels = dict(unknown.most_common(_MAX_UNKNOWN_LABELS))
         if unknown:
             message += f" {unknown.total()} rows count as errors, because the task lacks their "
             message += f"label: {listed(list(labels))}."

@@ -2,14 +2,14 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 
 from bicameral.data.labelled_rows import MIN_PER_LABEL, LabelledRow
 from bicameral.errors import BadRequest, Conflict
+from bicameral.schemas.tasks import Promotion
+from bicameral.tasks.fitting.background import predict_all
 from bicameral.tasks.fitting.metrics import losses
-from bicameral.tasks.fitting.predict import predict
 from bicameral.tasks.fitting.resources import Resources
 from bicameral.tasks.fitting.training_set import TrainingSet
 from bicameral.tasks.registry.promotion import verdict
@@ -44,7 +44,7 @@ def hold_back(data: TrainingSet, live: TaskVersion) -> tuple[TrainingSet, list[L
 
 async def compare(
     new: TaskVersion, live: TaskVersion, rows: Sequence[LabelledRow], resources: Resources
-) -> dict[str, Any]:
+) -> Promotion:
     if live.fitted_keys is None:
         return verdict(False, "the live version does not record the rows that it was fitted to")
     if not rows:
@@ -61,14 +61,14 @@ async def compare(
         f"accuracy {ours['accuracy']:.3f} against {theirs['accuracy']:.3f}, "
         f"log-loss {ours['log_loss']:.3f} against {theirs['log_loss']:.3f}"
     )
-    return verdict(better, reason) | {"rows": len(rows), "new": ours, "live": theirs}
+    return Promotion(promoted=better, reason=reason, rows=len(rows), new=ours, live=theirs)
 
 
 async def _figures(
     version: TaskVersion, rows: Sequence[LabelledRow], labels: list[str], resources: Resources
 ) -> dict[str, float]:
     """A label that is not one of the version's options has a probability of zero."""
-    results = await predict(version, [row.state for row in rows], resources)
+    results = await predict_all(version, [row.state for row in rows], resources)
     probabilities = np.array([[*result.probabilities, 0.0] for result in results])
     options = version.task.options
     answers = np.array([options.index(one) if one in options else len(options) for one in labels])

@@ -10,13 +10,14 @@ from typing import Any
 import sqlalchemy as sa
 
 from bicameral.errors import BadRequest, Conflict, NotFound, listed
+from bicameral.schemas.tasks import Feedback, LoggedDecision
 from bicameral.tasks.certify.drift import coverage_drift
 from bicameral.tasks.log import DRIFT_WINDOW, LogBatch, parse_id
 from bicameral.tasks.registry.state import State
 from bicameral.tasks.registry.withdrawal import withdraw_if_refuted
 from bicameral.tasks.rows.labels import Labels
 from bicameral.tasks.store import log_queries, queries, row_queries
-from bicameral.tasks.store.queries import Json, StoredTask
+from bicameral.tasks.store.queries import StoredTask
 
 ARRIVAL_SECONDS = 10
 """How long feedback waits for a decision that another Router has not sent yet."""
@@ -45,7 +46,7 @@ class DecisionLog:
             self._arrival = asyncio.Event()
         for (task, version, certified), passed in batch.passed.items():
             known, window = self._passed.get((task, version), (None, deque()))
-            # A new one each time, because `status` reads these from the database's thread.
+            # A new one each time, because `drift` reads these from the database's thread.
             recent = deque([*(window if known == certified else ()), *passed], DRIFT_WINDOW)
             self._passed[task, version] = certified, recent
 
@@ -53,7 +54,7 @@ class DecisionLog:
         self._passed = {key: value for key, value in self._passed.items() if key[0] != task}
 
     async def prune(self) -> None:
-        """Also checks the audits again, in case a failure came between a label and its check."""
+        """Deletes expired decisions, and makes up for any check of an audit that was cut off."""
         if self._state.database.exists and time.monotonic() > self._pruned_at + PRUNE_SECONDS:
             self._pruned_at = time.monotonic()
             for task in await self._state.run(queries.all_tasks):
@@ -61,12 +62,14 @@ class DecisionLog:
                     await self._state.run(log_queries.prune, task)
                     await withdraw_if_refuted(self._state, task.id, task.live)
 
-    async def review(self, name: str, limit: int) -> list[Json]:
+    async def review(self, name: str, limit: int) -> list[LoggedDecision]:
         if not (task := await self._state.task(name)).settings.log:
             raise Conflict(f'{name} keeps no log; set its log, as in {{"days": 30}}', "task")
-        return await self._state.run(log_queries.review, task, limit)
+        return [
+            LoggedDecision(**one) for one in await self._state.run(log_queries.review, task, limit)
+        ]
 
-    async def feedback(self, decision: str, label: str | None, by_admin: bool) -> Json:
+    async def feedback(self, decision: str, label: str | None, by_admin: bool) -> Feedback:
         if (parsed := parse_id(decision)) is None or not self._state.database.exists:
             raise NotFound("no logged decision has that id", "id")
         if not parsed[0]:
@@ -88,24 +91,20 @@ class DecisionLog:
             with suppress(TimeoutError):
                 await asyncio.wait_for(arrival.wait(), left)
 
-    def status(self, db: sa.Connection, task: StoredTask) -> Json:
-        """`drift` is None without a certificate to compare with."""
-        logged = log_queries.count(db, task) if task.settings.log else 0
-        drift, reason = None, None
-        earlier = self._state.certificates(task, task.live or 0)
+    def drift(self, task: StoredTask) -> tuple[bool | None, str | None]:
+        """Whether the live version has drifted, and why. None without a certificate."""
         if task.live and (certificate := self._state.standing(task, task.live)):
             certified, passed = self._passed.get((task.id, task.live), (None, deque()))
             reason = coverage_drift(certificate, passed if certified == certificate.created else ())
-            drift = reason is not None
-        elif reasons := [one.withdrawn_because for one in earlier if one.withdrawn_because]:
-            drift, reason = True, reasons[-1]
-        counts = {"logged": logged, "log_dropped": task.dropped}
-        return counts | {"drift": drift, "drift_reason": reason}
+            return reason is not None, reason
+        earlier = self._state.certificates(task, task.live or 0)
+        reasons = [one.withdrawn_because for one in earlier if one.withdrawn_because]
+        return (True, reasons[-1]) if reasons else (None, None)
 
 
 def _store_feedback(
     db: sa.Connection, decision: str, label: str | None, by_admin: bool
-) -> tuple[sa.Row[Any], Json] | None:
+) -> tuple[sa.Row[Any], Feedback] | None:
     """The logged decision and the reply. The same label again changes nothing."""
     if (logged := log_queries.find(db, decision)) is None:
         return None
@@ -122,14 +121,20 @@ def _store_feedback(
     row_label = None
     if label is not None:
         row_label = log_queries.label_row(db, task.id, logged.state, label, by_admin)
-    about: dict[str, Any] = {"id": decision, "task": task.name, "task_version": logged.version}
-    agreed = None if label is None else label == logged.choice
-    outcome = {"label": label, "agreed": agreed, "repeated": repeated}
-    return logged, about | outcome | {"previous_label": logged.label, "row_label": row_label}
+    return logged, Feedback(
+        id=decision,
+        task=task.name,
+        task_version=logged.version,
+        label=label,
+        previous_label=logged.label,
+        row_label=row_label,
+        agreed=None if label is None else label == logged.choice,
+        repeated=repeated,
+    )
 
 
 def _spelled(db: sa.Connection, task: StoredTask, label: str) -> str:
-    """Feedback takes an ordinary key, so it cannot add an option."""
+    """The label as the task spells it. An unknown one is refused, since any key can send it."""
     labels = Labels(task.settings, row_queries.label_counts(db, task.id)[task.id])
     if (found := labels.find(label)) is None:
         known = [*labels.options, *filter(None, [task.settings.none_label])]

@@ -1,14 +1,14 @@
-"""Follows the folders under each model's `decide.tasks`."""
+"""Follows the folders of tasks that the config names."""
 
 import logging
 from dataclasses import dataclass
 from pathlib import Path
 
-from bicameral.config.model import ModelConfig
 from bicameral.config.server import Config
-from bicameral.errors import ConfigError
-from bicameral.tasks.catalog import Entry
-from bicameral.tasks.folder import CLASSIFIER_FILE, TASK_FILE, read_task, task_folders
+from bicameral.errors import BadFile
+from bicameral.tasks.catalog import Entry, task_info, uses_model
+from bicameral.tasks.files import CLASSIFIER_FILE, TASK_FILE
+from bicameral.tasks.folder import read_task, served_folders, task_folders
 from bicameral.tasks.version import TaskVersion
 
 logger = logging.getLogger("ray.serve")
@@ -23,38 +23,44 @@ class FolderTask:
 
 class Folders:
     def __init__(self, config: Config) -> None:
-        self._models = [model for model in config.models if model.decide.tasks]
-        self.tasks: dict[tuple[str, str], FolderTask] = {}
+        self._folders = served_folders(config)
+        self.tasks: dict[tuple[str | None, str], FolderTask] = {}
         """By model and name."""
 
     def scan(self) -> None:
-        found: dict[tuple[str, str], FolderTask] = {}
-        for model in self._models:
+        found: dict[tuple[str | None, str], FolderTask] = {}
+        for model, folder in self._folders.items():
             try:
-                paths = task_folders(model.decide.tasks or Path())
-            except (ConfigError, OSError):  # As when a network folder is away for a moment.
-                found |= {key: task for key, task in self.tasks.items() if key[0] == model.name}
+                paths = task_folders(folder)
+            except (BadFile, OSError):  # As when a network folder is away for a moment.
+                found |= {key: task for key, task in self.tasks.items() if key[0] == model}
             else:
-                found |= {(model.name, path.name): self._read(model, path) for path in paths}
+                found |= {(model, path.name): self._read(model, path) for path in paths}
         self.tasks = found
 
-    def _read(self, model: ModelConfig, path: Path) -> FolderTask:
+    def _read(self, model: str | None, path: Path) -> FolderTask:
         """A folder that cannot be read keeps its last version, since it may be half copied."""
-        known, stamp = self.tasks.get((model.name, path.name)), _stamp(path)
+        known, stamp = self.tasks.get((model, path.name)), _stamp(path)
         if known and known.stamp == stamp:
             return known
         version, problem = known.version if known else None, None
         try:
             read = read_task(path)
             if _stamp(path) != stamp:
-                raise ConfigError(f"{path} is being written")
+                raise BadFile(f"{path} is being written")
+            if model is None and uses_model(read.task):
+                raise BadFile(f"{path} uses a language model; put it in its decide.tasks")
             version = read
-        except ConfigError as error:
-            logger.warning("Cannot load a task: %s", problem := error.message)
-        live = version.task.info(path.name, 1, version.digest, model.name) if version else None
-        versions = {1: version.digest} if version else {}
-        entry = Entry(path.name, "folder", model.name, live, versions, problem)
-        return FolderTask(entry, version, stamp)
+        except BadFile as error:
+            problem = error.message
+            logger.warning("Cannot load a task: %s", problem)
+        live, versions = None, {}
+        if version:
+            versions[1] = digest = version.digest
+            live = task_info(version.task, name=path.name, version=1, digest=digest, model=model)
+        return FolderTask(
+            Entry(path.name, "folder", model, live, versions, problem), version, stamp
+        )
 
 
 def _stamp(folder: Path) -> list[object]:

@@ -3,28 +3,25 @@
 import asyncio
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
-from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from dataclasses import dataclass, replace
 
 from bicameral.errors import BicameralError, Conflict
-from bicameral.tasks.catalog import model_for, model_problem
+from bicameral.schemas.tasks import Promotion
+from bicameral.tasks.catalog import model_for, model_problem, uses_model
 from bicameral.tasks.registry.state import State
 from bicameral.tasks.store import queries
-from bicameral.tasks.store.queries import Json, StoredTask
+from bicameral.tasks.store.queries import StoredTask
 from bicameral.tasks.task import Task
-
-if TYPE_CHECKING:
-    from bicameral.tasks.fitting.resources import Models
 
 _IDENTITY_SECONDS = 10
 
 
-def verdict(promoted: bool, reason: str) -> Json:
-    return {"promoted": promoted, "reason": reason}
+def verdict(promoted: bool, reason: str) -> Promotion:
+    return Promotion(promoted=promoted, reason=reason)
 
 
 @dataclass(frozen=True)
-class Promotion:
+class Candidate:
     """One version's way to being live. It is used under the registry's lock."""
 
     state: State
@@ -62,29 +59,28 @@ class Promotion:
         if task.live != self.number:
             await self.state.run(queries.set_live, task.id, self.number, task.history[:-1])
 
-    async def attempt(self, force: bool, problem: str | None) -> Json:
+    async def attempt(self, force: bool, problem: str | None) -> Promotion:
         """Makes it live unless that is refused, and returns the verdict."""
         if not force and (refusal := self.refusal(problem)):
             return verdict(False, refusal)
         await self.make_live()
         return verdict(True, "it was asked for")
 
-    async def if_better(self, comparison: Json | None, problem: str | None) -> Json:
+    async def if_better(self, comparison: Promotion | None, problem: str | None) -> Promotion:
         """`comparison` is the verdict on held-back rows, and None if no version was live."""
         outcome = comparison or verdict(True, "none was live")
         ours, theirs = self.coverage(self.number), self.coverage(self.task.live)
-        if outcome["promoted"] and ours < theirs:
+        if outcome.promoted and ours < theirs:
             less = f"it would accept {ours:.1%}, and the live version accepts {theirs:.1%}"
-            return outcome | verdict(False, self.refusal(problem) or less)
-        if outcome["promoted"]:
+            reason = self.refusal(problem) or less
+            return outcome.model_copy(update={"promoted": False, "reason": reason})
+        if outcome.promoted:
             await self.make_live()
         return outcome
 
 
 @asynccontextmanager
-async def promoting(
-    state: State, models: "Models", task: StoredTask, number: int
-) -> AsyncIterator[Promotion]:
+async def promoting(state: State, task: StoredTask, number: int) -> AsyncIterator[Candidate]:
     """Ends once every Router has whatever was changed."""
     mismatches = {}
     task = await state.task(task.name, task.id)
@@ -93,20 +89,21 @@ async def promoting(
         # Two versions of one model fail together, so that model need not be woken.
         if len({(one.model, one.fitted_with) for one in documents.values()}) > 1:
             for key, document in documents.items():
-                if problem := await _mismatch(state, models, task, document):
+                if problem := await _mismatch(state, task, document):
                     mismatches[key] = problem
     async with state.changing():
-        yield Promotion(state, await state.task(task.name, task.id), number, mismatches)
+        yield Candidate(state, await state.task(task.name, task.id), number, mismatches)
 
 
-async def _mismatch(state: State, models: "Models", task: StoredTask, document: Task) -> str | None:
-    """None also if the model does not answer."""
+async def _mismatch(state: State, task: StoredTask, document: Task) -> str | None:
+    """Why the version does not fit today's model. None if it does, or that does not answer."""
     model = model_for(state.config, document, task.settings.model)
     if problem := model_problem(state.config, model, document):
         return f"it {problem}"
+    resources = replace(state.resources(task, lambda stage, done: None), model=model)
     with suppress(BicameralError, TimeoutError):
         async with asyncio.timeout(_IDENTITY_SECONDS):
-            if document.answerer.method == "encoder":
-                return document.mismatch((await (await models.encoder()).encode([])).identity)
-            return document.mismatch((await models.language_model(model.name))[0].identity)
+            if uses_model(document):
+                return document.mismatch((await resources.language_model()).spec.identity)
+            return document.mismatch(await resources.encoder_identity())
     return None

@@ -1,34 +1,31 @@
 """The registry's side of a task's labelled rows."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
+from dataclasses import replace
 
 import sqlalchemy as sa
 
-from bicameral.data.bad_rows import Fault
-from bicameral.data.conflicts import Vote, tally
+from bicameral.schemas.tasks import RowsAdded
 from bicameral.tasks.registry.state import State
 from bicameral.tasks.rows.export import is_unedited
-from bicameral.tasks.rows.labels import Labels
+from bicameral.tasks.rows.labels import Labels, labelled_texts
 from bicameral.tasks.rows.upload import NewRow, Upload
 from bicameral.tasks.store import row_queries
-from bicameral.tasks.store.queries import Json
 
 
-async def add(state: State, name: str, upload: Upload) -> Json:
+async def add(state: State, name: str, upload: Upload) -> RowsAdded:
     """All or nothing, unless bad rows are to be skipped. A text gets its commonest label."""
     async with state.lock:
         task = await state.task(name)
 
-        def store(db: sa.Connection) -> Json:
+        def store(db: sa.Connection) -> RowsAdded:
             labels = Labels(task.settings, row_queries.label_counts(db, task.id)[task.id])
             keys = [row.exported_key for row in upload.rows if row.exported_key]
             exported = row_queries.texts_by_key(db, task.id, keys)
             rows = [_restored(row, exported) for row in upload.rows]
-            votes, refused = _votes(rows, labels)
-            result = tally(votes)
-            report = upload.checked([*refused, *result.ties]).report
-            edits = _edits(rows, exported, result.labels)
-            return row_queries.add_rows(db, task.id, result.labels, edits) | result.report | report
+            by_text, report = labelled_texts(replace(upload, rows=rows), labels)
+            counts = row_queries.add_rows(db, task.id, by_text, _edits(rows, exported, by_text))
+            return RowsAdded.model_validate(counts | report)
 
         return await state.run(store)
 
@@ -37,16 +34,6 @@ def _restored(row: NewRow, exported: Mapping[bytes, str]) -> NewRow:
     """With its stored text, if only a spreadsheet has changed it."""
     stored = exported.get(row.exported_key or b"")
     return row._replace(state=stored) if stored and is_unedited(row.state, stored) else row
-
-
-def _votes(rows: Iterable[NewRow], labels: Labels) -> tuple[list[Vote], list[Fault]]:
-    votes, refused = [], []
-    for row in rows:
-        try:
-            votes.append(Vote(row.state, labels.spell(row.label), row.origin, row.number))
-        except ValueError as error:
-            refused.append(Fault(row.number, row.origin, str(error)))
-    return votes, refused
 
 
 def _edits(

@@ -11,7 +11,8 @@ from bicameral.config.server import Config
 from bicameral.decision.types import Policy
 from bicameral.errors import Conflict, NotFound
 from bicameral.schemas.promise import Certificate, in_force
-from bicameral.tasks.catalog import Entry, model_for
+from bicameral.tasks.catalog import Entry, default_model, model_for, task_info
+from bicameral.tasks.fitting.resources import Models, Progress, Resources
 from bicameral.tasks.registry.folders import Folders, FolderTask
 from bicameral.tasks.registry.publisher import Publisher
 from bicameral.tasks.store import promise_queries, queries
@@ -22,7 +23,10 @@ from bicameral.tasks.version import TaskVersion
 
 
 class State:
-    def __init__(self, config: Config, database: Database, publisher: Publisher) -> None:
+    def __init__(
+        self, config: Config, database: Database, publisher: Publisher, models: Models
+    ) -> None:
+        self.models = models
         self.config, self.database, self.publisher = config, database, publisher
         self.run = database.run
         self.folders = Folders(config)
@@ -47,7 +51,7 @@ class State:
         self.publish()
 
     def publish(self) -> None:
-        """A stored task hides a folder of the same name."""
+        """Hands the catalog to the Routers. A stored task hides a folder of the same name."""
         taken = {entry.name for entry in self._stored}
         folders = (task.entry for task in self.folders.tasks.values())
         self.publisher.publish((*self._stored, *(one for one in folders if one.name not in taken)))
@@ -90,6 +94,12 @@ class State:
         """The version's certificate that is in force under the task's budget."""
         return in_force(self.certificates(task, number or 0), task.settings.budget)
 
+    def resources(self, task: StoredTask, progress: Progress) -> Resources:
+        """What a job of the task fits and predicts with."""
+        model = default_model(self.config, task.settings.model)
+        cache = StoredFeatures(self.database)
+        return Resources(self.config, model, self.models, cache, progress, bounded=True)
+
     async def versions(self, digests: Sequence[str]) -> list[TaskVersion]:
         folders = (task.version for task in self.folders.tasks.values() if task.version)
         found = {version.digest: version for version in folders if version.digest in digests}
@@ -106,9 +116,9 @@ class State:
         return found[0]
 
     def _entries(self, db: sa.Connection) -> tuple[Entry, ...]:
-        tasks, summaries = queries.all_tasks(db), queries.version_summaries(db)
+        tasks, summaries = queries.all_tasks(db), queries.stored_versions(db)
         ready = {
-            task.id: {one["version"]: one["digest"] for one in summaries[task.id] if one["digest"]}
+            task.id: {one.number: one.digest for one in summaries[task.id] if one.digest}
             for task in tasks
         }
         live = {ready[task.id][task.live] for task in tasks if task.live}
@@ -129,12 +139,20 @@ class State:
 
     def _entry(self, task: StoredTask, versions: dict[int, str]) -> Entry:
         document = self._documents[versions[task.live]] if task.live else None
-        model = model_for(self.config, document, task.settings.model).name
+        owner = model_for(self.config, document, task.settings.model)
+        model = owner.name if owner else None
         policies = {number: self._policy(task, number) for number in versions}
         live = None
         if document and task.live:
             digest, policy = versions[task.live], policies[task.live]
-            live = document.info(task.name, task.live, digest, model, policy)
+            live = task_info(
+                document,
+                name=task.name,
+                version=task.live,
+                digest=digest,
+                model=model,
+                policy=policy,
+            )
         return Entry(task.name, "registry", model, live, versions, policies=policies)
 
     def _policy(self, task: StoredTask, number: int) -> Policy:

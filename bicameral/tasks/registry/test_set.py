@@ -5,6 +5,7 @@ import asyncio
 import sqlalchemy as sa
 
 from bicameral.errors import BadRequest, Conflict, listed
+from bicameral.schemas.tasks import RowsAdded, StoredTestRow
 from bicameral.tasks.certify.evidence import HeldRow
 from bicameral.tasks.registry.state import State
 from bicameral.tasks.rows.labels import Labels
@@ -63,7 +64,7 @@ class VersionRows:
         return rows
 
 
-async def add(state: State, name: str, upload: Upload) -> Json:
+async def add(state: State, name: str, upload: Upload) -> RowsAdded:
     """Only stores the rows. They are compared with the newest version's training rows."""
     task = await state.task(name)
     ready = state.publisher.catalog.find(name).versions
@@ -72,18 +73,15 @@ async def add(state: State, name: str, upload: Upload) -> Json:
     rows = await asyncio.to_thread(seen.held, upload)
     async with state.lock:
         await state.task(name, task.id)
-        return await state.run(promise_queries.add_test_rows, task.id, rows)
+        counts = await state.run(promise_queries.add_test_rows, task.id, rows)
+    return RowsAdded.model_validate(counts | upload.report)
 
 
-def page(
-    db: sa.Connection, task: StoredTask, stale_before: float, after: int, limit: int
-) -> list[Json]:
+async def page(state: State, task: StoredTask, after: int, limit: int) -> list[StoredTestRow]:
+    stale_before = state.stale_before(task)
     return [
-        {
-            "id": row.id,
-            "state": row.state,
-            "label": row.label,
-            "stale": row.held_at < stale_before,
-        }
-        for row in promise_queries.held_rows(db, task.id, after, limit)
+        StoredTestRow(
+            id=row.id or 0, state=row.state, label=row.label, stale=row.held_at < stale_before
+        )
+        for row in await state.run(promise_queries.held_rows, task.id, after, limit)
     ]

@@ -3,102 +3,137 @@
 from dataclasses import asdict
 from typing import Any
 
+import sqlalchemy as sa
+
+from bicameral.schemas import tasks as replies
 from bicameral.schemas.settings import TaskSettings
-from bicameral.tasks.registry.fits import Fit
+from bicameral.tasks.registry.decision_log import DecisionLog
 from bicameral.tasks.registry.folders import FolderTask
+from bicameral.tasks.registry.jobs import Jobs
 from bicameral.tasks.registry.state import State
 from bicameral.tasks.rows.labels import Labels
-from bicameral.tasks.store.queries import StoredTask
-from bicameral.tasks.task import Task
+from bicameral.tasks.store import log_queries, promise_queries, queries, row_queries
+from bicameral.tasks.store.queries import StoredTask, StoredVersion
+from bicameral.tasks.version import TaskVersion
 
-Json = dict[str, Any]
-
-_LISTED = ("version", "status", "method", "created", "was_live", "certificate", "accepts")
 _HELD_OUT = ("labels", "confusions", "error_by_coverage")
-_REPORTED = (
-    "rows",
-    "unused_rows",
-    "out_of_scope_rows",
-    "model_labelled_rows",
-    "certifying_rows",
-    "seconds",
-    "reason",
-    "trial",
-    "compared",
-    "skipped",
-    "constant_answer",
-    "constant_accuracy",
-    "never_given",
-    "unreadable_rows",
-)
 
 
-def with_certificate(summary: Json, task: StoredTask, state: State) -> Json:
-    """`certificate` is the one in force, or else the latest."""
-    number = summary["version"]
-    standing, all_of_them = state.standing(task, number), state.certificates(task, number)
-    shown = standing or (all_of_them[-1] if all_of_them else None)
-    return summary | {"certificate": shown and shown.model_dump(), "accepts": bool(standing)}
+class Views:
+    def __init__(self, state: State, jobs: Jobs, log: DecisionLog) -> None:
+        self._state, self._jobs, self._log = state, jobs, log
+
+    def tasks(self, db: sa.Connection, name: str | None) -> list[replies.Task]:
+        """All the stored tasks, or the one of that name."""
+        tasks = queries.all_tasks(db, name)
+        only = tasks[0].id if name else None
+        counts, versions = row_queries.label_counts(db, only), queries.stored_versions(db, only)
+        return [self._task(db, task, counts[task.id], versions[task.id]) for task in tasks]
+
+    def version(self, db: sa.Connection, task: StoredTask, number: int) -> replies.Version | None:
+        """Without what its files say. `with_details` adds that."""
+        versions = queries.stored_versions(db, task.id)[task.id]
+        if (stored := next((one for one in versions if one.number == number), None)) is None:
+            return None
+        fit = self._fits(db, task).get(number)
+        return replies.Version(
+            **dict(self._summary(task, stored, fit)),
+            task=task.name,
+            job=fit.id if fit else None,
+            stage=fit.stage if fit else None,
+            progress=fit.progress if fit else float(stored.status == "ready"),
+            live=task.live == number,
+            promotion=stored.promotion,
+            certificates=self._state.certificates(task, number),
+        )
+
+    def _task(
+        self,
+        db: sa.Connection,
+        task: StoredTask,
+        counts: dict[str, int],
+        versions: list[StoredVersion],
+    ) -> replies.Task:
+        settings, fits = task.settings, self._fits(db, task)
+        drift, drift_reason = self._log.drift(task)
+        return replies.Task(
+            **settings.model_dump(exclude={"options"}),
+            name=task.name,
+            source="registry",
+            options=list(Labels(settings, counts).options),
+            options_fixed=settings.stated_options is not None,
+            live=task.live,
+            previous=task.previous,
+            accepts=self._state.standing(task, task.live) is not None,
+            versions=[self._summary(task, one, fits.get(one.number)) for one in versions],
+            rows=sum(counts.values()),
+            rows_by_label=counts,
+            test_rows=promise_queries.count_test_rows(db, task.id),
+            logged=log_queries.count(db, task) if settings.log else 0,
+            log_dropped=task.dropped,
+            drift=drift,
+            drift_reason=drift_reason,
+        )
+
+    def _fits(self, db: sa.Connection, task: StoredTask) -> dict[int, replies.Job]:
+        """The fits that have not ended, by version."""
+        active = self._jobs.listed(db, task, active_only=True)
+        return {job.version: job for job in active if job.kind == "fit"}
+
+    def _summary(
+        self, task: StoredTask, stored: StoredVersion, fit: replies.Job | None
+    ) -> replies.VersionSummary:
+        """A version stays `fitting` until it is certified, and every Router has it."""
+        standing = self._state.standing(task, stored.number)
+        certificates = self._state.certificates(task, stored.number)
+        return replies.VersionSummary(
+            version=stored.number,
+            status="fitting" if fit else stored.status,
+            created=stored.created,
+            method=stored.method,
+            digest=stored.digest,
+            error=stored.error,
+            was_live=stored.was_live,
+            accepts=standing is not None,
+            certificate=standing or (certificates[-1] if certificates else None),
+        )
 
 
-def stored_task(task: StoredTask, counts: dict[str, int], versions: list[Json]) -> Json:
-    labels = Labels(task.settings, counts)
-    brief = [{key: one[key] for key in _LISTED} for one in versions]
-    return {
-        "name": task.name,
-        "source": "registry",
-        **task.settings.model_dump(),
-        "options": list(labels.options),
-        "options_fixed": task.settings.stated_options is not None,
-        "live": task.live,
-        "previous": task.previous,
-        "versions": brief,
-        "rows": sum(counts.values()),
-        "rows_by_label": counts,
-    }
+def folder_task(folder: FolderTask) -> replies.Task:
+    entry, version = folder.entry, folder.version
+    about = {"name": entry.name, "source": "folder", "model": entry.model, "error": entry.problem}
+    if version is None:
+        return replies.Task.model_validate(about)
+    settings = version.task.model_dump(include=set(TaskSettings.model_fields))
+    return replies.Task.model_validate(settings | about | {"live": 1, "versions": [_only(version)]})
 
 
-def folder_task(folder: FolderTask) -> Json:
-    entry, task = folder.entry, folder.version and folder.version.task
-    settings: Json = dict.fromkeys(TaskSettings.model_fields) | {"options": [], "descriptions": {}}
-    return {
-        "name": entry.name,
-        "source": "folder",
-        **settings,
-        **(task.model_dump(include=set(settings)) if task else {}),
-        "model": entry.model,
-        "live": 1 if task else None,
-        "versions": [folder_summary(folder)] if task else [],
-        "rows": 0,
-        "rows_by_label": {},
-        "error": entry.problem,
-        "drift": None,
-        "previous": None,
-        "accepts": False,
-        "test_rows": 0,
-    }
+def folder_version(folder: FolderTask, number: int) -> replies.Version | None:
+    if folder.version is None or number != 1:
+        return None
+    summary = dict(_only(folder.version))
+    return replies.Version(**summary, task=folder.entry.name, progress=1, live=True)
 
 
-def folder_summary(folder: FolderTask) -> Json:
-    live = folder.entry.live
-    about = {"method": live.method, "digest": live.digest} if live else {}
-    return {
-        "version": 1,
-        "status": "ready",
-        "created": None,
-        "was_live": True,
-        "certificate": None,
-        "accepts": False,
-        "error": None,
-        **about,
-    }
+def _only(version: TaskVersion) -> replies.VersionSummary:
+    method, digest = version.classifier.method, version.digest
+    return replies.VersionSummary(
+        version=1, status="ready", method=method, digest=digest, was_live=True
+    )
 
 
-def with_progress(summary: Json, fit: Fit | None) -> Json:
-    """A version stays `fitting` until every Router has it."""
-    if fit is None or summary["status"] == "failed":
-        return summary | {"progress": float(summary["status"] == "ready"), "stage": None}
-    return summary | {"status": "fitting", "progress": min(fit.done, 1), "stage": fit.stage}
+def with_details(view: replies.Version, version: TaskVersion) -> replies.Version:
+    """Adds what the version's task.json says."""
+    task = version.task
+    report = _without_decidable(task.report)
+    details = {key: report.get(key) for key in replies.FitReport.model_fields}
+    if isinstance(details["held_out"], dict):
+        details["held_out"] |= {key: report.get(key, []) for key in _HELD_OUT}
+    details |= task.model_dump(
+        mode="json", include={"kind", "question", "options", "model", "calibrated"}
+    )
+    details |= asdict(task.fitted_with) if task.fitted_with else {}
+    return view.model_copy(update=details | {"features": version.classifier.features})
 
 
 def _without_decidable(value: Any) -> Any:
@@ -106,17 +141,3 @@ def _without_decidable(value: Any) -> Any:
     if not isinstance(value, dict):
         return value
     return {key: _without_decidable(one) for key, one in value.items() if key != "decidable"}
-
-
-def version_details(task: Task) -> Json:
-    report = _without_decidable(task.report)
-    held_out = report.get("held_out")
-    if isinstance(held_out, dict):
-        held_out = held_out | {key: report.get(key, []) for key in _HELD_OUT}
-    return {
-        "features": "encoder" if task.answerer.method == "encoder" else "model",
-        **task.model_dump(include={"kind", "question", "options", "model", "calibrated"}),
-        **(asdict(task.fitted_with) if task.fitted_with else {"revision": None, "precision": None}),
-        **{key: report.get(key) for key in _REPORTED},
-        "held_out": held_out,
-    }

@@ -58,11 +58,11 @@ def withdraw(
     if finding.times is None:
         return
     reason = f"traffic has changed since: for version {number}, {finding.reason}"
-    for other in queries.version_summaries(db, task.id)[task.id]:
-        if other["version"] != number:
-            before = state.certificates(task, other["version"])
+    for other in queries.stored_versions(db, task.id)[task.id]:
+        if other.number != number:
+            before = state.certificates(task, other.number)
             after = [
                 one.withdrawn(reason) if one.oldest_row < finding.times[0] else one
                 for one in before
             ]
-            promise_queries.save_certificates(db, task.id, other["version"], before, after)
+            promise_queries.save_certificates(db, task.id, other.number, before, after)

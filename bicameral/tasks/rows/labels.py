@@ -1,11 +1,15 @@
 """How a task spells its labels."""
 
 from collections.abc import Iterable, Sequence
+from typing import Any
 
 from bicameral.config.types import FIXED_OPTIONS, MAX_OPTIONS
+from bicameral.data.bad_rows import Fault
+from bicameral.data.conflicts import Vote, tally
 from bicameral.errors import listed
 from bicameral.schemas.labels import BOOLEAN_LABELS, fold_label
 from bicameral.schemas.settings import MAX_LABEL_LENGTH, TaskSettings
+from bicameral.tasks.rows.upload import Upload
 
 
 class Labels:
@@ -51,3 +55,18 @@ class Labels:
     def _add(self, label: str) -> None:
         self._exact.add(label)
         self._folded.setdefault(fold_label(label), []).append(label)
+
+
+def labelled_texts(upload: Upload, labels: Labels) -> tuple[dict[str, str], dict[str, Any]]:
+    """Each text with its commonest label, and what the reply says about the upload.
+
+    Raises BadRequest for its bad rows, unless the upload may skip them.
+    """
+    votes, refused = [], []
+    for row in upload.rows:
+        try:
+            votes.append(Vote(row.state, labels.spell(row.label), row.origin, row.number))
+        except ValueError as error:
+            refused.append(Fault(row.number, row.origin, str(error)))
+    result = tally(votes)
+    return result.labels, result.report | upload.checked([*refused, *result.ties]).report

@@ -83,7 +83,7 @@ class Database:
         if found is None and not create:
             return False
         if found not in (None, *(script.revision for script in scripts.walk_revisions())):
-            problem = f"the task database has format {found}, from a newer release of Bicameral"
+            problem = f"the task database has format {found}, from a newer release or from none"
             raise ConfigError(f"{problem}; it has not been changed", self._setting)
         if found != scripts.get_current_head():
             command.upgrade(config, "head")

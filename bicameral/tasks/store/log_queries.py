@@ -31,7 +31,7 @@ def oldest_kept(task: StoredTask) -> float:
 
 
 def _kept(task: StoredTask) -> sa.ColumnElement[bool]:
-    """So that a decision is out of reach once it has expired, whenever it is pruned."""
+    """The task's decisions that have not expired, whether or not the others are pruned yet."""
     return (decisions.c.task_id == task.id) & (decisions.c.created >= oldest_kept(task))
 
 

@@ -2,14 +2,15 @@
 
 import time
 from collections import defaultdict
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import sqlalchemy as sa
 
 from bicameral.errors import Conflict, NotFound
 from bicameral.schemas.settings import TaskSettings
+from bicameral.schemas.tasks import Promotion, Status
 from bicameral.tasks.store.schema import features, rows, tasks, test_rows, versions
 from bicameral.tasks.task import Task
 from bicameral.tasks.version import TaskVersion
@@ -18,17 +19,6 @@ T = TypeVar("T")
 Json = dict[str, Any]
 
 _KEYS_AT_ONCE = 500
-_SUMMARY = (
-    "number",
-    "status",
-    "created",
-    "method",
-    "digest",
-    "error",
-    "promotion",
-    "was_live",
-)
-_CUT_OFF = "the fit was cut off; fit again, and the rows that it had read are not read twice"
 
 
 @dataclass(frozen=True)
@@ -47,8 +37,19 @@ class StoredTask:
         return self.history[-1] if self.history else None
 
 
+class StoredVersion(NamedTuple):
+    number: int
+    status: Status
+    created: float
+    method: str | None
+    digest: str | None
+    error: str | None
+    promotion: Promotion | None
+    was_live: bool
+
+
 def chunks(items: Sequence[T]) -> Iterator[Sequence[T]]:
-    """Both databases limit the parameters of one statement."""
+    """Runs of the items that are short enough for the parameters of one statement."""
     return (items[i : i + _KEYS_AT_ONCE] for i in range(0, len(items), _KEYS_AT_ONCE))
 
 
@@ -76,12 +77,16 @@ def delete_task(db: sa.Connection, task: int) -> None:
     drop_unused_features(db)
 
 
-def version_summaries(db: sa.Connection, task: int | None = None) -> dict[int, list[Json]]:
+def stored_versions(db: sa.Connection, task: int | None = None) -> dict[int, list[StoredVersion]]:
     """By task, the oldest first."""
-    query = sa.select(versions.c.task_id, *versions.c[_SUMMARY]).order_by(versions.c.number)
-    found: dict[int, list[Json]] = defaultdict(list)
+    columns = versions.c[StoredVersion._fields]
+    query = sa.select(versions.c.task_id, *columns).order_by(versions.c.number)
+    found: dict[int, list[StoredVersion]] = defaultdict(list)
     for owner, *values in db.execute(query.where(versions.c.task_id == task) if task else query):
-        found[owner].append(dict(zip(("version", *_SUMMARY[1:]), values, strict=True)))
+        version = StoredVersion(*values)
+        if version.promotion:
+            version = version._replace(promotion=Promotion.model_validate(version.promotion))
+        found[owner].append(version)
     return found
 
 
@@ -97,8 +102,8 @@ def begin_version(db: sa.Connection, task: int) -> int:
 def finish_version(
     db: sa.Connection, task: int, number: int, version: TaskVersion, read_at: float
 ) -> None:
-    ready = {"status": "ready", "digest": version.digest, "method": version.task.answerer.method}
-    files = {"document": version.task.to_json(), "weights": version.weights}
+    ready = {"status": "ready", "digest": version.digest, "method": version.classifier.method}
+    files = {"document": version.document, "weights": version.weights}
     db.execute(_fitting(task, number).values(**ready, **files, read_at=read_at))
 
 
@@ -107,19 +112,14 @@ def read_at(db: sa.Connection, task: int, number: int) -> float:
     return float(moment.scalar_one())
 
 
-def save_promotion(db: sa.Connection, task: int, number: int, promotion: Json) -> None:
-    db.execute(versions.update().where(is_version(task, number)).values(promotion=promotion))
+def save_promotion(db: sa.Connection, task: int, number: int, promotion: Promotion) -> None:
+    db.execute(
+        versions.update().where(is_version(task, number)).values(promotion=promotion.model_dump())
+    )
 
 
 def fail_version(db: sa.Connection, task: int, number: int, error: str) -> None:
     db.execute(_fitting(task, number).values(status="failed", error=error))
-
-
-def fail_cut_off(db: sa.Connection, running: Collection[tuple[int, int]]) -> None:
-    fitting = sa.select(versions.c.task_id, versions.c.number).where(versions.c.status == "fitting")
-    for task, number in db.execute(fitting).all():
-        if (task, number) not in running:
-            fail_version(db, task, number, _CUT_OFF)
 
 
 def check_ready(db: sa.Connection, task: int, number: int) -> None:
@@ -138,7 +138,7 @@ def set_live(db: sa.Connection, task: int, number: int, history: list[int]) -> N
 def load_versions(db: sa.Connection, digests: Sequence[str]) -> list[TaskVersion]:
     query = sa.select(versions.c.document, versions.c.weights).limit(1)
     found = (db.execute(query.where(versions.c.digest == digest)).first() for digest in digests)
-    return [TaskVersion.stored(one.document, one.weights) for one in found if one]
+    return [TaskVersion(one.document, one.weights) for one in found if one]
 
 
 def load_documents(db: sa.Connection, digests: Sequence[str]) -> dict[str, Task]:
@@ -164,7 +164,7 @@ def is_version(task: int, number: int) -> sa.ColumnElement[bool]:
 
 
 def _fitting(task: int, number: int) -> sa.Update:
-    """A version that has ended never changes."""
+    """An update that leaves a version alone once it has ended."""
     return versions.update().where(is_version(task, number), versions.c.status == "fitting")
 
 

@@ -65,6 +65,25 @@ certificates = sa.Table(
     sa.Column("revision", sa.Integer, nullable=False, server_default="0"),
     sa.Column("document", sa.JSON, nullable=False),
 )
+jobs = sa.Table(
+    "jobs",
+    metadata,
+    sa.Column("id", ID, primary_key=True),
+    _task_id(),
+    sa.Column("kind", sa.Text, nullable=False),
+    sa.Column("version", sa.Integer, nullable=False),
+    sa.Column("status", sa.Text, nullable=False),
+    sa.Column("stage", sa.Text),
+    sa.Column("progress", sa.Double, nullable=False, server_default="0"),
+    sa.Column("error", sa.JSON),
+    sa.Column("created", sa.Double, nullable=False),
+    sa.Column("ended", sa.Double, index=True),
+    # The registry that runs it. Another may fail it once the lease has run out.
+    sa.Column("owner", sa.Text, nullable=False),
+    sa.Column("lease_until", sa.Double, nullable=False),
+    sa.Index("jobs_by_task", "task_id"),
+    sqlite_autoincrement=True,
+)
 test_rows = sa.Table(
     "test_rows",
     metadata,

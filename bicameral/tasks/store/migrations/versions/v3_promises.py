@@ -1,4 +1,4 @@
-"""The test set, every attempt's certificate, the moment of a fit's read, and rollback's history."""
+"""Test sets, all certificates, jobs, the moment of a fit's read, and the history for rollback."""
 
 import json
 import time
@@ -41,6 +41,23 @@ def upgrade() -> None:
         sa.Index("test_rows_by_task", "task_id"),
         sqlite_autoincrement=True,
     )
+    op.create_table(
+        "jobs",
+        sa.Column("id", _ID, primary_key=True),
+        sa.Column("task_id", _ID, sa.ForeignKey("tasks.id", ondelete="CASCADE"), nullable=False),
+        sa.Column("kind", sa.Text, nullable=False),
+        sa.Column("version", sa.Integer, nullable=False),
+        sa.Column("status", sa.Text, nullable=False),
+        sa.Column("stage", sa.Text),
+        sa.Column("progress", sa.Double, nullable=False, server_default="0"),
+        sa.Column("error", sa.JSON),
+        sa.Column("created", sa.Double, nullable=False),
+        sa.Column("ended", sa.Double, index=True),
+        sa.Column("owner", sa.Text, nullable=False),
+        sa.Column("lease_until", sa.Double, nullable=False),
+        sa.Index("jobs_by_task", "task_id"),
+        sqlite_autoincrement=True,
+    )
     _move_data(op.get_bind())
     op.drop_column("versions", "certificate")
     op.drop_column("versions", "certified_keys")
@@ -56,6 +73,8 @@ def _move_data(db: sa.Connection) -> None:
         for name in ("tasks", "versions", "decisions", "certificates")
     )
     now = time.time()
+    unfinished = versions.update().where(versions.c.status == "fitting")
+    db.execute(unfinished.values(status="failed", error="it was cut off by an upgrade; fit again"))
     columns = versions.c["task_id", "number", "was_live", "certificate", "certified_keys"]
     ready = db.execute(sa.select(*columns).where(versions.c.status == "ready")).all()
     for task, live in db.execute(sa.select(tasks.c.id, tasks.c.live)).all():

@@ -1,9 +1,9 @@
-"""Tasks, their rows and versions, and cached features."""
+"""The first released format: tasks, rows, versions, cached features and the log."""
 
 import sqlalchemy as sa
 from alembic import op
 
-revision = "1"
+revision = "2"
 down_revision = None
 
 _ID = sa.BigInteger().with_variant(sa.Integer(), "sqlite")
@@ -16,6 +16,7 @@ def upgrade() -> None:
         sa.Column("name", sa.Text, nullable=False, unique=True),
         sa.Column("settings", sa.JSON, nullable=False),
         sa.Column("live", sa.Integer),
+        sa.Column("dropped", sa.BigInteger, nullable=False, server_default="0"),
         sqlite_autoincrement=True,
     )
     op.create_table(
@@ -42,10 +43,32 @@ def upgrade() -> None:
         sa.Column("was_live", sa.Boolean, nullable=False, server_default=sa.false()),
         sa.Column("document", sa.Text),
         sa.Column("weights", sa.LargeBinary),
+        sa.Column("certificate", sa.JSON),
+        sa.Column("certified_keys", sa.LargeBinary),
     )
     op.create_table(
         "features",
         sa.Column("text_key", sa.LargeBinary, primary_key=True),
         sa.Column("space", sa.Text, primary_key=True),
         sa.Column("vector", sa.LargeBinary, nullable=False),
+    )
+    op.create_table(
+        "decisions",
+        sa.Column("id", sa.Text, primary_key=True),
+        sa.Column("task_id", _ID, sa.ForeignKey("tasks.id", ondelete="CASCADE"), nullable=False),
+        sa.Column("version", sa.Integer, nullable=False),
+        sa.Column("created", sa.Double, nullable=False),
+        sa.Column("text_key", sa.LargeBinary, nullable=False),
+        sa.Column("state", sa.JSON, nullable=False),
+        sa.Column("choice", sa.JSON, nullable=False),
+        sa.Column("probability", sa.Double, nullable=False),
+        sa.Column("margin", sa.Double, nullable=False),
+        sa.Column("out_of_scope", sa.Double, nullable=False),
+        sa.Column("accepted", sa.Boolean),
+        sa.Column("audit", sa.Boolean, nullable=False),
+        sa.Column("suggestion", sa.JSON),
+        sa.Column("suggestion_probability", sa.Double),
+        sa.Column("label", sa.Text),
+        sa.Column("skipped", sa.Boolean, nullable=False, server_default=sa.false()),
+        sa.Index("decisions_by_time", "task_id", "created"),
     )

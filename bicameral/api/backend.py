@@ -1,0 +1,101 @@
+"""One request's calls to the models and the encoder, each admitted to its queue."""
+
+import asyncio
+from contextlib import aclosing
+from dataclasses import replace
+
+from bicameral.api.admission import Loads, Reservations
+from bicameral.api.backlog import Prefill
+from bicameral.api.costs import expected_passes, read_prefill, size_factor, thought_prefill
+from bicameral.api.graph import Graph
+from bicameral.chat.cache_salt import caller_salt
+from bicameral.chat.http import HttpRequest, Reply, ResponseStart
+from bicameral.config.model import ModelConfig
+from bicameral.config.server import Config
+from bicameral.config.types import MEBIBYTE
+from bicameral.decision.strategies import count_passes
+from bicameral.decision.types import (
+    ModelInfo,
+    Question,
+    System1Result,
+    System2Result,
+    Thinking,
+)
+from bicameral.tasks.embeddings import Embedding, Embeddings
+from bicameral.tasks.task import Task
+
+_CHARACTERS_PER_PLACE = 500
+
+
+class AdmittedBackend:
+    def __init__(self, config: Config, graph: Graph, loads: Loads, caller: str | None) -> None:
+        self._graph, self._caller = graph, caller
+        self._places = Reservations(config, graph, loads)
+        self._infos: dict[str, ModelInfo] = {}
+        self._asking_info = asyncio.Lock()
+        self._embeddings: dict[str, tuple[asyncio.Task[Embeddings], int]] = {}
+        self._unsent: list[str] = []
+
+    async def relay(
+        self,
+        model: ModelConfig,
+        request: HttpRequest,
+        sequences: int,
+        prefill: Prefill | None = None,
+    ) -> Reply:
+        request = replace(request, caller=self._caller)
+        if prefill:
+            prefill = replace(prefill, cache_key=caller_salt(self._caller, prefill.cache_key))
+        places = sequences + len(request.body) // MEBIBYTE
+        async with (
+            self._places.reserve(model.name, "replies", places, prefill) as end_prefill,
+            aclosing(self._graph.relay(model.name, request)) as reply,
+        ):
+            async for part in reply:
+                if not isinstance(part, ResponseStart):
+                    if prefill and prefill.observed:
+                        end_prefill(True)
+                elif part.status != 200:
+                    end_prefill(False)
+                yield part
+
+    async def info(self, model: str) -> ModelInfo:
+        async with self._asking_info:
+            if model not in self._infos:
+                # This call waits while the model loads, so it takes a place in the queue.
+                async with self._places.reserve(model, "reads", 1):
+                    self._infos[model] = await self._graph.info(model)
+                self._places.forget(model, "reads")
+        return self._infos[model]
+
+    async def system1(
+        self, model: str, question: Question, task: Task | None = None, weights: bytes | None = None
+    ) -> System1Result:
+        info = await self.info(model)
+        places = expected_passes(info, question) * size_factor(question)
+        async with self._places.reserve(model, "reads", places, read_prefill(info, question)):
+            return await self._graph.system1(model, question, task, weights)
+
+    async def system2(self, model: str, question: Question, thinking: Thinking) -> System2Result:
+        thoughts = count_passes(thinking.strategy(question), len(question.options))
+        places, prefill = thoughts * size_factor(question), thought_prefill(question, thoughts)
+        async with self._places.reserve(model, "thoughts", places, prefill):
+            return await self._graph.system2(model, question, thinking)
+
+    async def embed(self, text: str) -> Embedding:
+        """Each text is encoded once, and texts that are wanted at the same moment share a call."""
+        if text not in self._embeddings:
+            if self._unsent:
+                call = self._embeddings[self._unsent[0]][0]
+            else:
+                call = asyncio.create_task(self._encode_unsent())
+            self._embeddings[text] = call, len(self._unsent)
+            self._unsent.append(text)
+        call, index = self._embeddings[text]
+        return (await call)[index]
+
+    async def _encode_unsent(self) -> Embeddings:
+        texts, self._unsent = self._unsent, []
+        cost = sum(1 + len(text) // _CHARACTERS_PER_PLACE for text in texts)
+        async with self._places.reserve("the encoder", "texts", cost):
+            return await self._graph.encode(texts)

@@ -1,0 +1,109 @@
+"""`bicameral fit --out`: the server's fit, in this process and into a folder."""
+
+import asyncio
+import json
+import signal
+from contextlib import AsyncExitStack
+from pathlib import Path
+from typing import Any
+
+from bicameral.backend.local_models import LocalModels
+from bicameral.cli.output import (
+    baseline_notes,
+    print_scores,
+    report_reading,
+    report_truncated,
+    stage_bar,
+)
+from bicameral.config.environment import set_local_environment
+from bicameral.config.model import ModelConfig
+from bicameral.config.serve_config import application_args, choose_config
+from bicameral.config.server import Config, parse_config
+from bicameral.data.columns import Columns
+from bicameral.decision.readouts import find_readout
+from bicameral.errors import BadFile, BadRequest
+from bicameral.schemas.settings import Features, TaskSettings
+from bicameral.tasks.catalog import default_model
+from bicameral.tasks.files import check_task_folder, write_files
+from bicameral.tasks.fitting.fit import fit_task
+from bicameral.tasks.fitting.resources import Resources
+from bicameral.tasks.fitting.training_set import Example, TrainingSet
+from bicameral.tasks.rows.files import rows_in
+from bicameral.tasks.rows.labels import Labels, labelled_texts
+from bicameral.tasks.version import TaskVersion
+
+
+def fit_folder(
+    file: Path,
+    columns: Columns,
+    settings: TaskSettings,
+    features: Features,
+    *,
+    config_file: Path | None,
+    out: Path,
+    overwrite: bool,
+    as_json: bool,
+) -> None:
+    data, reading = read_training_set(file, columns, settings)
+    check_task_folder(out, overwrite)
+    config = parse_config(application_args(choose_config(config_file))[0])
+    model = config.find_model(settings.model) if settings.model else default_model(config)
+    if model:
+        find_readout(model.decide.readout)
+        if not model.decide.enabled:
+            raise BadRequest(f"decisions are turned off for {model.name}", "--model")
+    has_names = config.encoder and features != "model" and data.kind == "choice"
+    if data.shortfall and not has_names:
+        raise BadFile(data.shortfall)
+
+    set_local_environment()
+    # Without this, SIGTERM would leave the engine's process running.
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    version = asyncio.run(_fit(config, model, data, features))
+    write_files(out, version.document, version.weights)
+    _print_report(out, version, reading, as_json)
+
+
+def read_training_set(
+    file: Path, columns: Columns, settings: TaskSettings
+) -> tuple[TrainingSet, dict[str, Any]]:
+    """The rows that an upload of the file would store, and what --json says about the file."""
+    upload = rows_in(file, columns)
+    try:
+        by_text, report = labelled_texts(upload, Labels(settings))
+    except BadRequest as error:
+        raise BadFile(error.message.replace("?skip_bad_rows=true", "--skip-bad-rows")) from None
+    report_truncated(sum(row.truncated for row in upload.rows), len(upload.rows))
+    report_reading(report)
+    origins = {row.state: f"{file}, {row.origin}" for row in upload.rows}
+    examples = [Example(origins[text], text, label) for text, label in by_text.items()]
+    data = TrainingSet.of(settings, examples, str(file))
+    return data, {"encoding": report["encoding"], "upload": report}
+
+
+async def _fit(
+    config: Config, model: ModelConfig | None, data: TrainingSet, features: Features
+) -> TaskVersion:
+    async with AsyncExitStack() as cleanup:
+        models, report = LocalModels(config, cleanup), cleanup.enter_context(stage_bar())
+        return await fit_task(data, features, Resources(config, model, models, progress=report))
+
+
+def _print_report(out: Path, version: TaskVersion, reading: dict[str, Any], as_json: bool) -> None:
+    report = version.task.report
+    if as_json:
+        print(json.dumps({"out": str(out), **report, **reading}))
+        return
+    if report["held_out"]:
+        kept = {f"kept: {report['chosen']}": report["held_out"]}
+        print_scores("held out", report["compared"] | kept)
+    for note in baseline_notes(report):
+        print(note)
+    if reason := report.get("reason"):
+        print(f"It uses the {version.classifier.features}: {reason}.")
+    for method, cause in report["skipped"].items():
+        print(f"Not tried: {method}, because {cause}")
+    print(f"A server takes every subfolder of {out.parent} for a task.")
+    where = "the model's decide" if version.classifier.features == "model" else "args"
+    print(f"To serve it, set this under {where}:\n  tasks: {out.parent}")
+    print(f"Or send it to a running server: bicameral tasks push {out}")

@@ -1,0 +1,66 @@
+"""The replies of `/v1/decide` and its batch route. A field that does not apply is left out."""
+
+from typing import Any
+
+from bicameral.config.types import Kind
+from bicameral.schemas.promise import NotAccepted
+from bicameral.schemas.reply import Reply
+
+
+class SkippedTask(Reply):
+    task: str
+    reason: str
+
+
+class Decision(Reply):
+    kind: Kind | None = None
+    effective_kind: Kind | None = None
+    options: list[str]
+    probabilities: list[float]
+    choice: str
+    choice_index: int | None = None
+    calibrated: bool
+    adaptation: str | None = None
+    protocol: str | None = None
+    model: str
+    usage: dict[str, Any] | None = None
+    num_model_requests: int | None = None
+    elapsed_seconds: float
+    label_mass: float | None = None
+    truncated: bool | None = None
+    system: int | None = None
+    thinking: dict[str, Any] | None = None
+    steering: dict[str, Any] | None = None
+    nowait: Any = None
+    debug_info: dict[str, Any] | None = None
+    id: str | None = None
+    task: str | None = None
+    task_version: int | None = None
+    accepted: bool | None = None
+    not_accepted: NotAccepted | None = None
+    out_of_scope: float | None = None
+    encoder: str | None = None
+    fitted: bool | None = None
+    task_warning: str | None = None
+    task_skipped: SkippedTask | None = None
+
+    @property
+    def probability(self) -> float:
+        """That of the choice."""
+        return max(self.probabilities)
+
+
+class Error(Reply):
+    message: str
+    type: str
+    param: str | None
+    code: int
+    retry_after: float | None = None
+
+
+class ErrorReply(Reply):
+    error: Error
+
+
+class BatchReply(Reply):
+    results: list[Decision | ErrorReply]
