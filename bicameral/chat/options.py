@@ -12,17 +12,16 @@ WORKER_KEY = "bicameral"
 _TRANSFER_FIELDS = ("kv_transfer_params", "ec_transfer_params")
 _STATE_FIELDS = ("store", "background", "previous_response_id", "conversation")
 _TASK_FIELDS = ("task", "task_version")
-_STRUCTURED_KEYS = {
-    "guided_choice": "choice",
-    "guided_json": "json",
-    "guided_regex": "regex",
-    "guided_grammar": "grammar",
-    "guided_whitespace_pattern": "whitespace_pattern",
-    "structural_tag": "structural_tag",
+RETIRED_FIELDS = {
+    "guided_choice": "structured_outputs.choice",
+    "guided_json": "structured_outputs.json",
+    "guided_regex": "structured_outputs.regex",
+    "guided_grammar": "structured_outputs.grammar",
+    "guided_whitespace_pattern": "structured_outputs.whitespace_pattern",
+    "structural_tag": "structured_outputs.structural_tag",
+    "guided_decoding_backend": "the server's engine.structured_outputs_config.backend",
 }
-_BACKEND_FIELD = "guided_decoding_backend"
-RETIRED_FIELDS = (*_STRUCTURED_KEYS, _BACKEND_FIELD)
-"""vLLM once constrained a reply by these, and now ignores them."""
+"""Fields that vLLM would silently ignore, each with its replacement."""
 
 
 class ReplyOptions(BaseModel):
@@ -43,38 +42,37 @@ def take_options(body: dict[str, Any]) -> ReplyOptions:
     return validate(ReplyOptions, {key: body.pop(key, None) for key in ReplyOptions.model_fields})
 
 
-def rename_retired_fields(path: str, body: dict[str, Any]) -> None:
-    """Moves each into `structured_outputs`, which has taken their place."""
-    if body.pop(_BACKEND_FIELD, None) not in (None, "auto"):
-        problem = "the backend is the server's: set engine.structured_outputs_config.backend"
-        raise BadRequest(problem, _BACKEND_FIELD)
-    for field, key in _STRUCTURED_KEYS.items():
-        if (value := body.pop(field, None)) is not None:
-            structured = body.get("structured_outputs") or {}
-            if not isinstance(structured, dict) or structured.get(key) not in (None, value):
-                raise BadRequest(f"differs from structured_outputs.{key}, which replaces it", field)
-            if path == "/v1/messages":
-                raise BadRequest("this route has output_config.format in its place", field)
-            body["structured_outputs"] = structured | {key: value}
+def refuse_retired_fields(path: str, body: dict[str, Any]) -> None:
+    """Raises BadRequest for one of `RETIRED_FIELDS`, naming its replacement on this route."""
+    for field, replacement in RETIRED_FIELDS.items():
+        if body.get(field) is None:
+            continue
+        if path == "/v1/messages" and replacement.startswith("structured_outputs."):
+            raise BadRequest("vLLM has retired this field; use output_config.format", field)
+        raise BadRequest(f"vLLM has retired this field; use {replacement}", field)
 
 
 def refuse_reserved_arguments(extras: object) -> None:
-    """`extras` is a caller's `vllm_xargs`, which vLLM hands to the worker as it is."""
+    """Raises BadRequest for a reserved key in `vllm_xargs`, which reach the worker unchecked."""
     for key in (WORKER_KEY, *_TRANSFER_FIELDS):
         if isinstance(extras, dict) and key in extras:
             raise BadRequest(f"{key} cannot be set here", "vllm_xargs")
 
 
 def refuse_unsupported_fields(path: str, body: dict[str, Any], transfers: bool) -> None:
-    """`transfers`: whether the operator configured a connector that reads transfer parameters."""
+    """Raises BadRequest for a field that this server cannot honour.
+
+    `transfers` says whether the operator configured a connector that reads transfer parameters.
+    """
     if body.pop("best_of", None) not in (None, body.get("n") or 1):
         raise BadRequest("vLLM no longer ranks candidates; use n or use_beam_search", "best_of")
     for field in _TRANSFER_FIELDS:
         if body.get(field) and not transfers:
             raise BadRequest("this server has no transfer connector", field)
     refuse_reserved_arguments(body.get("vllm_xargs"))
-    for field in filter(body.get, _TASK_FIELDS):
-        raise BadRequest('ask a task on /v1/decide, or in a chat as model: "task/NAME"', field)
-    for field in _STATE_FIELDS if path == "/v1/responses" else ():
+    for field in _TASK_FIELDS:
         if body.get(field):
+            raise BadRequest('ask a task on /v1/decide, or in a chat as model: "task/NAME"', field)
+    for field in _STATE_FIELDS:
+        if path == "/v1/responses" and body.get(field):
             raise BadRequest("this server stores no responses; send the whole conversation", field)

@@ -60,8 +60,9 @@ async def task_completion(
 ) -> Response:
     if path != _PATH:
         raise BadRequest(f"a task answers on {_PATH} and /v1/decide, not here", "model")
-    for field in filter(fields.get, [*_UNSUPPORTED, *RETIRED_FIELDS]):
-        raise BadRequest("a task only answers with one of its options", field)
+    for field in (*_UNSUPPORTED, *RETIRED_FIELDS):
+        if fields.get(field):
+            raise BadRequest("a task only answers with one of its options", field)
     if fields.get("task") not in (None, task):
         raise BadRequest("differs from the task that model names", "task")
     refuse_near_miss(fields, KNOWN_FIELDS)

@@ -11,8 +11,8 @@ from bicameral.chat.exchange import Exchange
 from bicameral.chat.http import COMPLETION_PATHS, GENERATING_PATHS, HttpRequest
 from bicameral.chat.options import (
     ReplyOptions,
+    refuse_retired_fields,
     refuse_unsupported_fields,
-    rename_retired_fields,
     take_options,
 )
 from bicameral.config.model import ModelConfig
@@ -67,7 +67,7 @@ class RequestPreprocessor:
     def _exchange(
         self, path: str, body: dict[str, Any], sent_name: str, controls: Controls
     ) -> Exchange:
-        rename_retired_fields(path, body)
+        refuse_retired_fields(path, body)
         if body.get("use_beam_search"):
             _check_beams(body)
         scores_prompt = body.get("prompt_logprobs") is not None or body.get("echo")

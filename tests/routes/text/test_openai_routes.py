@@ -177,7 +177,7 @@ def test_the_rest_of_vllms_app_is_unreachable(server, path):
         ({"max_output_tokens": 5}, "max_output_tokens"),
         ({"task": "team"}, 'model: "task/name"'),
         ({"guided_decoding_backend": "outlines"}, "structured_outputs_config.backend"),
-        ({"guided_regex": "a", "structured_outputs": {"regex": "b"}}, "structured_outputs.regex"),
+        ({"guided_regex": "a"}, "structured_outputs.regex"),
     ],
 )
 def test_a_bad_request_gets_its_status_even_as_a_stream(server, change, cause, stream):

@@ -219,16 +219,19 @@ def test_under_a_grammar_a_tool_call_that_would_end_the_thought_closes_it_first(
 @pytest.mark.parametrize(
     ("field", "value", "text"),
     [
-        ("guided_choice", ["red"], "red"),
-        ("guided_regex", "blue", "blue"),
-        ("guided_json", {"const": "red"}, '"red"'),
-        ("guided_grammar", 'root ::= "blue"', "blue"),
+        ("choice", ["red"], "red"),
+        ("regex", "blue", "blue"),
+        ("json", {"const": "red"}, '"red"'),
+        ("grammar", 'root ::= "blue"', "blue"),
     ],
 )
-def test_vllms_retired_fields_still_constrain_the_reply(server, field, value, text):
-    reply = server.ok(TEXT, model="qwen", prompt=HELLO_PROMPT, **{field: value})
+def test_a_retired_field_is_refused_and_its_replacement_works(server, field, value, text):
+    asked = {"model": "qwen", "prompt": HELLO_PROMPT}
+    refusal = server.refusal(TEXT, 400, **asked, **{f"guided_{field}": value})
+    assert f"structured_outputs.{field}" in refusal["message"]
+    reply = server.ok(TEXT, **asked, structured_outputs={field: value})
     assert reply["choices"][0]["text"] == text
-    assert chat(server, "hello", **{field: value})["content"] == text
+    assert chat(server, "hello", structured_outputs={field: value})["content"] == text
 
 
 def test_a_grammar_holds_on_a_completion_outside_a_thought(server):
