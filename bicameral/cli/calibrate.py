@@ -52,8 +52,17 @@ def calibrate(
 
     check_writable(out)
     existing = existing_calibration(out)
-    named = state_column or (), label_column, question_column
-    columns = Columns(*named, header, rows_key, truncate_state, sheet, encoding, skip_bad_rows)
+    columns = Columns(
+        state=state_column or (),
+        label=label_column,
+        question=question_column,
+        header=header,
+        rows_key=rows_key,
+        truncate=truncate_state,
+        sheet=sheet,
+        encoding=encoding,
+        skip_bad_rows=skip_bad_rows,
+    )
     flags = QuestionFlags(question, kind, options, columns)
     job = LabelledRun(file, flags, limit, url, model, concurrency, thinking, think_budget)
     query, info, answers, (run,), reading = asyncio.run(

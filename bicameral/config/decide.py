@@ -54,8 +54,8 @@ class DecideConfig(Section):
     calibration: LocalPath | None = None
     tasks: LocalPath | None = None
     prompt: PromptForm = "chat"
-    prompt_version: PromptVersion = 1
-    """Its default is the config's `version`."""
+    prompt_version: PromptVersion = 2
+    """If it is not given, the calibration's is served, or else the config's `version`."""
     readout: Name = "letters"
     layout: Layout = "auto"
     prune_below: Annotated[float, Field(ge=0, lt=1)] = 1e-4
@@ -90,7 +90,10 @@ class DecideConfig(Section):
         return self
 
     def with_default_prompts(self, version: PromptVersion) -> Self:
-        """The result still tells a key that was given from a default."""
+        """Returns a copy with `version` as its `prompt_version`, unless the user gave one.
+
+        The key still counts as not given, so that a calibration can bring its own.
+        """
         if "prompt_version" in self.model_fields_set:
             return self
         changed = self.model_copy(update={"prompt_version": version})

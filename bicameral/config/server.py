@@ -30,8 +30,8 @@ class MediaConfig(Section):
 
 
 class Config(Section):
-    version: Literal[1, 2] = 1
-    """2 differs only in the default of `decide.prompt_version`."""
+    version: Literal[1, 2] = 2
+    """The format's version. It only sets the default of `decide.prompt_version`."""
     models: Annotated[tuple[ModelConfig, ...], Field(min_length=1)]
     encoder: EncoderConfig | None = None
     state_dir: LocalPath = Field(Path(".bicameral"), validate_default=True)
@@ -63,7 +63,7 @@ class Config(Section):
         thinkers = {model.decide.system2_model for model in models}
 
         def complete(model: ModelConfig) -> ModelConfig:
-            decide = model.decide.with_default_prompts(info.data.get("version", 1))
+            decide = model.decide.with_default_prompts(info.data.get("version", 2))
             if decide.enabled and decide.system2 is None and thinkers & {*model.served_names}:
                 # So that a model that cannot think fails at its start, and not when it is needed.
                 decide = decide.model_copy(update={"system2": True})

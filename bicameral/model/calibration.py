@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Annotated, Literal
 
-from pydantic import Field
+from pydantic import ConfigDict, Field, model_validator
 
 from bicameral.config.decide import AdapterConfig, DecideConfig
 from bicameral.config.types import KINDS, Kind, Layout, PromptVersion, Strategy
@@ -26,12 +26,27 @@ class Conditions(FileSchema):
 
 
 class Calibration(FileSchema):
-    bicameral_version: Literal[1, 2] = 1
-    """2 adds `prompt_version` and `conditions`."""
+    """calibration.json in the current format. Keys of other tools are kept."""
+
+    model_config = ConfigDict(extra="allow")
+
+    bicameral_version: Literal[2] = 2
     per_kind: dict[str, Annotated[float, Field(gt=0)]]
-    prompt_version: PromptVersion = 1
+    prompt_version: PromptVersion
+    """The prompts that the temperatures were fitted to."""
     conditions: dict[Kind, Conditions] = Field(default_factory=dict)
     """A kind that has none holds for the model's defaults."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _upgrade(cls, stored: object) -> object:
+        """Reads format 1 as format 2. A file that names no prompts was fitted to the first."""
+        if not isinstance(stored, dict):
+            return stored
+        upgraded = {"prompt_version": 1, **stored}
+        if upgraded.get("bicameral_version") == 1:
+            upgraded["bicameral_version"] = 2
+        return upgraded
 
     @property
     def temperatures(self) -> dict[Kind, float]:
@@ -39,7 +54,11 @@ class Calibration(FileSchema):
 
 
 def load_calibration(config: DecideConfig) -> Calibration:
-    """Its `prompt_version` is the one to serve. Without a file, it has no temperatures."""
+    """Returns the model's calibration, whose `prompt_version` is the one to serve.
+
+    Without a file it has no temperatures. Raises ConfigError if the config asks for other prompts
+    than the file was fitted to.
+    """
     path = config.calibration or _default_calibration(config.head)
     if path is None:
         return Calibration(per_kind={}, prompt_version=config.prompt_version)

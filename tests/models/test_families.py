@@ -59,6 +59,7 @@ def rig(request, tmp_path_factory):
         "source": str(source),
         "engine": {**TINY_ENGINE, "max_model_len": 2048, **tools, **case.engine},
         "sampling": {"max_tokens": DEFAULT_LIMIT},
+        "decide": {"prompt_version": 1},
         "steering": {
             "directions": {
                 "reflect": write_reflctrl(tmp_path_factory.mktemp("d") / "r.pt", components)

@@ -8,7 +8,11 @@ import pytest
 
 from bicameral.cli.checks.requests import CheckClient
 from bicameral.cli.checks.server import ServerChecks
-from bicameral.cli.evaluation.calibration_file import check_same_prompts, with_temperature
+from bicameral.cli.evaluation.calibration_file import (
+    check_same_prompts,
+    existing_calibration,
+    with_temperature,
+)
 from bicameral.config.server import parse_config
 from bicameral.errors import BadRequest, ConfigError
 from bicameral.model.calibration import Calibration, load_calibration
@@ -48,7 +52,8 @@ async def test_an_old_calibration_holds_for_the_models_defaults(fields, holds):
 
 async def test_a_new_calibration_holds_for_the_conditions_that_it_records():
     info = await info_of(PureGraph(decide={"readout": "names"}))
-    saved = Calibration.model_validate_json(with_temperature({"per_kind": {}}, info, "choice", 2))
+    empty = Calibration(per_kind={}, prompt_version=1)
+    saved = Calibration.model_validate_json(with_temperature(empty, info, "choice", 2))
     spec = spec_of(temperatures=saved.temperatures, conditions=saved.conditions)
     assert await calibrated(PureGraph(spec=spec), readout="names")
     changed = [
@@ -66,7 +71,12 @@ async def test_a_new_calibration_holds_for_the_conditions_that_it_records():
 @pytest.mark.parametrize(
     ("config", "decide", "stored", "served"),
     [
-        ({}, {}, None, 1),
+        ({}, {}, None, 2),
+        ({}, {"prompt_version": 1}, None, 1),
+        ({}, {}, {}, 1),
+        ({}, {}, {"bicameral_version": 1}, 1),
+        ({}, {}, {"bicameral_version": 2, "prompt_version": 1}, 1),
+        ({"version": 1}, {}, None, 1),
         ({"version": 1}, {"prompt_version": 2}, None, 2),
         ({"version": 2}, {}, None, 2),
         ({"version": 2}, {"prompt_version": 1}, None, 1),
@@ -88,11 +98,31 @@ def test_a_calibration_keeps_its_prompts(tmp_path, config, decide, stored, serve
 
 
 async def test_one_file_does_not_mix_two_prompt_versions():
-    info, old = await info_of(PureGraph(spec=spec_of(prompt_version=2))), {"per_kind": {"noul": 2}}
+    info = await info_of(PureGraph(spec=spec_of(prompt_version=2)))
+    old = Calibration.model_validate({"per_kind": {"noul": 2}})
     with pytest.raises(BadRequest, match="version 1 of the prompts"):
         check_same_prompts(old, "choice", info)
     check_same_prompts(old, "noul", info)
     assert json.loads(with_temperature(old, info, "noul", 3))["prompt_version"] == 2
+
+
+async def test_a_file_of_format_1_is_written_again_whole(tmp_path):
+    stored = {"bicameral_version": 1, "per_kind": {"score": 2.0, "box": 1.5}, "fitted_on": ["dev"]}
+    (path := tmp_path / "c.json").write_text(json.dumps(stored))
+    info = await info_of(PureGraph(spec=OLD))
+    assert json.loads(with_temperature(existing_calibration(path), info, "noul", 3)) == {
+        "bicameral_version": 2,
+        "prompt_version": 1,
+        "per_kind": {"score": 2.0, "box": 1.5, "choice": 2.0, "noul": 3},
+        "conditions": dict.fromkeys(("choice", "noul"), info["conditions"]),
+        "fitted_on": ["dev"],
+    }
+
+
+def test_a_later_format_is_refused(tmp_path):
+    (path := tmp_path / "c.json").write_text('{"bicameral_version": 3, "per_kind": {}}')
+    with pytest.raises(ConfigError, match="bicameral_version"):
+        existing_calibration(path)
 
 
 def test_order_bias_by_hand():

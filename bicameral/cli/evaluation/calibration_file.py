@@ -10,42 +10,37 @@ from bicameral.errors import BadRequest
 from bicameral.model.calibration import Calibration
 
 
-def existing_calibration(path: Path) -> dict[str, Any]:
-    """All of its keys, so that none is lost when it is written again."""
+def existing_calibration(path: Path) -> Calibration:
+    """Returns the file's calibration, or an empty one if there is no file."""
     if not path.exists():
-        return {"per_kind": {}}
-    load_file(Calibration, path, "--out")
-    return dict(json.loads(path.read_bytes()))
+        return Calibration(per_kind={}, prompt_version=1)
+    return load_file(Calibration, path, "--out")
 
 
-def check_same_prompts(existing: dict[str, Any], kind: Kind, info: dict[str, Any]) -> None:
-    """A file has one prompt version, so the temperatures that it keeps must share the server's."""
-    own = existing.get("prompt_version", 1)
-    if existing["per_kind"].keys() - {kind} and info["prompt_version"] not in (own, None):
+def check_same_prompts(existing: Calibration, kind: Kind, info: dict[str, Any]) -> None:
+    """Raises BadRequest if the file would mix temperatures for two versions of the prompts."""
+    own = existing.prompt_version
+    keeps_others = bool(existing.per_kind.keys() - {kind})
+    if keeps_others and info["prompt_version"] not in (own, None):
         problem = f"holds temperatures for version {own} of the prompts, which is not the server's"
         raise BadRequest(f"{problem}; give another file", "--out")
 
 
 def with_temperature(
-    existing: dict[str, Any], info: dict[str, Any], kind: Kind, temperature: float
+    existing: Calibration, info: dict[str, Any], kind: Kind, temperature: float
 ) -> bytes:
-    """The server's other temperatures are kept too, since this file takes the place of theirs.
+    """Returns the file's new contents, with `temperature` for `kind`.
 
-    `info` is the reply of `/v1/decide/info`.
+    `info` is the reply of `/v1/decide/info`. The server's other temperatures are kept too, since
+    this file takes the place of theirs.
     """
-    served = [one for one in info["calibrated_for"] if one not in existing["per_kind"]]
-    document = existing | {
-        "bicameral_version": 2,
-        "prompt_version": info["prompt_version"] or 1,
-        "per_kind": {
-            **{one: info["temperatures"][one] for one in served},
-            **existing["per_kind"],
-            kind: temperature,
-        },
-        "conditions": {
-            **{one: info["calibrated_for"][one] for one in served},
-            **existing.get("conditions", {}),
-            kind: info["conditions"] | {"strategy": "single"},
-        },
-    }
+    document = existing.model_dump()
+    for served, conditions in info["calibrated_for"].items():
+        if served not in existing.per_kind:
+            document["per_kind"][served] = info["temperatures"][served]
+            document["conditions"][served] = conditions
+    document["per_kind"][kind] = temperature
+    document["conditions"][kind] = info["conditions"] | {"strategy": "single"}
+    if info["prompt_version"] is not None:  # A decision adapter has its own prompt.
+        document["prompt_version"] = info["prompt_version"]
     return json.dumps(document, indent=2).encode() + b"\n"

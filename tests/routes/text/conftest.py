@@ -16,7 +16,7 @@ from tests.support.server import write_config
 from tests.support.steering import random_components, write_reflctrl
 from tests.support.tasks import MOOD_TASK, TEAM_QUESTION, TICKETS
 
-SMOL_DECIDE = {"prompt": "plain", "readout": "names"}
+SMOL_DECIDE = {"prompt": "plain", "readout": "names", "prompt_version": 1}
 
 
 @pytest.fixture(scope="package")
@@ -68,7 +68,6 @@ def server(tiny_models, tasks, tmp_path_factory):
             "name": "random",
             "source": str(tiny_models.untrained("llama")),
             "engine": {**TINY_ENGINE, "kv_cache_memory_bytes": 1 << 27},
-            "decide": {"prompt_version": 2},
         },
         {
             "name": "vision",
