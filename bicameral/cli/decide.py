@@ -56,7 +56,13 @@ def decide(
     Run it again to resume. It exits with 1 if any row was refused.
     """
     columns = Columns(
-        state_column or (), None, question_column, header, rows_key, truncate_state, sheet, encoding
+        state=state_column or (),
+        question=question_column,
+        header=header,
+        rows_key=rows_key,
+        truncate=truncate_state,
+        sheet=sheet,
+        encoding=encoding,
     )
     flags = QuestionFlags(question, kind, options, columns, task)
     name = Source(file).name

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any, BinaryIO
 
 from bicameral.cli.batches import Batches
-from bicameral.cli.progress_file import Progress, ProgressFile, job_digest
+from bicameral.cli.progress_file import Checkpoint, ProgressFile, job_digest
 from bicameral.client import AsyncClient, Decision
 from bicameral.data.questions import RowQuery
 from bicameral.data.rows import Row
@@ -39,12 +39,15 @@ class DecidedFile:
             self.total += 1
         spread = [f"p({one})" for one in query.options] if self._delimiter else ["probabilities"]
         self._truncates = query.columns.truncate is not None
-        self._added = ["choice", "probability", *spread, *["truncated"] * self._truncates, "error"]
+        self._added = ["choice", "probability", *spread]
+        if self._truncates:
+            self._added.append("truncated")
+        self._added.append("error")
         while {*self._columns, *self._columns.values()} & set(self._added):
             self._added = [f"decided_{name}" for name in self._added]
 
-    def resume(self, overwrite: bool, task: dict[str, Any] | None = None) -> Progress:
-        fresh = Progress(job_digest(self._source, self._query, self._fields))
+    def resume(self, overwrite: bool, task: dict[str, Any] | None = None) -> Checkpoint:
+        fresh = Checkpoint(job_digest(self._source, self._query, self._fields))
         if task:
             fresh.task_version = task["version"] if self._query.task else None
             fresh.task_fields = ["out_of_scope"]
@@ -55,11 +58,11 @@ class DecidedFile:
     async def write(
         self,
         client: AsyncClient,
-        progress: Progress,
+        progress: Checkpoint,
         batches: Batches,
         advance: Callable[[int], None],
     ) -> None:
-        """Only the rows in flight are held in memory."""
+        """Decides the rows after the checkpoint and appends them, holding only those in flight."""
         rows = islice(self._query.columns.rows(self._source), progress.rows, None)
         pending: deque[tuple[list[Row], asyncio.Task[list[Outcome]]]] = deque()
         self._task_fields, names = progress.task_fields, progress.task_fields
@@ -92,9 +95,9 @@ class DecidedFile:
         self._progress_file.finish(progress)
 
     def _append(
-        self, out: BinaryIO, rows: list[Row], outcomes: list[Outcome], progress: Progress
+        self, out: BinaryIO, rows: list[Row], outcomes: list[Outcome], progress: Checkpoint
     ) -> None:
-        """Keeps the rows ahead of an error that ends the run."""
+        """Writes the rows up to the first error that ends the run, and then raises that error."""
         fatal, lines = None, []
         for row, outcome in zip(rows, outcomes, strict=True):
             if isinstance(outcome, BicameralError):
@@ -127,13 +130,16 @@ class DecidedFile:
     def _encode(self, row: Row, outcome: Decision | str) -> bytes:
         added: list[Any]
         if isinstance(outcome, str):
-            added = [*[None] * (len(self._added) - len(self._task_fields) - 1), outcome]
+            answer_columns = len(self._added) - len(self._task_fields) - 1
+            added = [None] * answer_columns + [outcome]
         else:
             probabilities = outcome.probabilities
             by_option = dict(zip(outcome.options, probabilities, strict=True))
             spread = probabilities if self._delimiter else [by_option]
-            truncated = [self._query.columns.is_truncated(row)] * self._truncates
-            added = [outcome.choice, max(probabilities), *spread, *truncated, None]
+            added = [outcome.choice, max(probabilities), *spread]
+            if self._truncates:
+                added.append(self._query.columns.is_truncated(row))
+            added.append(None)  # No error.
         added += [getattr(outcome, name, None) for name in self._task_fields]
         if self._delimiter:
             return csv_line([*map(row.cells.get, self._columns), *added], self._delimiter)

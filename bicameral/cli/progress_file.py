@@ -3,31 +3,30 @@
 import hashlib
 import json
 import zlib
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any, BinaryIO
 
-from bicameral.data.columns import Columns
 from bicameral.data.files import replace_file
 from bicameral.data.questions import RowQuery
 from bicameral.errors import BadFile
 
-_VERSION = 2
+_FORMAT_VERSION = 3
 _START_AGAIN = "pass --overwrite to start again"
 _CHUNK = 1 << 20
 
 
 @dataclass
-class Progress:
-    """Bytes of the output past `size` are not trusted."""
+class Checkpoint:
+    """How much of the output is written. Bytes past `size` are not trusted."""
 
     job: str
     rows: int = 0
     failed: int = 0
     size: int = 0
-    version: int = _VERSION
+    version: int = _FORMAT_VERSION
     checksum: int = 0
-    """The CRC-32 of the first `size` bytes. Version 1 has none."""
+    """The CRC-32 of the first `size` bytes."""
     task_version: int | None = None
     """A resumed run goes on with the version that it began with."""
     task_fields: list[str] = field(default_factory=list)
@@ -35,15 +34,10 @@ class Progress:
 
 
 def job_digest(source: Path, query: RowQuery, fields: dict[str, Any]) -> str:
-    """Settings that version 1 lacks count only when they are used, so that its runs resume."""
-    columns, unused = asdict(query.columns), asdict(Columns())
-    for key in ("header", "rows_key", "truncate", "sheet", "encoding", "skip_bad_rows"):
-        if columns[key] == unused[key]:
-            del columns[key]
-    columns["state"] = "\n".join(query.columns.state)
+    """Returns a digest of the source's contents and of all that is asked about its rows."""
     with source.open("rb") as file:
         digest = hashlib.file_digest(file, "sha256")
-    digest.update(json.dumps([asdict(query) | {"columns": columns}, fields]).encode())
+    digest.update(json.dumps([asdict(query), fields]).encode())
     return digest.hexdigest()
 
 
@@ -53,36 +47,42 @@ class ProgressFile:
     def __init__(self, out: Path) -> None:
         self._out, self._path = out, out.with_name(f"{out.name}.progress")
 
-    def resume(self, fresh: Progress) -> Progress:
+    def resume(self, fresh: Checkpoint) -> Checkpoint:
+        """Returns the saved checkpoint, or `fresh` if nothing has been written.
+
+        Raises BadFile if the output is not this job's, as the run left it.
+        """
         if not (self._out.exists() and self._out.stat().st_size):
             return fresh
         if not self._path.exists():
             raise BadFile(f"{self._out} exists; pass --overwrite to replace it")
         try:
-            progress = Progress(**json.loads(self._path.read_bytes()))
+            saved = json.loads(self._path.read_bytes())
+            if saved["version"] != _FORMAT_VERSION:
+                remedy = f"finish the run with that release, or {_START_AGAIN}"
+                raise BadFile(f"{self._path} is from another release; {remedy}")
+            progress = Checkpoint(**saved)
             checksum = self._checksum(progress.size)
-        except (ValueError, TypeError):
+        except (ValueError, TypeError, KeyError):
             raise BadFile(f"{self._path} is damaged; {_START_AGAIN}") from None
-        if progress.version not in (1, _VERSION):
-            raise BadFile(f"{self._path} is from a later release; {_START_AGAIN}")
         if progress.job != fresh.job:
             raise BadFile(f"{self._out} was begun with another file or question; {_START_AGAIN}")
-        if checksum is None or (progress.version > 1 and checksum != progress.checksum):
+        if checksum != progress.checksum:
             raise BadFile(f"{self._out} has been changed since the run stopped; {_START_AGAIN}")
-        return replace(progress, version=_VERSION, checksum=checksum)
+        return progress
 
-    def save(self, progress: Progress) -> None:
+    def save(self, progress: Checkpoint) -> None:
         replace_file(self._path, json.dumps(asdict(progress)).encode())
 
-    def append(self, out: BinaryIO, data: bytes, progress: Progress) -> None:
+    def append(self, out: BinaryIO, data: bytes, progress: Checkpoint) -> None:
         out.write(data)
         out.flush()
         progress.size += len(data)
         progress.checksum = zlib.crc32(data, progress.checksum)
         self.save(progress)
 
-    def finish(self, progress: Progress) -> None:
-        """An editor takes no notice of the lock, and may have saved over the output meanwhile."""
+    def finish(self, progress: Checkpoint) -> None:
+        """Removes the record. Raises BadFile if the output was changed, as by an editor."""
         whole = self._out.exists() and self._out.stat().st_size == progress.size
         if not whole or self._checksum(progress.size) != progress.checksum:
             raise BadFile(f"{self._out} was changed during the run; {_START_AGAIN}")

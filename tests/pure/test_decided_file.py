@@ -1,7 +1,6 @@
 """The output of `bicameral decide`: its columns, its lock, and resuming it."""
 
 import csv
-import hashlib
 import json
 from unittest.mock import Mock
 
@@ -89,12 +88,24 @@ async def test_an_output_that_was_edited_is_not_resumed(interrupted, old, new):
     assert interrupted.read_bytes() == edited
 
 
-async def test_a_run_that_the_first_release_began_is_resumed(interrupted):
-    columns = {"state": "text", "label": None, "question": None}
-    query = {"kind": "choice", "question": "Which?", "options": ["a", "b"], "columns": columns}
-    job = json.dumps([query | {"task": None}, {}]).encode()
-    digest = hashlib.sha256(interrupted.with_name("in.csv").read_bytes() + job).hexdigest()
-    old = {"job": digest, "rows": 4, "failed": 0, "size": interrupted.stat().st_size, "version": 1}
-    interrupted.with_name("out.csv.progress").write_text(json.dumps(old))
+async def test_an_interrupted_run_is_resumed(interrupted):
     assert await decide(interrupted) == TEXTS[4:]
     assert [row[0] for row in rows_of(interrupted)] == ["text", *TEXTS]
+
+
+@pytest.mark.parametrize(
+    ("saved", "cause"),
+    [
+        ({"job": "a", "rows": 4, "failed": 0, "size": 9, "version": 1}, "from another release"),
+        ({"job": "a", "size": 9, "version": 2, "checksum": 1}, "from another release"),
+        ({"version": 4, "unknown": 1}, "from another release"),
+        ({"job": "a"}, "damaged"),
+        ([], "damaged"),
+    ],
+)
+async def test_another_format_is_refused_with_the_remedy(interrupted, saved, cause):
+    written = interrupted.read_bytes()
+    interrupted.with_name("out.csv.progress").write_text(json.dumps(saved))
+    with pytest.raises(BadFile, match=f"{cause}.*--overwrite"):
+        await decide(interrupted)
+    assert interrupted.read_bytes() == written
