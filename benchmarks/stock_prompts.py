@@ -12,6 +12,7 @@ from functools import partial
 from itertools import groupby
 from pathlib import Path
 from typing import Annotated, Any
+from unittest.mock import patch
 
 import numpy as np
 import typer
@@ -38,15 +39,13 @@ CHANGES: dict[str, dict[str, Any]] = {
         }
     },
     "compare": {"instructions": PROMPTS[2, "chat"].instructions},
-    "delimiters": {"delimiters": ("<text>", "</text>")},
     "repeat": {"repeat_below": dict.fromkeys(("choice", "noul"), 10_000)},
     "cue": {"cues": PROMPTS[2, "chat"].cues},
     "short": {"state_first_below": dict.fromkeys(("choice", "noul"), 160)},
     "solved": {"solves_letters_below": PROMPTS[2, "chat"].solves_letters_below},
-    "spellings": {"sums_spellings": True},
     "sorted": {"sorts_names": True},
 }
-_SINGLY = ["none", *CHANGES, "instruction+delimiters+repeat+cue"]
+_SINGLY = ["none", *CHANGES, "instruction+repeat+cue"]
 _STRIDE = 3
 """One row in this many is also asked with its options reversed."""
 
@@ -112,7 +111,10 @@ async def _compare(
             f"version {n}": one for (n, form), one in PROMPTS.items() if form == model.decide.prompt
         }
         for name, wording in (candidates or versions).items():
-            scorer, cells, losses = Scorer(model, spec, wording), [name], []
+            # A Scorer looks its wording up once, as it is made.
+            with patch.dict(PROMPTS, {(spec.prompt_version, model.decide.prompt): wording}):
+                scorer = Scorer(model, spec)
+            cells, losses = [name], []
             for rows in sets.values():
                 results = await _answers(scorer, reader, rows)
                 found = np.array([one.probabilities for one in results])

@@ -102,7 +102,7 @@ class Bench:
             command = [_BICAMERAL, "fit", str(DATA / "train.csv"), "--question", QUESTION]
             command += ["--out", str(tasks / "banking"), "--config", str(config)]
             with (self.folder / "fit.log").open("w") as log:
-                subprocess.run([*command, "--no-compare", "--overwrite"], stdout=log, check=True)
+                subprocess.run([*command, "--overwrite"], stdout=log, check=True)
             fitted_for.write_text(json.dumps(self.model))
         return {**self.model, "decide": {**self.model["decide"], "tasks": str(tasks)}}
 

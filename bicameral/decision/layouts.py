@@ -64,10 +64,10 @@ def build_prompt(
 
     def cases(answered: Sequence[tuple[State, str]]) -> list[str | Image]:
         cue = wording.cue(listed.kind)
-        each = ((*_case(wording, text), again, f"{cue} {label}\n\n") for text, label in answered)
+        each = ((*_case(text), again, f"{cue} {label}\n\n") for text, label in answered)
         return [part for case in each for part in case]
 
-    state = _case(wording, question.state)
+    state = _case(question.state)
     if state_first:
         state = state if state_size(question.state) else []
         return [*opening, *cases(solved), *state, listed.listing, asked]
@@ -100,9 +100,6 @@ def _is_shorter(question: Question, limits: Mapping[Kind, int]) -> bool:
     return len(question.text) + sum(map(len, question.options)) < limits.get(question.kind, 0)
 
 
-def _case(wording: StockPrompt, state: State) -> list[str | Image]:
-    if wording.delimiters:
-        start, end = wording.delimiters
-        return [f"{start}\n", *state, f"\n{end}\n"]
+def _case(state: State) -> list[str | Image]:
     shown_first = next((part for part in state if part), "")
     return ["" if isinstance(shown_first, Image) else "Text: ", *state, "\n"]

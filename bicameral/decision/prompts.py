@@ -21,8 +21,6 @@ _SHORT = 160
 class StockPrompt:
     instructions: Mapping[LabelKind, str] = field(default_factory=dict)
     """The prompt's first line."""
-    delimiters: tuple[str, str] | None = None
-    """Lines round the state, in place of `Text: ` ahead of it."""
     repeat_below: Mapping[Kind, int] = field(default_factory=dict)
     """A question that came first is repeated after the state, if it is shorter than this."""
     state_first_below: Mapping[Kind, int] = field(default_factory=dict)
@@ -31,8 +29,6 @@ class StockPrompt:
     """Lettered options are also shown as solved examples, if their list is shorter than this."""
     cues: Mapping[LabelKind, str] = field(default_factory=dict)
     """What the reply is made to begin with, if not `CUE`."""
-    sums_spellings: bool = False
-    """Counts a label with or without its space, and with its first letter in either case."""
     sorts_names: bool = False
     """Where names are read, shows them sorted, so that the request's order cannot matter."""
 

@@ -1,7 +1,6 @@
 """One pass of System 1 with a stock model: frame the prompt, then read labels or names."""
 
-from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from functools import cache, lru_cache
 
 from bicameral.config.decide import DecideConfig
@@ -9,7 +8,7 @@ from bicameral.config.types import MAX_OPTIONS
 from bicameral.decision.affinity import pass_affinity, prompt_affinity
 from bicameral.decision.layouts import OptionList, build_prompt, list_options, state_goes_first
 from bicameral.decision.probability import temper
-from bicameral.decision.prompts import PROMPTS, StockPrompt
+from bicameral.decision.prompts import PROMPTS
 from bicameral.decision.reader import Read, Reader
 from bicameral.decision.readouts import find_readout
 from bicameral.decision.trie import Path, make_distinct, read_trie
@@ -28,15 +27,9 @@ _MAX_CACHED_LENGTH = 256
 class StockPass:
     native_options = 0
 
-    def __init__(
-        self,
-        config: DecideConfig,
-        spec: ModelSpec,
-        tokenizer: PromptTokenizer,
-        wording: StockPrompt | None = None,
-    ) -> None:
+    def __init__(self, config: DecideConfig, spec: ModelSpec, tokenizer: PromptTokenizer) -> None:
         self.protocol = f"bicameral-stock-v{spec.prompt_version}"
-        self._wording = wording = wording or PROMPTS[spec.prompt_version, config.prompt]
+        self._wording = PROMPTS[spec.prompt_version, config.prompt]
         self._config = config
         self._spec = spec
         self._tokenizer = tokenizer
@@ -50,7 +43,7 @@ class StockPass:
         after_word = tokenizer.markup_ids("a" + end_of_answer)[len(tokenizer.markup_ids("a")) :]
         self._terminator = after_word[0] if after_word else spec.end_of_text
         self._cached_path = lru_cache(_CACHED_ANSWERS)(self._path)
-        cue = wording.cue("letter")
+        cue = self._wording.cue("letter")
         self._labels = cache(lambda readout: find_readout(readout).labels(tokenizer, cue))
         labels = self._labels(config.readout)
         self.max_options = len(labels.ids) if labels else MAX_OPTIONS
@@ -87,11 +80,7 @@ class StockPass:
         cue = wording.cue(listed.kind)
         prompt = await self._tokenizer.encode_async(self._frame(content, cue))
         # One-token labels make a trie of one node, so both read-outs end here.
-        spellings = _spellings(listed.answers.values(), wording.sums_spellings)
-        spelled = [
-            (self._cached_path if len(text) <= _MAX_CACHED_LENGTH else self._path)(cue, text)
-            for _, text in spellings
-        ]
+        spelled = [self._answer_path(cue, answer) for answer in listed.answers.values()]
         paths = make_distinct(spelled, self._spec.end_of_text)
         affinity = pass_affinity(question, shown, state_first=state_first)
         if affinity is None and len({path[0] for path in paths}) < len(paths):
@@ -101,10 +90,7 @@ class StockPass:
         async def read_after(path: Path, tokens: list[int]) -> list[float]:
             return (await reader.read(Read(prompt.extended(path), tokens))).values
 
-        by_path, mass = await read_trie(read_after, paths, self._config.prune_below)
-        probabilities = [0.0] * len(shown)
-        for (position, _), probability in zip(spellings, by_path, strict=True):
-            probabilities[position] += probability
+        probabilities, mass = await read_trie(read_after, paths, self._config.prune_below)
         return temper(probabilities, self._spec.temperatures.get(question.kind, 1.0)), mass
 
     def _listed(self, question: Question, shown: Sequence[int]) -> OptionList:
@@ -123,26 +109,17 @@ class StockPass:
         elif header := self._spec.profile.answer_header:
             turn.append(Markup(header))
         # Some templates end on "Assistant:", and leave the space to the model.
-        needs_space = isinstance(turn[-1], Markup) and turn[-1].text.endswith(":")
-        return [*turn, " " * needs_space + cue]
+        if isinstance(turn[-1], Markup) and turn[-1].text.endswith(":"):
+            return [*turn, f" {cue}"]
+        return [*turn, cue]
+
+    def _answer_path(self, cue: str, answer: str) -> Path:
+        """Returns the tokens that the model writes after `cue` to give that answer."""
+        text = f" {answer}"
+        if len(text) > _MAX_CACHED_LENGTH:
+            return self._path(cue, text)
+        return self._cached_path(cue, text)
 
     def _path(self, cue: str, text: str) -> Path:
         ids = self._tokenizer.continuation(cue, text) or self._tokenizer.encode([text]).ids
         return (*ids, self._terminator)
-
-
-def _spellings(answers: Iterable[str], every: bool) -> list[tuple[int, str]]:
-    """Each text that may follow the cue, with the position of the answer that it counts for."""
-    own = list(answers)
-    found = [(position, f" {answer}") for position, answer in enumerate(own)]
-    if not every:
-        return found
-    others = {
-        (position, gap + first + answer[1:])
-        for position, answer in enumerate(own)
-        for first in (answer[:1].lower(), answer[:1].upper())
-        for gap in (" ", "")
-    } - set(found)
-    # One that could stand for two different answers counts for neither.
-    meanings = Counter(text for _, text in {(own[i], text) for i, text in (*found, *others)})
-    return found + sorted(one for one in others if meanings[one[1]] == 1)

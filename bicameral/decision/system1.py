@@ -7,7 +7,6 @@ from bicameral.config.decide import DecideConfig
 from bicameral.config.model import ModelConfig
 from bicameral.config.types import Strategy, TournamentMerge
 from bicameral.decision.adapter_pass import AdapterPass
-from bicameral.decision.prompts import StockPrompt
 from bicameral.decision.reader import Reader, UsageReader
 from bicameral.decision.stock_pass import StockPass
 from bicameral.decision.strategies import count_passes, overall_label_mass, run_strategy
@@ -28,10 +27,7 @@ def prompt_form(config: DecideConfig, adapter: DecisionAdapter | None) -> str:
 class Scorer:
     """Its constructor checks that the settings, the adapter and the tokenizer fit together."""
 
-    def __init__(
-        self, model: ModelConfig, spec: ModelSpec, wording: StockPrompt | None = None
-    ) -> None:
-        """`wording` takes the place of the spec's prompt version, to compare candidates."""
+    def __init__(self, model: ModelConfig, spec: ModelSpec) -> None:
         config = model.decide
         self.tokenizer = tokenizer = PromptTokenizer(spec)
         self._pass: AdapterPass | StockPass
@@ -39,7 +35,7 @@ class Scorer:
             lora = config.head.name if config.head.adapter else None
             self._pass = AdapterPass(spec, tokenizer, lora)
         else:
-            self._pass = StockPass(config, spec, tokenizer, wording)
+            self._pass = StockPass(config, spec, tokenizer)
 
         has_adapter = spec.adapter is not None
         family = spec.profile.family
