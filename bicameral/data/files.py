@@ -2,13 +2,14 @@
 
 import ctypes
 import errno
-import fcntl
 import os
 import shutil
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from uuid import uuid4
+
+from filelock import lock_descriptor
 
 from bicameral.errors import BadFile
 
@@ -68,21 +69,22 @@ def _exchange(new: Path, old: Path) -> None:
 
 @contextmanager
 def locked(path: Path) -> Iterator[None]:
-    """Creates the file if it is absent. The lock ends with the process, however that ends."""
+    """Locks the file, creating it if need be. Raises BadFile if another run has the lock.
+
+    The lock is on the file itself, so none is left beside it, and it ends with the process.
+    """
     try:
         file = path.open("ab")
     except OSError as error:
         raise BadFile(f"cannot write {path}: {error.strerror}") from None
     with file:
-        try:
-            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            raise BadFile(f"another run is writing {path}; wait for it, or end it") from None
+        if not lock_descriptor(file.fileno(), blocking=False):
+            raise BadFile(f"another run is writing {path}; wait for it, or end it")
         yield
 
 
 def check_writable(path: Path) -> None:
-    """Called before the work, so that hours of it are not lost to a mistyped path."""
+    """Raises BadFile unless `path` can be written. Call it before the work, which may be long."""
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
     except OSError as error:

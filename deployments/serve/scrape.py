@@ -3,9 +3,12 @@
 import asyncio
 import logging
 import re
+from dataclasses import dataclass
 
 import httpx
 import ray
+from prometheus_client import Metric, generate_latest
+from prometheus_client.parser import text_string_to_metric_families
 from ray._private.authentication.http_token_authentication import get_auth_headers_if_auth_enabled
 
 from bicameral.errors import Unavailable
@@ -20,7 +23,10 @@ async def scrape_cluster() -> bytes:
 
 
 def _scrape() -> bytes:
-    """A node that does not answer is left out: each series is one process's, so none goes wrong."""
+    """Returns the metrics of the nodes that answer, and raises Unavailable if none does.
+
+    Each series is one process's, so a missing node makes no other series wrong.
+    """
     texts, headers = [], get_auth_headers_if_auth_enabled({})
     with httpx.Client(headers=headers, timeout=_TIMEOUT_SECONDS, trust_env=False) as http:
         for node in (node for node in ray.nodes() if node["Alive"]):
@@ -33,17 +39,31 @@ def _scrape() -> bytes:
                 logger.warning("Cannot scrape %s: %r", url, error)
     if not texts:
         raise Unavailable("no node's metrics can be read; the server's log has the cause")
-    return merge(texts).encode()
+    return merge(texts)
 
 
-def merge(texts: list[str]) -> str:
-    """Our families, each once: Prometheus refuses a second HELP or TYPE line for a name."""
-    families: dict[str, dict[str, None]] = {}
+def merge(texts: list[str]) -> bytes:
+    """Returns the nodes' metrics as one text, with only our families, and each of them once.
+
+    Prometheus refuses a second HELP or TYPE line for a name.
+    """
+    families: dict[tuple[str, str], Metric] = {}
     for text in texts:
-        family = ""
-        for line in filter(None, text.split("\n")):
-            if line.startswith(("# HELP ", "# TYPE ")):
-                family = line.split(" ")[2]
-            if _OURS.match(family):
-                families.setdefault(family, {})[line] = None
-    return "".join(f"{line}\n" for lines in families.values() for line in lines)
+        for family in text_string_to_metric_families(text):
+            if not _OURS.match(family.name):
+                continue
+            # The parser takes `_total` off a counter's name, and Ray may have a gauge of that name.
+            key = family.name, family.type
+            if key in families:
+                families[key].samples += family.samples
+            else:
+                families[key] = family
+    return generate_latest(_Collected(list(families.values())))
+
+
+@dataclass(frozen=True)
+class _Collected:
+    families: list[Metric]
+
+    def collect(self) -> list[Metric]:
+        return self.families

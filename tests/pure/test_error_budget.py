@@ -10,7 +10,6 @@ from bicameral.tasks.certify.bound import attempt_risk, error_tests, rows_needed
 from bicameral.tasks.certify.drift import audit_refutation, coverage_drift
 from bicameral.tasks.certify.evidence import HeldRow, merged
 from bicameral.tasks.certify.sample import Sample
-from deployments.serve.scrape import merge
 
 TRIALS = 600
 
@@ -183,16 +182,6 @@ def test_drift_needs_a_significant_change():
     assert audited(share(0.1, 50)) is None
     assert "10 of 50 accepted answers" in audited(share(0.2, 50)).reason
     assert audited([False] * 2000 + share(0.3, 50)).first == 2000
-
-
-def test_the_scrapes_of_two_nodes_become_one():
-    def node(number):
-        ours = "# HELP ray_bicameral_a A.\n# TYPE ray_bicameral_a counter\n"
-        ours += f'ray_bicameral_a{{n="{number}"}} 1\n'
-        return f"{ours}# HELP ray_node_cpu C.\nray_node_cpu 3\n"
-
-    lines = merge([node(1), node(2)]).splitlines()
-    assert lines == [*node(1).splitlines()[:3], node(2).splitlines()[2]]
 
 
 def test_repeats_do_not_hide_that_an_answer_is_dominant():

@@ -16,6 +16,8 @@ MAX_BYTES = 256 * MEBIBYTE
 
 
 class ClassifierCache:
+    """Not a `cachetools.LRUCache`, which would evict a classifier that a request is using."""
+
     def __init__(self, llm: AsyncLLM) -> None:
         self._llm = llm
         self._sizes: dict[str, int] = {}

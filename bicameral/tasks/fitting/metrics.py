@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 from scipy import stats
-from sklearn.metrics import brier_score_loss
+from sklearn.metrics import brier_score_loss, precision_recall_fscore_support
 
 Floats = NDArray[np.float64]
 Ints = NDArray[np.int64]
@@ -76,21 +76,26 @@ def score(probabilities: Floats, answers: Ints) -> Scores:
 
 
 def label_scores(chosen: Ints, answers: Ints, labels: Sequence[str]) -> list[dict[str, Any]]:
-    """Precision is None for a label that was never chosen, and recall for one with no rows."""
-    right = np.bincount(answers[chosen == answers], minlength=len(labels)).tolist()
-    picks, rows = (np.bincount(one, minlength=len(labels)).tolist() for one in (chosen, answers))
+    """Returns each label's rows, precision and recall.
+
+    Precision is None for a label that was never chosen, and recall for one with no rows.
+    """
+    precision, recall, _, rows = precision_recall_fscore_support(
+        answers, chosen, labels=range(len(labels)), zero_division=np.nan
+    )
     return [
         {
             "label": label,
-            "rows": rows[i],
-            "precision": right[i] / picks[i] if picks[i] else None,
-            "recall": right[i] / rows[i] if rows[i] else None,
+            "rows": int(rows[i]),
+            "precision": None if np.isnan(precision[i]) else float(precision[i]),
+            "recall": None if np.isnan(recall[i]) else float(recall[i]),
         }
         for i, label in enumerate(labels)
     ]
 
 
 def confusions(chosen: Ints, answers: Ints, labels: Sequence[str]) -> list[dict[str, Any]]:
+    """The commonest mistakes. Ties keep the rows' order, which a confusion matrix would lose."""
     wrong = chosen != answers
     pairs = Counter(zip(answers[wrong].tolist(), chosen[wrong].tolist(), strict=True))
     return [
@@ -130,7 +135,10 @@ def _decidable(confidence: Floats, right: NDArray[np.bool_]) -> float:
 
 
 def error_curve(scores: Floats, wrong: NDArray[np.bool_]) -> tuple[Floats, Ints, Ints]:
-    """Each distinct score from the highest down, the rows at or above it, and their errors."""
+    """Each distinct score from the highest down, the rows at or above it, and their errors.
+
+    scikit-learn's curves refuse the score -inf, which a row that is out of scope can have.
+    """
     thresholds, group = np.unique(-scores, return_inverse=True)
     rows, errors = np.bincount(group), np.bincount(group, wrong).astype(np.int64)
     return -thresholds, rows.cumsum(), errors.cumsum()
