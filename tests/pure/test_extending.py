@@ -3,6 +3,7 @@
 from unittest.mock import patch
 
 import pytest
+from pydantic import BaseModel
 
 from bicameral.api.check_config import checked_config
 from bicameral.api.dialects import DIALECTS
@@ -25,6 +26,10 @@ class YesNoRequest(DecisionControls):
     ask: str
 
 
+class YesNoReply(BaseModel):
+    yes: float
+
+
 async def to_batch(asked, images, uploads):
     question = BatchQuestion(0, None, "noul", asked.ask, ("false", "true"), (False, True))
     return Batch((asked.text,), [question], [])
@@ -35,7 +40,16 @@ def to_reply(asked, result):
 
 
 async def test_a_dialect():
-    added = Dialect("yes", "Ask.", ("/yes",), YesNoRequest, to_batch, to_reply, state_field="text")
+    added = Dialect(
+        name="yes",
+        description="Ask.",
+        paths=("/yes",),
+        request=YesNoRequest,
+        reply=YesNoReply,
+        to_batch=to_batch,
+        to_reply=to_reply,
+        state_field="text",
+    )
     with patch("bicameral.api.app.DIALECTS", (*DIALECTS, added)):
         client = PureGraph(spec=spec_of(context=64)).client
     native = await client.post("/v1/decide", json={"kind": "noul", "question": "So?", "state": "a"})

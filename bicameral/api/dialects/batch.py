@@ -4,6 +4,8 @@ from collections.abc import Awaitable, Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, Generic, Literal, TypeVar
 
+from pydantic import BaseModel
+
 from bicameral.api.dialects.decision_fields import DecisionControls, split_usage, task_fields
 from bicameral.api.error_shapes import ErrorShape, openai_error
 from bicameral.api.images import ImageLoader
@@ -73,6 +75,8 @@ class Dialect(Generic[R]):
     description: str
     paths: tuple[str, ...]
     request: type[R]
+    reply: type[BaseModel]
+    """Describes what `to_reply` returns, for the OpenAPI document."""
     to_batch: Callable[[R, ImageLoader, Uploads], Awaitable[Batch]]
     to_reply: Callable[[R, BatchResult], dict[str, Any]]
     error_shape: ErrorShape = openai_error

@@ -23,6 +23,7 @@ from bicameral.decision.probability import first_maximum
 from bicameral.decision.types import Distribution
 from bicameral.errors import BadRequest
 from bicameral.model.prompt import Image
+from bicameral.schemas.dialects import OpenAIDecisionsReply
 
 
 class _Question(QuestionFields):
@@ -151,6 +152,7 @@ DIALECT = batch.Dialect(
     description="Answer many typed questions about one input, as OpenAI's SDK asks them.",
     paths=("/v1/decisions",),
     request=DecisionsRequest,
+    reply=OpenAIDecisionsReply,
     to_batch=_to_batch,
     to_reply=_to_reply,
     state_field="input",

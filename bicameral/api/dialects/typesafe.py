@@ -21,6 +21,7 @@ from bicameral.decision.probability import first_maximum
 from bicameral.decision.types import Distribution, State
 from bicameral.errors import BadRequest, BicameralError
 from bicameral.model.prompt import Image
+from bicameral.schemas.dialects import TypeSafeReply
 
 _SDK_REFERENCE = re.compile(r"<image:[0-9a-f]{32}>")
 """The text that the SDK writes for an image inside an f-string. It does not send that image."""
@@ -117,7 +118,8 @@ async def _to_batch(
     state = (*listed, *placeholders.parts(asked.state))
     questions = [_translate(key, one, placeholders) for key, one in asked.questions.items()]
     example_states = [placeholders.parts(example.state) for example in asked.examples]
-    for name in placeholders.unused:
+    if placeholders.unused:
+        name = min(placeholders.unused)
         raise BadRequest.at(("assets", name), "its placeholder is in no state or question")
     return batch.Batch(state, questions, example_states)
 
@@ -202,6 +204,7 @@ DIALECT = batch.Dialect(
     description="Answer many typed questions about one state, as TypeSafe's SDK asks them.",
     paths=("/v1/systemone", "/api/v1/systemone", "/api/alpha/decisions"),
     request=SystemOneRequest,
+    reply=TypeSafeReply,
     to_batch=_to_batch,
     to_reply=_to_reply,
     error_shape=_error_shape,

@@ -28,6 +28,7 @@ from bicameral.config.server import Config
 from bicameral.config.validation import validate
 from bicameral.decision.fan_out import fan_out
 from bicameral.errors import BadRequest, TooLarge
+from bicameral.schemas.info import BriefInfo, DecideInfo
 from bicameral.steering.settings import take_steering
 
 Json = dict[str, Any]
@@ -70,7 +71,7 @@ def decide_routes(config: Config, contexts: Contexts) -> APIRouter:
         results = await fan_out(map(outcome, items))
         return Response(to_json({"results": results}), media_type="application/json")
 
-    @routes.get("/v1/decide/info")
+    @routes.get("/v1/decide/info", response_model=DecideInfo | BriefInfo)
     async def get_info(
         request: Request, model: str | None = None, task: str | None = None, brief: bool = False
     ) -> JSONResponse:

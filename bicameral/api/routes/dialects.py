@@ -51,7 +51,9 @@ def dialect_routes(dialect: Dialect[Any], config: Config, contexts: Contexts) ->
     routes = APIRouter(tags=["decisions"])
     for path in dialect.paths:
         schema = body_schema(dialect.request) | {"description": dialect.description}
-        routes.post(path, name=dialect.name, openapi_extra=schema)(serve)
+        routes.post(path, name=dialect.name, response_model=dialect.reply, openapi_extra=schema)(
+            serve
+        )
     return routes
 
 
