@@ -20,10 +20,10 @@ CLASSIFIERS: list[type[Classifier[Any]]] = [
 without_rows = PriorClassifier.without_rows
 
 
-def load(task: Task, tensors: Tensors = {}) -> Classifier[Any]:
+def load(task: Task, tensors: Tensors | None = None) -> Classifier[Any]:
     """The task's classifier. Without `tensors`, it can only describe itself, or run in a worker."""
     for kind in CLASSIFIERS:
         if kind.method == task.answerer.method:
-            return kind.load(task, tensors)
+            return kind.load(task, tensors or {})
     known = listed([kind.method for kind in CLASSIFIERS])
     raise BadRequest(f"has the method {task.answerer.method[:100]!r}; this release has {known}")

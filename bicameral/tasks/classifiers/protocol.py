@@ -1,6 +1,6 @@
 """What a kind of classifier must offer, and what it is given.
 
-Routers import every kind, and must start quickly. So a kind imports SciPy and scikit-learn in `fit`.
+Routers import every kind, and must start quickly. So a kind imports scikit-learn only in `fit`.
 """
 
 from collections.abc import Callable, Mapping, Sequence

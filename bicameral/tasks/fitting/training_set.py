@@ -11,7 +11,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from bicameral.config.types import MAX_OPTIONS, Kind
-from bicameral.data.labelled_rows import MIN_PER_LABEL, MIN_ROWS, LabelledRow, shortfall
+from bicameral.data.labelled_rows import MIN_PER_LABEL, MIN_ROWS, LabelledRow, distinct_rows, shortfall
 from bicameral.errors import BadRequest
 from bicameral.model.identity import Identity
 from bicameral.schemas.settings import TaskSettings
@@ -105,7 +105,7 @@ class TrainingSet:
 
     @property
     def name_rows(self) -> list[str]:
-        """Options' names and descriptions. "true" or "3" says nothing of a text, and is left out."""
+        """Options' names and descriptions. "true" or "3" says nothing of a text, and is not."""
         names = self.options if self.kind == "choice" else ()
         spelled = [_WORD_BREAK.sub(" ", name).strip() or name for name in names]
         return [*spelled, *self.descriptions.values()]
@@ -122,7 +122,7 @@ class TrainingSet:
 
     @property
     def teaches_scope(self) -> bool:
-        """Whether a model's classifier has the rows, and the room, to learn what is out of scope."""
+        """Whether a model's classifier has the rows and room to learn what is out of scope."""
         return len(self.outside) >= MIN_PER_LABEL and len(self.options) + 2 <= MAX_OPTIONS
 
     @cached_property
