@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from contextlib import aclosing, suppress
-from functools import partial
 from typing import Any, TypeVar
 
 from fastapi import FastAPI
@@ -47,7 +46,7 @@ class Router:
         self.registry = RemoteRegistry(registry, self._replicas)
         self.tasks = TaskCache(config, self.registry)
         self.tasks.start()
-        self.log = LogWriter(partial(self.registry, Registry.log))
+        self.log = LogWriter(lambda batch: self.registry(Registry.log, batch))
         # Until it has the catalog it cannot decide, and the other Routers should get the traffic.
         with suppress(Unavailable):
             await self.tasks.catalog()

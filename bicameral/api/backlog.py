@@ -1,9 +1,10 @@
 """How long the prompts that wait in one queue will take the engines, estimated from their text."""
 
 import time
-from collections import OrderedDict
 from dataclasses import dataclass
 from itertools import chain
+
+from cachetools import LRUCache
 
 SHORT_TOKENS = 256
 """A CPU's scheduler lets such a prompt pass the long ones."""
@@ -40,7 +41,7 @@ class RecentPrefixes:
     """A rough copy of what the engines' prefix caches hold."""
 
     def __init__(self) -> None:
-        self._blocks: OrderedDict[int, None] = OrderedDict()
+        self._blocks: LRUCache[int, None] = LRUCache(_REMEMBERED_BLOCKS)
 
     def new_tokens(self, prefill: Prefill) -> int:
         blocks = _block_hashes(prefill)
@@ -51,9 +52,6 @@ class RecentPrefixes:
     def add(self, prefill: Prefill) -> None:
         for block in reversed(_block_hashes(prefill)):  # A prompt's end is forgotten first.
             self._blocks[block] = None
-            self._blocks.move_to_end(block)
-        while len(self._blocks) > _REMEMBERED_BLOCKS:
-            self._blocks.popitem(last=False)
 
 
 def _block_hashes(prefill: Prefill) -> list[int]:

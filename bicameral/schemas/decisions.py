@@ -8,6 +8,8 @@ from bicameral.schemas.reply import Reply
 
 
 class SkippedTask(Reply):
+    """A task that asks the request's question, and why it did not answer."""
+
     task: str
     reason: str
 
@@ -31,7 +33,7 @@ class Decision(Reply):
     system: int | None = None
     thinking: dict[str, Any] | None = None
     steering: dict[str, Any] | None = None
-    nowait: Any = None
+    nowait: bool | None = None
     debug_info: dict[str, Any] | None = None
     id: str | None = None
     task: str | None = None

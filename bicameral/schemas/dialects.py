@@ -4,14 +4,8 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, Field
 
+from bicameral.schemas.decisions import SkippedTask
 from bicameral.schemas.promise import NotAccepted
-
-
-class SkippedTask(BaseModel):
-    """A task that asks the request's question, and why it did not answer."""
-
-    task: str
-    reason: str
 
 
 class ThinkingReport(BaseModel):

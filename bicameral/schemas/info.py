@@ -1,5 +1,7 @@
 """The replies of `/v1/decide/info`."""
 
+from typing import Literal
+
 from pydantic import BaseModel, Field
 
 from bicameral.config.decide import EarlyExit
@@ -27,6 +29,7 @@ class LiveTask(Budget):
     question: str
     options: list[str]
     method: str
+    features: Literal["encoder", "model"]
     version: int
     none_label: str | None
 

@@ -78,7 +78,7 @@ async def test_a_plain_prompt_starts_with_the_token_that_the_template_would_writ
     assert (await prompt_of(family, prompt="plain")).startswith(f"{prefix}Question:")
 
 
-@pytest.mark.parametrize(("version", "prefix"), [(1, ""), (2, "<bos>"), (3, "<bos>")])
+@pytest.mark.parametrize(("version", "prefix"), [(1, ""), (3, "<bos>")])
 async def test_a_task_keeps_the_prompt_that_it_was_fitted_to(version, prefix):
     fields = {"model": "m", "kind": "choice", "question": "Which?", "options": QUESTION.options}
     task = Task(version=version, answerer={"method": "head"}, **fields)

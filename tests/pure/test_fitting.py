@@ -13,8 +13,8 @@ from bicameral.errors import ConfigError
 from bicameral.tasks.fitting.calibration import calibrate, fit_correction, fit_temperature
 from bicameral.tasks.fitting.folds import folds
 from bicameral.tasks.fitting.linear_classifier import _SHRINKAGES, _discriminants, fit_classifier
+from bicameral.tasks.fitting.methods import fit_on_model
 from bicameral.tasks.fitting.metrics import score
-from bicameral.tasks.fitting.model_fit import ModelFitter
 from bicameral.tasks.fitting.resources import Resources
 from bicameral.tasks.fitting.training_set import TrainingSet
 from tests.support.models import SMOLLM
@@ -119,6 +119,8 @@ def test_fit_explains_what_it_cannot_learn_from(tmp_path, labels, options, cause
     ("second", "cause"),
     [
         ({"version": 4}, "version"),
+        ({"version": 2}, "version"),
+        ({"answerer": {"method": "forest"}}, "has the method 'forest'"),
         ({"model": "another"}, "was fitted for another"),
         ({"options": ["sad", "happy"]}, "ask the same question"),
         ({"question": "?", "answerer": {"method": "head"}}, "head.safetensors is missing"),
@@ -150,9 +152,8 @@ async def test_a_fit_reports_held_out_figures_and_drops_repeated_rows():
     rows = [LabelledRow("", f"{draw.random()}", i % 2) for i in range(60)]
     kept = distinct_rows(rows + rows[:9])
     reader = Mock(features=AsyncMock(side_effect=lambda *_: draw.normal(size=30).tolist()))
-    data, resources = (
-        TrainingSet("choice", "Which?", options, kept),
-        Resources(None, model_config(), None),
-    )
-    task = (await ModelFitter(data, resources, spec_of(), reader).fit(compare=False))[0].task
+    models = Mock(language_model=AsyncMock(return_value=(spec_of(), reader)))
+    data = TrainingSet("choice", "Which?", options, kept)
+    resources = Resources(None, model_config(), models)
+    task = (await fit_on_model(data, resources, every_method=False)).version.task
     assert (task.report["rows"], task.report["held_out"]["accuracy"] < 0.65) == (60, True)

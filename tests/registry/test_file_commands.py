@@ -8,7 +8,6 @@ from unittest.mock import patch
 import pytest
 from typer.testing import CliRunner
 
-from bicameral.cli.fit import _read
 from bicameral.cli.main import app
 from bicameral.cli.question_flags import QuestionFlags
 from bicameral.data.columns import Columns

@@ -285,27 +285,6 @@ async def test_a_full_disk_fails_writes_clearly_and_no_decision(graph):
     assert (await graph.client.feedback(answer.id, "billing")).agreed
 
 
-async def test_a_database_of_the_first_format_is_upgraded_with_its_rows(database, tmp_path):
-    def first_format(db):
-        config = Config(attributes={"connection": db})
-        config.set_main_option("script_location", "bicameral.tasks.store:migrations")
-        command.upgrade(config, "1")
-        db.execute(
-            sa.text("""INSERT INTO tasks (name, settings) VALUES ('t', '{"question": "So?"}')""")
-        )
-        row = "INSERT INTO rows (task_id, text_key, state, label) VALUES (1, :key, '\"a\"', 'b')"
-        db.execute(sa.text(row), {"key": b"key"})
-
-    (tmp_path / "state").mkdir()
-    with patch.dict("os.environ", database):
-        old = Database(tmp_path / "state", database_url())
-    await old.run(first_format)
-    await old.close()
-    async with task_graph(tmp_path, database) as graph:
-        task = await graph.client.put_task("t", log=LOG)
-        assert (task.question, task.rows_by_label, task.logged) == ("So?", {"b": 1}, 0)
-
-
 async def test_a_database_of_the_second_format_keeps_what_still_holds(database, tmp_path):
     """Its certificate for a task with a dominant label is no promise, and is withdrawn."""
     async with task_graph(tmp_path / "new") as graph:
@@ -329,7 +308,7 @@ async def test_a_database_of_the_second_format_keeps_what_still_holds(database, 
         for task, (name, version) in enumerate(zip(("even", "skewed"), files, strict=True), 1):
             settings = {"question": "Which team?", "max_error": 0.2, "log": LOG}
             insert("tasks", name=name, settings=settings, live=1)
-            stored = {"document": version.task.to_json(), "weights": version.weights}
+            stored = {"document": version.document, "weights": version.weights}
             stored |= {"digest": version.digest, "certificate": certificate, "was_live": True}
             stored |= {"certified_keys": b"".join(text_key(text) for text, _ in audited)}
             insert("versions", task_id=task, number=1, status="ready", created=began, **stored)

@@ -5,6 +5,8 @@ from dataclasses import asdict
 from unittest.mock import Mock
 
 import pytest
+from fastapi.routing import iter_route_contexts
+from pydantic import TypeAdapter
 
 from bicameral.api.app import create_app
 from bicameral.api.dialects import DIALECTS
@@ -15,6 +17,7 @@ from bicameral.schemas.info import BriefInfo, DecideInfo
 from bicameral.steering.settings import Steering
 from tests.support.pure import spec_of
 from tests.support.pure_graph import PureGraph
+from tests.support.task_graph import rows_about
 
 TEAMS = ("billing", "login")
 
@@ -113,3 +116,45 @@ def test_the_document_names_each_schema():
             assert schema_at(path, "post")["$ref"].endswith(f"/{dialect.reply.__name__}")
     either = [one["$ref"].split("/")[-1] for one in schema_at("/v1/decide/info", "get")["anyOf"]]
     assert either == ["DecideInfo", "BriefInfo"]
+
+
+async def test_no_reply_of_a_task_route_has_a_field_that_its_schema_lacks(graph):
+    app = create_app(graph.config, None)
+    declared_at = {
+        (method, route.path): route.response_model
+        for route in iter_route_contexts(app.routes)
+        for method in route.methods
+        if route.path.startswith(("/v1/tasks", "/v1/feedback", "/v1/decide"))
+    }
+    await graph.fitted("team", *TEAMS, max_error=0.1, log={"days": 1})
+    values = {"name": "team", "version": 1, "id": 1}
+
+    async def check(method, path, body=None):
+        reply = await graph.http.request(method, path.format(**values), json=body)
+        assert reply.is_success, reply.text
+        TypeAdapter(declared_at.pop((method, path))).validate_json(reply.content, extra="forbid")
+        return reply.json()
+
+    task, version = "/v1/tasks/{name}", "/v1/tasks/{name}/versions/{version}"
+    rows = {"rows": [{"state": t, "label": y} for t, y in rows_about(*TEAMS, each=30, seed=1)]}
+    asked = {"task": "team", "state": "weather", "debug": True, "thinking": "on", "think_budget": 1}
+    await check("POST", f"{version}/certify", rows)
+    decision = await check("POST", "/v1/decide", asked | {"truncate_state": 99, "debug_info": True})
+    await check("POST", "/v1/decide/batch", {"items": [asked, {}]})
+    for method, path in [key for key in declared_at if key[0] == "GET"]:
+        await check(method, path)
+    await check("POST", "/v1/feedback", {"id": decision["id"], "label": "login"})
+    await check(
+        "POST", f"{task}/files", (await graph.http.get(f"{version}/files".format(**values))).json()
+    )
+    await check("PUT", f"{task}/live", {"version": 2})
+    await check("PUT", task, {"audit_rate": 0.5})
+    for part in ("rows", "test_rows"):
+        await check("POST", f"{task}/{part}", rows)
+        await check("DELETE", f"{task}/{part}/{{id}}")
+    await check("DELETE", f"{task}/test_rows")
+    graph.words.open.clear()
+    values["id"] = (await check("POST", f"{task}/versions", {}))["job"]
+    await check("DELETE", f"{task}/jobs/{{id}}")
+    await check("DELETE", task)
+    assert list(declared_at) == [("POST", "/v1/tasks/preview")]

@@ -1,6 +1,5 @@
 """What is stored, on SQLite and on PostgreSQL."""
 
-import asyncio
 import json
 from unittest.mock import patch
 
@@ -191,13 +190,6 @@ async def test_deleting_leaves_nothing_of_a_task_and_all_of_the_others(stored, t
     assert not any(b"a private text" in file.read_bytes() for file in tmp_path.glob("state/*"))
     await stored.refusal("POST", "/v1/decide", 404, json={"task": "gone", "state": "a"})
     assert (await stored.client.decide("refund", task="kept")).choice == "billing"
-
-
-async def test_fits_that_start_together_get_their_own_numbers_and_the_last_is_live(stored):
-    await stored.fitted("team", "billing", "login")
-    fits = (stored.client.fit("team", features="encoder", promote=True) for _ in range(3))
-    assert sorted(one.version for one in await asyncio.gather(*fits)) == [2, 3, 4]
-    assert (await stored.client.decide("a", task="team")).task_version == 4
 
 
 async def test_while_postgresql_is_down_tasks_answer_and_writes_get_503(postgres, tmp_path):

@@ -11,9 +11,7 @@ import pytest
 from bicameral.client.asynchronous import FitFailed
 from bicameral.errors import BadRequest, Conflict, NotFound
 from bicameral.model.identity import Identity
-from bicameral.tasks.folder import write_task
-from bicameral.tasks.task import Task
-from bicameral.tasks.version import TaskVersion
+from bicameral.tasks.files import write_files
 from tests.support.task_graph import TOPICS, eventually, rows_about, task_graph
 from tests.support.tasks import MOOD_TASK
 
@@ -232,7 +230,7 @@ async def test_folders_are_followed_and_are_read_only(tmp_path):
     def write(name, options):
         answerer = MOOD_TASK["answerer"] | {"prompt": "chat", "bias": [30, 0]}
         fields = MOOD_TASK | {"model": "m", "options": options, "answerer": answerer}
-        write_task(tmp_path / "tasks" / name, TaskVersion(Task(**fields)))
+        write_files(tmp_path / "tasks" / name, json.dumps(fields), b"")
 
     async def choice(name):
         reply = await graph.http.post("/v1/decide", json={"task": name, "state": "a"})

@@ -17,12 +17,12 @@ from bicameral.errors import Conflict
 from bicameral.model.identity import Identity
 from bicameral.schemas.promise import Budget
 from bicameral.schemas.settings import FitRequest
+from bicameral.tasks.classifiers.encoder import EncoderClassifier
+from bicameral.tasks.classifiers.protocol import Fitted
 from bicameral.tasks.log import LogBatch, new_id
 from bicameral.tasks.registry.registry import Registry
 from bicameral.tasks.rows.upload import NewRow, Upload
-from bicameral.tasks.task import EncoderClassifier
 from bicameral.tasks.text import text_key
-from bicameral.tasks.version import TaskVersion
 
 TEXTS = 20_000
 OPTIONS = ("a", "b")
@@ -65,17 +65,17 @@ def world_of(kind, draw):
 def is_false(certificate, belief, world):
     """By the documented promise, and by none of the code that makes it."""
     given = np.where(belief > 0.5, "b", "a")
-    limits = np.array([certificate["thresholds"].get(one, np.inf) for one in OPTIONS])
+    limits = np.array([certificate.thresholds.get(one, np.inf) for one in OPTIONS])
     accepted = world.shares * (np.maximum(belief, 1 - belief) >= limits[(given == "b") * 1])
     wrong = np.where(given == "b", 1 - world.truth, world.truth)
 
     def over(rows, limit):
         return (accepted * wrong)[rows].sum() > limit * accepted[rows].sum()
 
-    positives, max_error = world.shares @ world.truth, certificate["max_error"]
+    positives, max_error = world.shares @ world.truth, certificate.max_error
     if isinstance(max_error, dict):
         missed = (accepted * wrong)[given == "a"].sum() / positives
-        return over(given == "b", max_error["b"]) or missed > 1 - certificate["min_recall"]["b"]
+        return over(given == "b", max_error["b"]) or missed > 1 - certificate.min_recall["b"]
     if world.shares @ (given == "a") > 2 / 3:
         return positives <= max_error or any(over(given == one, max_error) for one in OPTIONS)
     return over(slice(None), max_error)
@@ -101,8 +101,8 @@ class Life:
         belief = self.world.belief.copy()
         for row in data.rows:
             belief[int(row.state.split()[1])] = (0.001, 0.999)[row.answer]
-        task = data.task("words", Identity(), EncoderClassifier(), None, seed=self.draw.random())
-        version = TaskVersion.of(task, {}, data.texts)
+        fitted = Fitted(EncoderClassifier(len(OPTIONS), {}), None)
+        version = data.version("words", Identity(), fitted, seed=self.draw.random())
         self.beliefs[version.task.report["seed"]] = belief
         return version
 
@@ -110,23 +110,23 @@ class Life:
         return self.beliefs[version.task.report["seed"]]
 
     async def _live(self):
-        return (await self.registry.get_task(self.name))["live"]
+        return (await self.registry.get_task(self.name)).live
 
     async def _certify(self, rows=None, **budget):
         upload = rows and self._upload(rows)
         await self.registry.certify(self.name, await self._live(), upload, Budget(**budget))
 
     async def _fit(self, meanwhile=None):
-        async with self.registry._fits._slots, self.registry._fits._slots:
+        async with self.registry._large_fits, self.registry._large_fits:
             promote = [True, True, "if_better", False][
                 self.draw.integers(4 * bool(self.beliefs) or 1)
             ]
             request = FitRequest(features="encoder", promote=promote)
-            number = (await self.registry.start_fit(self.name, request))["version"]
+            number = (await self.registry.start_fit(self.name, request)).version
             if meanwhile:
                 await meanwhile()
-        await asyncio.wait([fit.job for fit in self.registry._fits.running.values()])
-        assert (await self.registry.get_version(self.name, number))["status"] == "ready"
+        await asyncio.wait([job.future for job in self.registry._jobs._running.values()])
+        assert (await self.registry.get_version(self.name, number)).status == "ready"
         return number
 
     async def _serve(self, count):
@@ -205,16 +205,16 @@ class Life:
         await self.registry.put_task(self.name, self.world.budget, True)
 
     async def roll_back(self):
-        if previous := (await self.registry.get_task(self.name))["previous"]:
+        if previous := (await self.registry.get_task(self.name)).previous:
             await self.registry.set_live(self.name, previous, False, True)
 
     async def outcomes(self):
         """For each version: whether it was ever certified, and whether ever falsely."""
         found = []
-        for one in (await self.registry.get_task(self.name))["versions"]:
-            belief = self.belief_of(await self.registry.get_files(self.name, one["version"]))
-            attempts = (await self.registry.get_version(self.name, one["version"]))["certificates"]
-            passed = [attempt for attempt in attempts if attempt["thresholds"]]
+        for one in (await self.registry.get_task(self.name)).versions:
+            belief = self.belief_of(await self.registry.get_files(self.name, one.version))
+            attempts = (await self.registry.get_version(self.name, one.version)).certificates
+            passed = [attempt for attempt in attempts if attempt.thresholds]
             found.append((bool(passed), any(is_false(c, belief, self.world) for c in passed)))
         return found
 
@@ -261,9 +261,10 @@ async def lives(kind, folder):
     args = {"models": [{"source": "m"}], "encoder": {"source": "words"}, "state_dir": folder}
     registry = Registry(parse_config(args), None, AsyncMock(return_value=0))
     with (
+        patch("bicameral.tasks.registry.registry.LARGE_FIT_ROWS", 0),  # So that a fit can be held.
         patch("bicameral.tasks.registry.fit_version.fit_task", fit_task),
-        patch("bicameral.tasks.registry.certify.predict", predict),
-        patch("bicameral.tasks.registry.comparison.predict", predict),
+        patch("bicameral.tasks.registry.certify.predict_all", predict),
+        patch("bicameral.tasks.registry.comparison.predict_all", predict),
     ):
         await registry._state.database.create()
         try:

@@ -31,9 +31,9 @@ class LocalGraph:
         self.config, self.engines, self.metrics = config, {}, Mock()
         self._scorers, self._reasoners, self._encoder = {}, {}, None
         self.metrics.scrape = AsyncMock(return_value=b"")
-        self.registry = Registry(config, self, AsyncMock(return_value=1))
-        self.tasks = TaskCache(config, self.registry)
-        self.log = LogWriter(self.registry.log)
+        self._registry = Registry(config, self, AsyncMock(return_value=1))
+        self.tasks = TaskCache(config, self._registry)
+        self.log = LogWriter(self._registry.log)
 
     async def start(self, cleanup):
         from bicameral.backend.engine import VllmEngine
@@ -47,11 +47,14 @@ class LocalGraph:
             from bicameral.backend.encoder import SentenceEncoder
 
             self._encoder = SentenceEncoder(self.config.encoder)
-        await self.registry.start()
+        await self._registry.start()
         self.tasks.start()
-        cleanup.push_async_callback(self.registry.stop)
+        cleanup.push_async_callback(self._registry.stop)
         cleanup.callback(self.tasks.stop)
         cleanup.push_async_callback(self.log.close)
+
+    async def registry(self, method, *args):
+        return await method(self._registry, *args)
 
     async def encoder(self):
         return self._encoder

@@ -49,7 +49,7 @@ class PureGraph:
         own = Scorer(self.config.find_model(model), self._spec) if model != "m" else self._scorer
         return own.info
 
-    async def system1(self, model, question):
+    async def system1(self, model, question, *_):
         await self._held()
         return await self._scorer.decide(RecordingReader(), question)
 

@@ -4,6 +4,7 @@ import asyncio
 import os
 import zlib
 from contextlib import asynccontextmanager
+from functools import partial
 from unittest.mock import AsyncMock, Mock, patch
 
 import httpx
@@ -69,8 +70,9 @@ class Router:
         self.registry, self.encode = _Handle(graph, self), graph.words.encode
         self.tasks = TaskCache(graph.config, self.registry)
         self.tasks.start()
-        self.log = LogWriter(self.registry.log)
-        self._scorer = TaskScorer(graph.config.models[0], graph.spec)
+        self.log = LogWriter(partial(self.registry, Registry.log))
+        if graph.config.models:
+            self._scorer = TaskScorer(graph.config.models[0], graph.spec)
         transport = httpx.ASGITransport(create_app(graph.config, self))
         self.http = httpx.AsyncClient(transport=transport, base_url="http://localhost")
         self.client = AsyncClient("http://localhost")
@@ -93,7 +95,8 @@ class Router:
             return ReplicaCounts(name, model, 1, 0, 0, False)
 
         services = {service: one(service.value) for service in Service}
-        return ReplicaStatus(one("Router"), (), {"m": one("Engine", "m")}, None, {}, services)
+        engines = {model.name: one("Engine", model.name) for model in self._graph.config.models}
+        return ReplicaStatus(one("Router"), (), engines, None, {}, services)
 
 
 class _Handle:
@@ -102,22 +105,24 @@ class _Handle:
     def __init__(self, graph, router):
         self._graph, self._router = graph, router
 
-    def __getattr__(self, name):
-        async def call(*args):
-            if self._graph.registry is None:
-                raise Unavailable("TaskRegistry has no replica running")
-            self._graph.registry_calls.append(name)
-            work = asyncio.create_task(getattr(self._graph.registry, name)(*args))
-            self._graph.in_flight.add(work)
-            await asyncio.wait([work])
-            if work.cancelled():
-                raise Unavailable("a replica stopped")
-            if name == "watch":
-                async with self._router.paused:
-                    pass
-            return work.result()
+    async def __call__(self, method, *args):
+        if self._graph.registry is None:
+            raise Unavailable("TaskRegistry has no replica running")
+        self._graph.registry_calls.append(method.__name__)
+        work = asyncio.create_task(method(self._graph.registry, *args))
+        self._graph.in_flight.add(work)
+        await asyncio.wait([work])
+        if work.cancelled():
+            raise Unavailable("a replica stopped")
+        return work.result()
 
-        return call
+    async def watch(self, *args):
+        catalog = await self(Registry.watch, *args)
+        async with self._router.paused:
+            return catalog
+
+    async def fetch(self, digests):
+        return await self(Registry.fetch, digests)
 
 
 class TaskGraph:

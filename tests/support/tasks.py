@@ -3,6 +3,7 @@ from pathlib import Path
 import torch
 
 from bicameral.decision.types import Question
+from bicameral.tasks.catalog import task_info
 from tests.support.models import SMOLLM
 
 TICKETS = Path(__file__).parents[2] / "examples/tasks/tickets.csv"
@@ -37,5 +38,5 @@ def classifier_features(reference, question, state):
 
 def asking(task, *state, digest="digest"):
     """The question that a Router would send to System 1 for this task."""
-    info = task.info("the task", 1, digest, "m")
+    info = task_info(task, name="the task", version=1, digest=digest, model="m")
     return Question(task.kind, task.question, task.options, state, task=info)

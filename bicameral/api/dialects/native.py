@@ -14,7 +14,9 @@ from bicameral.api.dialects.decision_fields import (
 )
 from bicameral.api.dialects.states import read_state
 from bicameral.api.images import ImageLoader
+from bicameral.config.decide import DecideConfig
 from bicameral.config.model import ModelConfig
+from bicameral.config.server import Config
 from bicameral.config.types import FIXED_OPTIONS, KINDS, MAX_OPTIONS, Kind
 from bicameral.decision.pipeline import Decision
 from bicameral.decision.probability import first_maximum
@@ -24,7 +26,7 @@ from bicameral.errors import BadRequest
 
 MAX_ITEMS = 1024
 _DEFAULT_KEYS = {"thinking", "threshold", "mix", "system2_model"}
-_TASK_KEYS = ("kind", "question", "options", "method", "version", "none_label")
+_TASK_KEYS = ("kind", "question", "options", "method", "features", "version", "none_label")
 
 
 class DecideRequest(DecisionControls):
@@ -105,12 +107,14 @@ def _task_entry(task: TaskInfo) -> dict[str, Any]:
     return {key: getattr(task, key) for key in _TASK_KEYS} | task.policy.budget.model_dump()
 
 
-def brief_reply(model: ModelConfig, thinker: ModelConfig, tasks: list[TaskInfo]) -> dict[str, Any]:
-    budget, rule = default_limits(model, thinker)
-    defaults = model.decide.model_dump(include=_DEFAULT_KEYS)
+def brief_reply(config: Config, model: ModelConfig | None, tasks: list[TaskInfo]) -> dict[str, Any]:
+    """On a server with no language model, `model` in the reply is the encoder."""
+    budget, rule = default_limits(model, config.system2_model(model)) if model else (None, None)
+    defaults = (model.decide if model else DecideConfig()).model_dump(include=_DEFAULT_KEYS)
     defaults |= {"think_budget": budget, "early_exit": rule and rule.model_dump()}
     entries = {task.name: _task_entry(task) for task in tasks}
-    return {"model": model.name, "defaults": defaults, "tasks": entries}
+    name = model.name if model else config.encoder and config.encoder.source
+    return {"model": name, "defaults": defaults, "tasks": entries}
 
 
 def info_reply(brief: dict[str, Any], info: ModelInfo) -> dict[str, Any]:

@@ -81,9 +81,11 @@ def decide_routes(config: Config, contexts: Contexts) -> APIRouter:
         """How a model decides, and its defaults. `brief` has only what needs no running model."""
         context = contexts.new(request)
         chosen, _ = await context.find(model, task)
-        tasks = (await context.catalog()).live_tasks(chosen.name)
-        reply = brief_reply(chosen, config.system2_model(chosen), tasks)
-        return JSONResponse(reply if brief else info_reply(reply, await context.info(chosen.name)))
+        tasks = (await context.catalog()).live_tasks(chosen.name if chosen else None)
+        reply = brief_reply(config, chosen, tasks)
+        if chosen and not brief:
+            reply = info_reply(reply, await context.backend.info(chosen.name))
+        return JSONResponse(reply)
 
     return routes
 

@@ -1,7 +1,6 @@
 """The routes of a task's labelled rows, and of its test set."""
 
 from collections.abc import AsyncIterator, Awaitable, Callable
-from functools import partial
 from typing import Annotated, Any, Literal
 
 from fastapi import APIRouter, Path, Query, Request
@@ -73,7 +72,7 @@ def row_routes(config: Config, graph: Graph) -> APIRouter:
 
         With the `task_id` of an earlier page, it is 409 if another task has taken the name.
         """
-        return await _listed(partial(graph.registry, Registry.get_rows, name), page)
+        return await _listed(lambda *paging: graph.registry(Registry.get_rows, name, *paging), page)
 
     @routes.delete("/{name}/rows/{id}")
     async def delete_row(name: Name, id: RowId) -> replies.Deleted:
@@ -92,7 +91,9 @@ def row_routes(config: Config, graph: Graph) -> APIRouter:
     @routes.get("/{name}/test_rows", response_model=replies.Page[replies.StoredTestRow])
     async def get_test_rows(name: Name, page: Annotated[PageQuery, Query()]) -> Response:
         """The test set, in pages or as a file, as for the rows."""
-        return await _listed(partial(graph.registry, Registry.get_test_rows, name), page)
+        return await _listed(
+            lambda *paging: graph.registry(Registry.get_test_rows, name, *paging), page
+        )
 
     @routes.delete("/{name}/test_rows")
     async def delete_test_rows(name: Name) -> replies.DeletedRows:

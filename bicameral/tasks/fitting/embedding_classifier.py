@@ -6,8 +6,10 @@ The constants were chosen on held-out rows of Banking77's, HINT3's and VADER's t
 import warnings
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 from scipy.special import softmax
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.linear_model import LogisticRegression
@@ -32,7 +34,7 @@ _PRIOR_GAIN = 0.9
 
 @dataclass(frozen=True)
 class Labelled:
-    features: Floats
+    features: NDArray[np.floating[Any]]
     answers: Ints
 
 

@@ -11,7 +11,13 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from bicameral.config.types import MAX_OPTIONS, Kind
-from bicameral.data.labelled_rows import MIN_PER_LABEL, MIN_ROWS, LabelledRow, distinct_rows, shortfall
+from bicameral.data.labelled_rows import (
+    MIN_PER_LABEL,
+    MIN_ROWS,
+    LabelledRow,
+    distinct_rows,
+    shortfall,
+)
 from bicameral.errors import BadRequest
 from bicameral.model.identity import Identity
 from bicameral.schemas.settings import TaskSettings
