@@ -6,6 +6,7 @@ import ray
 from ray import serve
 
 from bicameral.api.check_config import checked_config
+from bicameral.config.environment import check_vllm_installed
 from bicameral.config.server import Config
 from deployments.decide import System1, System2
 from deployments.encoder import Encoder
@@ -19,6 +20,8 @@ from deployments.tasks import TaskRegistry
 def build(args: dict[str, Any]) -> serve.Application:
     watch_serve_run()  # First, so that it reports a bad config too.
     config = checked_config(args)
+    if config.models:
+        check_vllm_installed()
     # The builder runs in a task that has no GPU of its own, so torch would see none.
     gpus = ray.cluster_resources().get("GPU", 0)
     return bind(config, gpus)
@@ -30,9 +33,10 @@ def bind(config: Config, cluster_gpus: float, engine: type = Engine) -> serve.Ap
         model.name: serve.deployment(engine, **options.engines[model.name]).bind(model, config)
         for model in config.models
     }
-    system1 = serve.deployment(System1, **options.system1).bind(config, engines)
-    system2 = serve.deployment(System2, **options.system2).bind(config, engines)
-    encoder = None
+    system1 = system2 = encoder = None
+    if options.system1 and options.system2:
+        system1 = serve.deployment(System1, **options.system1).bind(config, engines)
+        system2 = serve.deployment(System2, **options.system2).bind(config, engines)
     if options.encoder:
         encoder = serve.deployment(Encoder, **options.encoder).bind(config.encoder)
     registry = serve.deployment(TaskRegistry, **options.registry).bind(config, engines, encoder)

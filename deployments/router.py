@@ -29,14 +29,15 @@ class Router:
     async def __init__(  # type: ignore[misc]
         self,
         config: Config,
-        system1: DeploymentHandle,
-        system2: DeploymentHandle,
+        system1: DeploymentHandle | None,
+        system2: DeploymentHandle | None,
         engines: dict[str, DeploymentHandle],
         registry: DeploymentHandle,
         encoder: DeploymentHandle | None,
     ) -> None:
         self._config = config
-        self._info, self._decide, self._think = system1.info, system1.decide, system2.think
+        if system1 and system2:  # Without them there is no model to name in a call.
+            self._info, self._decide, self._think = system1.info, system1.decide, system2.think
         self._http = {name: engine.http.options(stream=True) for name, engine in engines.items()}
         self._replicas = ReplicaWatcher(config, engines)
         self._infos: dict[str, ModelInfo] = {}

@@ -74,6 +74,13 @@ class ReplicaStatus:
         behind = (*self.systems, *self.engines.values(), *encoder)
         return [replicas.model or replicas.name for replicas in behind if replicas.down]
 
+    @property
+    def down_for_tasks(self) -> list[str]:
+        """What the encoder's tasks lack. With no encoder, every task needs its model."""
+        if (encoder := self.services.get(Service.ENCODER)) is None:
+            return self.down
+        return [encoder.name] if encoder.down else []
+
 
 class Metrics(Protocol):
     def record_decision(

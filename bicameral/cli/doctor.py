@@ -9,8 +9,8 @@ from typing import Annotated
 import typer
 
 from bicameral.cli.checks.result import CheckResult
-from bicameral.cli.checks.run import check_machine, check_server
-from bicameral.cli.options import AsJson
+from bicameral.cli.checks.run import check_server
+from bicameral.cli.options import AsJson, NoModel
 from bicameral.errors import BadRequest
 
 _THINK_TOKENS = 2048
@@ -25,6 +25,7 @@ def doctor(
         str | None,
         typer.Option(help="As for `serve`. With --url: one of its models, in place of all."),
     ] = None,
+    no_model: NoModel = False,
     reference: Annotated[
         bool, typer.Option(help="With --url: load each model here too, and compare.")
     ] = False,
@@ -42,8 +43,11 @@ def doctor(
 ) -> None:
     """Check this machine and a config, or the answers of a running server."""
     given = {"reference": reference or None, "tolerance": tolerance, "think-tokens": think_tokens}
-    for flag in (flag for flag, value in given.items() if value is not None and url is None):
-        raise BadRequest("needs --url", f"--{flag}")
+    for flag, value in given.items():
+        if value is not None and url is None:
+            raise BadRequest("needs --url", f"--{flag}")
+    if url is not None and no_model:
+        raise BadRequest("has no effect with --url", "--no-model")
     if url is not None and config:
         raise BadRequest("a running server has its own config; leave the file out", "--url")
     results: list[CheckResult] = []
@@ -54,7 +58,10 @@ def doctor(
             print(result.line(), flush=True)
 
     if url is None:
-        for result in check_machine(config, model):
+        # This needs the server extra, and the checks of a running server do not.
+        from bicameral.cli.checks.before_start import check_machine
+
+        for result in check_machine(config, model, no_model):
             report(result)
     else:
         think_tokens = think_tokens or _THINK_TOKENS

@@ -54,6 +54,9 @@ Source = Annotated[
     str | None,
     typer.Option("--model", help="A Hugging Face name or a folder, in place of the starter model."),
 ]
+NoModel = Annotated[
+    bool, typer.Option("--no-model", help="The encoder and its tasks alone. It needs no vLLM.")
+]
 Force = Annotated[
     bool, typer.Option("--force", help="Even if the task would then accept no answers.")
 ]

@@ -2,16 +2,17 @@
 
 import os
 import sys
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 import yaml
 
-from bicameral.api.check_config import checked_config
-from bicameral.cli.options import Source
-from bicameral.config.environment import check_port, set_local_environment
+from bicameral.cli.options import NoModel, Source
+from bicameral.config.environment import check_port, check_vllm_installed, set_local_environment
 from bicameral.config.serve_config import application_args, choose_config, http_options
+from bicameral.config.server import parse_config
 from bicameral.errors import ConfigError
 
 
@@ -21,6 +22,7 @@ def serve(
         typer.Argument(help="By default serve_config.yaml, or else the starter config."),
     ] = None,
     source: Source = None,
+    no_model: NoModel = False,
     port: Annotated[int | None, typer.Option(min=1, max=65535, help="For the API.")] = None,
     metrics_port: Annotated[
         int | None, typer.Option(min=1, max=65535, help="For Prometheus. By default a free one.")
@@ -28,9 +30,8 @@ def serve(
     verbose: Annotated[bool, typer.Option(help="Print all that Ray and vLLM log.")] = False,
 ) -> None:
     """Check the config, run the graph on this machine, and say when it is ready."""
-    document = choose_config(config, source)
-    for args in application_args(document):
-        checked_config(args)
+    document = choose_config(config, source, no_model)
+    _check(application_args(document))
     http = http_options(document)
     host, port = http["host"], port or http["port"]
     document["http_options"] = {**http, "port": port}
@@ -46,6 +47,19 @@ def serve(
     if metrics_port:
         command += ["--metrics-export-port", str(metrics_port)]
     os.execv(sys.executable, command)
+
+
+def _check(applications: list[dict[str, Any]]) -> None:
+    """Raises if a config is wrong, or if what it needs is not installed."""
+    if any(parse_config(args).models for args in applications):
+        check_vllm_installed()
+    # The launcher imports it after `execv`, where no missing extra would be named.
+    if find_spec("ray") is None:
+        raise ModuleNotFoundError(name="ray")
+    from bicameral.api.check_config import checked_config
+
+    for args in applications:
+        checked_config(args)
 
 
 def _as_file(document: dict[str, Any]) -> str:

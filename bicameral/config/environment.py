@@ -2,6 +2,7 @@
 
 import os
 import socket
+from importlib.util import find_spec
 from pathlib import Path
 
 from bicameral.errors import ConfigError
@@ -37,6 +38,8 @@ NODE_VARIABLES = {
     "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",
     # Otherwise a frozen replica keeps its GPU until the drain timeout.
     "RAY_SERVE_FORCE_STOP_UNHEALTHY_REPLICAS": "1",
+    # Otherwise a server that is starting answers 404.
+    "RAY_SERVE_HTTP_PROXY_CALLBACK_IMPORT_PATH": "deployments.serve.starting.patch_proxy",
 }
 """Every node of a cluster needs these."""
 
@@ -60,6 +63,16 @@ def set_local_environment() -> None:
 def bootstrap_file() -> Path:
     """Without it, Ray's dashboard asks cloud metadata addresses where it runs."""
     return Path.home() / "ray_bootstrap_config.yaml"
+
+
+def check_vllm_installed() -> None:
+    """Raises ConfigError if it is not. vLLM is not imported, which takes many seconds."""
+    if find_spec("vllm") is None:
+        raise ConfigError(
+            "a language model needs vLLM; install bicameral[cpu] or bicameral[gpu], "
+            "or serve tasks alone with --no-model",
+            "models",
+        )
 
 
 def free_port() -> int:

@@ -13,15 +13,20 @@ DEFAULT_CONFIG = Path("serve_config.yaml")
 _BUILDER = "deployments.app:build"
 
 
-def choose_config(path: Path | None, source: str | None = None) -> dict[str, Any]:
+def choose_config(
+    path: Path | None, source: str | None = None, no_model: bool = False
+) -> dict[str, Any]:
     """The file that is named, or else the usual one, or else what `bicameral init` would write."""
     if path and source is not None:
         raise ConfigError(f"set the model in {path}, or leave the file out", "--model")
-    if path or (source is None and DEFAULT_CONFIG.exists()):
+    if path and no_model:
+        raise ConfigError(f"remove the models from {path}, or leave the file out", "--no-model")
+    if path or (source is None and not no_model and DEFAULT_CONFIG.exists()):
         return read_config(path or DEFAULT_CONFIG)
+    document: dict[str, Any] = yaml.safe_load(config_text(source, no_model))
     if DEFAULT_CONFIG.exists():
-        print(f"With --model, {DEFAULT_CONFIG} is not read.", file=sys.stderr)
-    document: dict[str, Any] = yaml.safe_load(config_text(source))
+        flag = "--no-model" if no_model else "--model"
+        print(f"With {flag}, {DEFAULT_CONFIG} is not read.", file=sys.stderr)
     return document
 
 

@@ -2,6 +2,9 @@
 
 import json
 
+from bicameral.errors import ConfigError
+
+_ENCODER = "sentence-transformers/all-MiniLM-L6-v2"
 _TEMPLATE = """\
 # A Ray Serve config. Every key under `args` is described in docs/configuration.md.
 http_options:
@@ -17,8 +20,15 @@ applications:
     route_prefix: /
     args:
       version: 2
+{parts}"""
+_ENCODER_ALONE = """\
+      encoder:  # With no `models`, the server answers only its tasks, and needs no vLLM.
+        source: {encoder}
+      # tasks: tasks  # The folder that `bicameral fit --out tasks/NAME` writes to.
+"""
+_ENCODER_AND_MODEL = """\
       encoder:  # For tasks that fit in seconds. Leave it out to save its memory.
-        source: sentence-transformers/all-MiniLM-L6-v2
+        source: {encoder}
       models:  # The first is the default.
 {model}\
             # tasks: tasks  # The folder that `bicameral fit --out tasks/NAME` writes to.
@@ -45,6 +55,13 @@ _OTHER_MODEL = """\
 """
 
 
-def config_text(source: str | None) -> str:
-    other = _OTHER_MODEL.format(source=json.dumps(source, ensure_ascii=False))
-    return _TEMPLATE.format(model=_STARTER_MODEL if source is None else other)
+def config_text(source: str | None, no_model: bool = False) -> str:
+    """With the starter model, with `source` in its place, or with none."""
+    if no_model and source is not None:
+        raise ConfigError("cannot be given with --model", "--no-model")
+    if no_model:
+        return _TEMPLATE.format(parts=_ENCODER_ALONE.format(encoder=_ENCODER))
+    model = _STARTER_MODEL
+    if source is not None:
+        model = _OTHER_MODEL.format(source=json.dumps(source, ensure_ascii=False))
+    return _TEMPLATE.format(parts=_ENCODER_AND_MODEL.format(encoder=_ENCODER, model=model))

@@ -8,10 +8,14 @@ const NEAR_END = 80; // In pixels. A reader who has scrolled further up is left 
 const form = byId("chat-form");
 const { messages: box, stop, clear } = form.elements;
 const settings = byId("chat-settings").elements;
+const noModel = hint("This server has no language model to chat with.");
 let sides = [];
 let inFlight = null;
 
 export async function showChat(model) {
+  form.hidden = byId("chat-settings").hidden = !model;
+  noModel.hidden = Boolean(model);
+  if (!model) return;
   const offer = await aboutModel("v1/steering", model);
   if (model !== byId("model").value) return;
   const directions = Object.keys(offer?.directions ?? {});
@@ -134,6 +138,8 @@ async function send() {
   throw failed.reason;
 }
 
+noModel.hidden = true;
+byId("chat-view").prepend(noModel);
 keepAcrossReloads(form);
 keepAcrossReloads(byId("chat-settings"));
 onSubmit(form, send, byId("chat-settings"));

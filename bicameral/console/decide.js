@@ -14,11 +14,24 @@ let typed = null; // The user's own question, while a task's stands in its place
 let image = null;
 let inFlight = null;
 
+// Each live task's name, with its question.
+async function liveTasks(model) {
+  if (model) {
+    const info = await aboutModel(`${PATH}/info`, model, { brief: true });
+    return new Map(Object.entries(info?.tasks ?? {}));
+  }
+  const live = (await call("v1/tasks")).tasks.filter((task) => task.live);
+  return new Map(live.map((task) => [task.name, task]));
+}
+
 export async function showDecide(model) {
-  const info = await aboutModel(`${PATH}/info`, model, { brief: true });
+  const found = await liveTasks(model);
   if (model !== byId("model").value) return;
-  tasks = new Map(Object.entries(info?.tasks ?? {}));
-  fillSelect(fields.task, ["", ...tasks.keys()], (name) => name || "None");
+  tasks = found;
+  // With no language model, only a task can answer, and it neither thinks nor sees images.
+  const names = model || !tasks.size ? ["", ...tasks.keys()] : [...tasks.keys()];
+  fields.thinking.closest(".row").hidden = fields.image.parentElement.hidden = !model;
+  fillSelect(fields.task, names, (name) => name || "None");
   restore(fields.task);
   followTask();
 }
@@ -64,7 +77,11 @@ function stateAsJson() {
 }
 
 function requestBody() {
-  const body = { model: byId("model").value };
+  const model = byId("model").value;
+  if (!model && !fields.task.value) {
+    throw fieldError("task", "this server has no language model, so first fit one under Tasks");
+  }
+  const body = model ? { model } : {};
   if (fields.task.value) {
     body.task = fields.task.value;
   } else {
@@ -75,7 +92,8 @@ function requestBody() {
   }
   const thinking = fields.thinking.value;
   const budget = numberIn(fields.think_budget);
-  Object.assign(body, { thinking, think_budget: budget, return_reasoning: true, debug: true });
+  if (model) Object.assign(body, { thinking, think_budget: budget, return_reasoning: true });
+  body.debug = true;
   const written = Object.entries(body)
     .filter(([, value]) => value !== undefined)
     .map(([name, value]) => `"${name}": ${JSON.stringify(value)}`);

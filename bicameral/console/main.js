@@ -16,6 +16,7 @@ const VIEWS = new Map([
   ["#chat", showChat],
   ["#status", showStatus],
 ]);
+let modelless = false; // The server has no language model. Each view then gets "" for one.
 let turn = 0;
 let refusedAt = 0; // The turn in which a key was last refused.
 
@@ -46,11 +47,15 @@ async function show() {
     link.ariaCurrent = link.hash === view ? "page" : null;
     document.querySelector(`${link.hash}-view`).hidden = link.hash !== view;
   }
-  byId("model-form").hidden = view !== "#decide" && view !== "#chat";
+  const usesModel = view === "#decide" || view === "#chat";
+  byId("model-form").hidden = !usesModel || modelless;
   try {
     const status = await call("v1/status");
     if (own !== turn) return;
-    fillSelect(byId("model"), status.deployments.map((one) => one.model).filter(Boolean));
+    const models = status.deployments.map((one) => one.model).filter(Boolean);
+    modelless = !models.length;
+    byId("model-form").hidden = !usesModel || modelless;
+    fillSelect(byId("model"), models);
     restore(byId("model"));
     sayIfLoading(status.deployments, own);
     await VIEWS.get(view)(byId("model").value, status);

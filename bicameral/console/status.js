@@ -31,6 +31,7 @@ async function modelCards(deployments) {
     return Promise.all([model, running, about("v1/decide/info"), about("v1/steering")]);
   };
   const described = deployments.filter((one) => one.model).map(describe);
+  if (!described.length) return [card("Models", hint("This server has no language model."))];
   const [counts, ...models] = await Promise.all([decisionsByModel().catch(() => null), ...described]);
   const rows = models.map(([model, running, info]) => [
     wrapping(model),

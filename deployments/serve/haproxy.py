@@ -8,12 +8,14 @@ from contextlib import contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from ray.serve._private import constants
+from ray.serve._private import constants, haproxy_templates
 from ray.serve._private.haproxy import get_haproxy_binary, haproxy_metrics_auth_required
 from ray.serve.schema import HTTPOptionsSchema
 
 from bicameral.backend.patching import require
 from bicameral.config.environment import free_port
+from bicameral.errors import ConfigError
+from deployments.serve import haproxy_exec, starting
 
 _SWITCH = "RAY_SERVE_ENABLE_HA_PROXY"
 _REACHABLE_HOSTS = ("127.0.0.1", "localhost", "0.0.0.0")
@@ -28,13 +30,6 @@ _FILES = {
 }
 _TEMP = "/tmp"  # Short, to fit the name of a socket.
 _DAY = 24 * 3600
-_END_WITH_PARENT = """
-import ctypes, os, signal, sys
-PR_SET_PDEATHSIG = 1
-ctypes.CDLL(None).prctl(PR_SET_PDEATHSIG, signal.SIGKILL)
-os.execv(sys.argv[1], sys.argv[1:])
-"""
-"""Ray's actor may be killed before it has ended HAProxy, which would then keep the port."""
 
 
 @contextmanager
@@ -74,7 +69,10 @@ def _is_usable(http: HTTPOptionsSchema) -> bool:
 
 def _wrapper(folder: Path) -> str:
     """Runs HAProxy with -dS. With Ray's TCP splicing, it can miss that a client has hung up."""
-    command = [sys.executable, "-IS", "-c", _END_WITH_PARENT, get_haproxy_binary(), "-dS"]
+    if haproxy_exec.LAST_RULE not in require(haproxy_templates, "HAPROXY_CONFIG_TEMPLATE"):
+        raise ConfigError("HAProxy's template has changed; install the Ray that Bicameral asks for")
+    python = [sys.executable, "-IS", haproxy_exec.__file__]
+    command = [*python, starting.HAPROXY_RULE, get_haproxy_binary(), "-dS"]
     script = folder / "haproxy"
     script.write_text(f'#!/bin/sh\nexec {shlex.join(command)} "$@"\n')
     script.chmod(0o700)

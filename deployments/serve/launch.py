@@ -21,7 +21,7 @@ from ray.serve.scripts import run
 from bicameral.backend.output_capture import captured_output
 from deployments.serve.haproxy import use_haproxy
 from deployments.serve.progress import Progress
-from deployments.serve.startup import await_start, exposure_warning, ready_line
+from deployments.serve.startup import await_start, exposure_warning, ready_line, tasks_line
 
 _LOG_BYTES = 50 << 20
 _STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
@@ -63,7 +63,7 @@ def _serve(
     for stop in _STOP_SIGNALS:
         signal.signal(stop, signal.default_int_handler)
     progress.stage("starting the deployments")
-    failure = await_start(progress.tick)
+    failure = await_start(lambda: progress.stage(tasks_line(http)), progress.tick)
     progress.stop()
     if failure:
         print(f"Bicameral could not start.\n{failure}", file=err)

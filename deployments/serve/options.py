@@ -32,9 +32,11 @@ _ENCODER_TARGET_LOAD = 32
 
 @dataclass(frozen=True)
 class GraphOptions:
+    """None for a deployment that the config does not need."""
+
     router: Options
-    system1: Options
-    system2: Options
+    system1: Options | None
+    system2: Options | None
     engines: dict[str, Options]
     registry: Options
     encoder: Options | None
@@ -42,7 +44,7 @@ class GraphOptions:
 
 def graph_options(config: Config, cluster_gpus: float) -> GraphOptions:
     if encoder := config.encoder:
-        cluster_gpus -= _encoder_gpus(encoder, cluster_gpus)
+        cluster_gpus -= _encoder_gpus(config, encoder, cluster_gpus)
     shares = gpus_per_replica(config, cluster_gpus)
     minimums = [max(1, model.autoscaling.min_replicas) for model in config.models]
     reserved = [share * count for share, count in zip(shares, minimums, strict=True)]
@@ -64,10 +66,17 @@ def graph_options(config: Config, cluster_gpus: float) -> GraphOptions:
         }
     counts = [engine["autoscaling_config"]["max_replicas"] for engine in engines.values()]
     admitted = sum(n * _admitted(model) for model, n in zip(config.models, counts, strict=True))
+    encoder_options = _encoder(config, encoder) if encoder else None
+    target_load = sum(map(_target_load, config.models))
+    if encoder_options and not config.models:
+        # The Routers then follow the Encoder, as they otherwise follow the models.
+        encoders = encoder_options["autoscaling_config"]
+        counts, target_load = [encoders["max_replicas"]], encoders["target_ongoing_requests"]
+        admitted = TEXTS_PER_ENCODER * encoders["max_replicas"]
 
     def cpu_options(scaling: Autoscaling, **actor: Any) -> Options:
         return {
-            **_scaling(config, scaling, max(counts), sum(map(_target_load, config.models))),
+            **_scaling(config, scaling, max(counts), target_load),
             "ray_actor_options": {**_actor(), **actor},
             "max_ongoing_requests": admitted + _HEADROOM,
             "health_check_period_s": 2,
@@ -77,8 +86,10 @@ def graph_options(config: Config, cluster_gpus: float) -> GraphOptions:
     router = cpu_options(config.autoscaling.router, resources=on_head, **_actor(_ONE_LOOP))
     del router["request_router_config"]  # Serve's proxy picks it.
     router |= {"max_queued_requests": _HEADROOM, "backpressure_config": {"retry_after_s": 1}}
-    system1 = cpu_options(config.autoscaling.system1, **_actor(_ONE_LOOP))
-    systems = system1, cpu_options(config.autoscaling.system2)
+    system1 = system2 = None
+    if config.models:
+        system1 = cpu_options(config.autoscaling.system1, **_actor(_ONE_LOOP))
+        system2 = cpu_options(config.autoscaling.system2)
     registry = {
         "num_replicas": 1,
         # An SQLite file and the task folders must be found again after a restart.
@@ -90,9 +101,7 @@ def graph_options(config: Config, cluster_gpus: float) -> GraphOptions:
         # Each Router calls it every few seconds.
         "logging_config": {"enable_access_log": False},
     }
-    return GraphOptions(
-        router, *systems, engines, registry, _encoder(config, encoder) if encoder else None
-    )
+    return GraphOptions(router, system1, system2, engines, registry, encoder_options)
 
 
 def _encoder(config: Config, encoder: EncoderConfig) -> Options:
@@ -105,9 +114,12 @@ def _encoder(config: Config, encoder: EncoderConfig) -> Options:
     }
 
 
-def _encoder_gpus(encoder: EncoderConfig, cluster_gpus: float) -> float:
+def _encoder_gpus(config: Config, encoder: EncoderConfig, cluster_gpus: float) -> float:
     needed = encoder.gpus_per_replica * encoder.autoscaling.min_replicas
-    if needed and needed >= cluster_gpus:
+    if needed > cluster_gpus:
+        problem = f"it needs {needed:g} GPUs, and the cluster has {cluster_gpus:g}"
+        raise ConfigError(problem, "encoder.gpus_per_replica")
+    if config.models and needed and needed == cluster_gpus:
         problem = f"it takes {needed:g} of the cluster's {cluster_gpus:g} GPUs, and leaves none"
         raise ConfigError(problem, "encoder.gpus_per_replica")
     return needed

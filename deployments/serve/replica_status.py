@@ -123,9 +123,9 @@ class ReplicaWatcher:
             model.name: _count(found, self._engines[model.name].deployment_name, model)
             for model in self._config.models
         }
-        router, *systems = (_count(found, name) for name in ("Router", "System1", "System2"))
+        systems = tuple(_count(found, name) for name in ("System1", "System2") if engines)
         services = {one: _count(found, one.value) for one in Service if one.value in found}
-        counted = router, tuple(systems), engines
+        counted = _count(found, "Router"), systems, engines
         return ReplicaStatus(*counted, self._dashboard, self._capacities, services)
 
     @cached_property

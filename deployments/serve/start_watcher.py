@@ -19,7 +19,13 @@ from ray.serve.context import _get_global_client
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from bicameral.config.environment import bootstrap_file
-from deployments.serve.startup import await_start, exposure_warning, is_loopback, ready_line
+from deployments.serve.startup import (
+    await_start,
+    exposure_warning,
+    is_loopback,
+    ready_line,
+    tasks_line,
+)
 
 _WATCHED = b"bicameral-start-watched"
 _FORCE_STOP = "RAY_SERVE_FORCE_STOP_UNHEALTHY_REPLICAS"
@@ -66,7 +72,7 @@ class StartWatcher:
 
     def _watch(self, command: int, warnings: list[str]) -> None:
         http = _get_global_client().http_config
-        if failure := await_start():
+        if failure := await_start(lambda: _say(f"Bicameral: {tasks_line(http)}")):
             _say(f"Bicameral could not start.\n{failure}")
             if len(serve.status().applications) == 1:  # Other applications may be serving.
                 time.sleep(_LOG_SECONDS)

@@ -7,18 +7,26 @@ from collections.abc import Callable
 
 import ray
 from ray import serve
+from ray.serve._private.common import DeploymentStatus
 from ray.serve.context import _get_global_client
-from ray.serve.schema import ApplicationStatus, HTTPOptionsSchema
+from ray.serve.schema import ApplicationStatus, ApplicationStatusOverview, HTTPOptionsSchema
 
 from bicameral.config.environment import api_keys
 from deployments.serve.replica_status import dashboard_url
 
 _POLL_SECONDS = 0.5
+_FOR_TASKS = {"Router", "Encoder", "TaskRegistry"}
 _OUR_ERROR = re.compile(r"^bicameral\.errors\.\w+: (.+(?:\n.+)*)", re.MULTILINE)
 
 
-def await_start(on_poll: Callable[[], None] = lambda: None) -> str | None:
-    """Why the graph failed, or None once it runs."""
+def await_start(
+    on_tasks: Callable[[], None], on_poll: Callable[[], None] = lambda: None
+) -> str | None:
+    """Why the graph failed, or None once it runs.
+
+    `on_tasks` is called once, if the encoder's tasks can be asked before that.
+    """
+    announced = False
     while True:
         applications = serve.status().applications.values()
         for application in applications:
@@ -28,8 +36,18 @@ def await_start(on_poll: Callable[[], None] = lambda: None) -> str | None:
         if applications and all(app.status == ApplicationStatus.RUNNING for app in applications):
             _get_global_client().wait_for_proxies_serving()
             return None
+        if not announced and any(map(_has_tasks_before_models, applications)):
+            _get_global_client().wait_for_proxies_serving()
+            on_tasks()
+            announced = True
         on_poll()
         time.sleep(_POLL_SECONDS)
+
+
+def _has_tasks_before_models(application: ApplicationStatusOverview) -> bool:
+    found = application.deployments
+    healthy = {name for name, one in found.items() if one.status == DeploymentStatus.HEALTHY}
+    return healthy.issuperset(_FOR_TASKS) and len(healthy) < len(found)
 
 
 def cause_of(report: str) -> str:
@@ -38,9 +56,17 @@ def cause_of(report: str) -> str:
     return str(found[-1]).strip() if found else report
 
 
-def ready_line(http: HTTPOptionsSchema) -> str:
+def _url(http: HTTPOptionsSchema) -> str:
     host = f"[{http.host}]" if ":" in http.host else http.host
-    url = f"{'https' if http.ssl_certfile else 'http'}://{host}:{http.port}"
+    return f"{'https' if http.ssl_certfile else 'http'}://{host}:{http.port}"
+
+
+def tasks_line(http: HTTPOptionsSchema) -> str:
+    return f"the encoder's tasks can be asked on {_url(http)}"
+
+
+def ready_line(http: HTTPOptionsSchema) -> str:
+    url = _url(http)
     own = ray.get_runtime_context().get_node_id()
     node = next(node for node in ray.nodes() if node["NodeID"] == own)
     metrics = f"http://{node['NodeManagerAddress']}:{node['MetricsExportPort']}/metrics"

@@ -11,6 +11,7 @@ COPY pyproject.toml uv.lock README.md LICENSE ./
 COPY bicameral bicameral
 COPY deployments deployments
 # Into the system's Python, because KubeRay starts Ray from a login shell, which resets PATH.
+# For a config with no models, --extra server leaves vLLM out.
 RUN UV_PROJECT_ENVIRONMENT=/usr/local uv sync --frozen --no-dev --no-editable --no-cache --extra gpu
 
 # No usage reports, and no question to cloud metadata addresses.
@@ -23,4 +24,5 @@ ENV RAY_SERVE_CONTROL_LOOP_INTERVAL_S=0.5 \
     RAY_worker_niceness=0 \
     MALLOC_ARENA_MAX=2 \
     RAY_ENABLE_UV_RUN_RUNTIME_ENV=0 \
-    RAY_SERVE_FORCE_STOP_UNHEALTHY_REPLICAS=1
+    RAY_SERVE_FORCE_STOP_UNHEALTHY_REPLICAS=1 \
+    RAY_SERVE_HTTP_PROXY_CALLBACK_IMPORT_PATH=deployments.serve.starting.patch_proxy

@@ -1,5 +1,6 @@
 """How a start looks and ends, under `bicameral serve` and under a bare `serve run`."""
 
+import json
 import re
 import signal
 import socket
@@ -8,13 +9,23 @@ import sys
 from contextlib import ExitStack, suppress
 from pathlib import Path
 
+import httpx
 import psutil
 import pytest
 import yaml
 
 from bicameral.config.environment import NODE_VARIABLES, free_port
-from tests.support.models import TINY_ENGINE
-from tests.support.server import BICAMERAL, clean_environment, lives, running, until, write_config
+from tests.support.models import EMBEDDER, TINY_ENGINE
+from tests.support.server import (
+    BICAMERAL,
+    bicameral,
+    clean_environment,
+    lives,
+    running,
+    until,
+    write_config,
+)
+from tests.support.tasks import TEAM_QUESTION, TICKETS
 
 SERVE = str(Path(sys.executable).with_name("serve"))
 STARTER = yaml.safe_load((Path(__file__).parents[2] / "serve_config.yaml").read_text())
@@ -23,13 +34,13 @@ QUESTION = {"kind": "noul", "question": "Is it?", "state": "red"}
 UNSET = dict.fromkeys(NODE_VARIABLES.keys() - {"RAY_USAGE_STATS_ENABLED"})
 
 
-def config_for(tiny_models, folder, port, **engine):
+def config_for(tiny_models, folder, port, beside=None, **engine):
     model = {
         "name": "tiny",
         "source": str(tiny_models.untrained("llama")),
         "engine": TINY_ENGINE | engine,
     }
-    return write_config(folder, {"models": [model]}, port)
+    return write_config(folder, {"models": [model], **(beside or {})}, port)
 
 
 def test_a_quiet_start_prints_its_stages_and_its_true_addresses(tiny_models, tmp_path):
@@ -64,6 +75,83 @@ def test_a_quiet_start_prints_its_stages_and_its_true_addresses(tiny_models, tmp
     assert all(re.match(r" *\d+ s  ", line) for line in stages)
     assert last.startswith(f"Bicameral is ready on http://127.0.0.1:{port} ")
     assert "Initializing a V1 LLM engine" in Path(first.split()[-1]).read_text()
+
+
+def fit_and_ask(server):
+    bicameral(
+        "fit", TICKETS, "--question", TEAM_QUESTION, "--features=encoder", "--url", server.url
+    )
+    return server.decide(task="tickets", state="Where is my package?")["choice"]
+
+
+@pytest.mark.parametrize(
+    ("command", "haproxy"),
+    [([BICAMERAL, "serve"], "1"), ([BICAMERAL, "serve"], "0"), ([SERVE, "run"], "0")],
+    ids=["HAProxy", "the Python proxy", "serve run"],
+)
+def test_a_start_gives_503_and_then_tasks_before_the_model(tiny_models, tmp_path, command, haproxy):
+    port, log = free_port(), tmp_path / "server.log"
+    beside = {"encoder": {"source": EMBEDDER}, "state_dir": str(tmp_path / "state")}
+    command = [*command, config_for(tiny_models, tmp_path, port, beside)]
+    url, replies, held = f"http://127.0.0.1:{port}", [], set()
+
+    def tasks_are_announced():
+        """Meanwhile it notes the replies, and freezes the Engine before that has loaded."""
+        with suppress(httpx.ConnectError):
+            replies.append(httpx.get(f"{url}/health", timeout=60, trust_env=False))
+        for process in psutil.Process().children(recursive=True):
+            with suppress(psutil.NoSuchProcess):
+                if "ServeReplica:bicameral:Engine" in "".join(process.cmdline()):
+                    held.add(process)
+                    process.suspend()
+        return f"tasks can be asked on {url}" in log.read_text()
+
+    with running(
+        command, url, log, tasks_are_announced, {"RAY_SERVE_ENABLE_HA_PROXY": haproxy}
+    ) as server:
+        try:
+            assert {(one.status_code, one.headers["retry-after"]) for one in replies} == {
+                (503, "5")
+            }
+            assert replies[0].json()["error"]["message"] == "the server is starting; try again"
+            assert server.get("/health?for=tasks").status_code == 200
+            assert fit_and_ask(server) == "delivery"
+            assert server.get("/health").status_code == 503
+            server.refusal("/v1/decide", 503, **QUESTION)
+        finally:
+            for process in held:
+                process.resume()
+        until(lambda: server.logged("is ready"), "the model", seconds=300)
+        assert server.get("/health").status_code == 200
+        server.decide(**QUESTION)
+
+
+def test_with_no_model_only_what_tasks_need_is_started(tmp_path):
+    port, log = free_port(), tmp_path / "server.log"
+    command, url = [BICAMERAL, "serve", "--no-model", f"--port={port}"], f"http://127.0.0.1:{port}"
+    with running(command, url, log, lambda: "is ready" in log.read_text(), cwd=tmp_path) as server:
+        assert server.details().keys() == {"Router", "Encoder", "TaskRegistry"}
+        assert fit_and_ask(server) == "delivery"
+        assert "no language model" in server.refusal("/v1/decide", 404, **QUESTION)["message"]
+        assert server.get("/metrics").status_code == server.get("/health").status_code == 200
+        lines = bicameral("doctor", "--url", url).stdout.splitlines()
+        assert [line.split()[:2] for line in lines] == [["OK", "server:"], ["SKIP", "decisions:"]]
+
+
+def test_the_doctor_checks_a_config_with_no_model_without_vllm(tmp_path):
+    def checked(source, status):
+        config = write_config(tmp_path, {"encoder": {"source": source}}, free_port())
+        report = json.loads(bicameral("doctor", config, "--json", status=status).stdout)
+        return {one["check"]: one["status"] for one in report["checks"]}
+
+    assert checked(EMBEDDER, 0).keys() == {
+        "config",
+        "api port",
+        "dashboard port",
+        "encoder",
+        "memory",
+    }
+    assert checked(str(tmp_path / "absent"), 1)["encoder"] == "fail"
 
 
 @pytest.mark.parametrize("copied", [True, False])

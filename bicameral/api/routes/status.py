@@ -5,9 +5,9 @@ import time
 from dataclasses import asdict
 from datetime import UTC, datetime
 from importlib.metadata import version
-from typing import Any
+from typing import Annotated, Any, Literal
 
-from fastapi import APIRouter
+from fastapi import APIRouter, Query
 from starlette.responses import Response
 
 from bicameral.api.graph import Graph
@@ -16,6 +16,20 @@ from bicameral.chat.http import HttpRequest
 from bicameral.config.model import ModelConfig
 from bicameral.config.server import DEFAULT_MODEL_ALIAS, Config
 from bicameral.errors import Unavailable
+from bicameral.schemas.status import (
+    DeploymentReplicas,
+    ModelEntry,
+    ModelList,
+    ServerStatus,
+    ServerSummary,
+    TypeSafeModel,
+    Versions,
+)
+
+_Purpose = Annotated[
+    Literal["tasks"] | None,
+    Query(alias="for", description="`tasks`: ask only whether the encoder's tasks can answer."),
+]
 
 
 class EngineDocuments:
@@ -42,30 +56,34 @@ def _outage(down: list[str]) -> str:
 def status_routes(config: Config, graph: Graph, documents: EngineDocuments) -> APIRouter:
     routes = APIRouter(tags=["status"])
     started = int(time.time())
+    default_model = config.models[0].name if config.models else None
 
     @routes.get("/")
-    async def root() -> dict[str, Any]:
+    async def root() -> ServerSummary:
         down = (await graph.replica_status()).down
-        return {
-            "status": "unavailable" if down else "ok",
-            "message": _outage(down) if down else "Bicameral is serving; /docs lists the routes",
-            "initialized": not down,
-            "model": config.models[0].name,
-        }
+        return ServerSummary(
+            status="unavailable" if down else "ok",
+            message=_outage(down) if down else "Bicameral is serving; /docs lists the routes",
+            initialized=not down,
+            model=default_model,
+        )
 
     @routes.get("/version")
-    async def versions() -> dict[str, Any]:
+    async def versions() -> Versions:
         """vLLM's version, as its clients expect, and ours."""
-        engine = await documents.get(config.models[0].name, "/version")
-        return {"version": engine.get("version"), "bicameral": version("bicameral")}
+        engine = await documents.get(default_model, "/version") if default_model else {}
+        return Versions(version=engine.get("version"), bicameral=version("bicameral"))
 
-    @routes.get("/health")
-    @routes.get("/ping")
-    @routes.post("/ping")
-    async def health() -> Response:
-        """200 while every model can serve, or is scaled to zero on purpose; else 503."""
-        if down := (await graph.replica_status()).down:
+    @routes.get("/health", response_class=Response)
+    @routes.get("/ping", response_class=Response)
+    @routes.post("/ping", response_class=Response)
+    async def health(purpose: _Purpose = None) -> Response:
+        """200 while the encoder and every model can serve, or are scaled to zero; else 503."""
+        status = await graph.replica_status()
+        if down := status.down_for_tasks if purpose else status.down:
             raise Unavailable(_outage(down))
+        if purpose:
+            await graph.tasks.catalog()  # Raises if this Router has never had the list of tasks.
         return Response()
 
     @routes.get("/metrics", response_class=Response)
@@ -74,26 +92,35 @@ def status_routes(config: Config, graph: Graph, documents: EngineDocuments) -> A
         return Response(await graph.metrics.scrape(), media_type="text/plain; version=0.0.4")
 
     @routes.get("/v1/status")
-    async def replicas() -> dict[str, Any]:
+    async def replicas() -> ServerStatus:
         """Each deployment's replicas, as Ray Serve counted them a moment ago."""
         status = await graph.replica_status()
-        return {"deployments": list(map(asdict, status.deployments)), "dashboard": status.dashboard}
+        deployments = [DeploymentReplicas(**asdict(counts)) for counts in status.deployments]
+        return ServerStatus(deployments=deployments, dashboard=status.dashboard)
 
-    async def entries(model: ModelConfig) -> list[dict[str, Any]]:
+    async def entries(model: ModelConfig) -> list[ModelEntry]:
         listed = (await documents.get(model.name, "/v1/models")).get("data", [])
         by_name = {entry["id"]: entry for entry in listed}
         ours = {"object": "model", "created": started, "owned_by": "bicameral"}
-        return [{"id": name, **by_name.get(name, {}), **ours} for name in model.served_names]
+        merged = ({"id": name, **by_name.get(name, {}), **ours} for name in model.served_names)
+        return [ModelEntry.model_validate(entry) for entry in merged]
 
     @routes.get("/v1/models")
-    async def models() -> dict[str, Any]:
+    async def models() -> ModelList:
         """Models, their aliases and their adapters."""
         data = [entry for model in config.models for entry in await entries(model)]
-        # TypeSafe's SDK reads `models` from the same body.
         day = datetime.fromtimestamp(started, UTC).date().isoformat()
-        names = dict.fromkeys([*(entry["id"] for entry in data), DEFAULT_MODEL_ALIAS])
-        about = {name: f"Served from {config.find_model(name).name}" for name in names}
-        described = [{"name": n, "description": about[n], "release_date": day} for n in names]
-        return {"object": "list", "data": data, "models": described}
+        names = [entry.id for entry in data]
+        if names and DEFAULT_MODEL_ALIAS not in names:
+            names.append(DEFAULT_MODEL_ALIAS)
+        described = [
+            TypeSafeModel(
+                name=name,
+                description=f"Served from {config.find_model(name).name}",
+                release_date=day,
+            )
+            for name in names
+        ]
+        return ModelList(object="list", data=data, models=described)
 
     return routes
