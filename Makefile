@@ -35,7 +35,7 @@ test-full: test
 test-models: install
 	$(BIN)/pytest -rP tests/models
 
-# Installs twice, into new environments.
+# Installs each extra, into new environments.
 test-package: install
 	UV=$(abspath $(UV)) $(BIN)/pytest -rP tests/package
 

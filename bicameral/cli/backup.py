@@ -20,7 +20,7 @@ def backup(
     force: Annotated[bool, typer.Option("--force", help="Replace the file if it exists.")] = False,
 ) -> None:
     """Copy the SQLite task database to a file. The server may be running."""
-    # SQLAlchemy and Alembic would slow the start of every other command.
+    # SQLAlchemy and Alembic come with the server extra.
     from bicameral.tasks.store.backup import back_up
     from bicameral.tasks.store.database import DATABASE_FILE
 

@@ -9,7 +9,6 @@ from typing import Annotated
 
 import typer
 
-from bicameral.api.dialects.decision_fields import DecisionControls
 from bicameral.cli import options as opt
 from bicameral.cli.evaluation.label_mass import LABEL_MASS_REMEDY, label_mass_problem
 from bicameral.cli.evaluation.labelled_run import LabelledRun, Thinks
@@ -58,6 +57,7 @@ def evaluate(
     as_json: opt.AsJson = False,
 ) -> None:
     """Measure a running server's accuracy and calibration on labelled rows."""
+    from bicameral.api.dialects.decision_fields import DecisionControls
     from bicameral.cli.evaluation.figures import Evaluation
     from bicameral.cli.evaluation.report import html_report
 

@@ -2,6 +2,7 @@
 
 import sys
 from importlib.metadata import version
+from importlib.util import find_spec
 from io import TextIOWrapper
 from typing import Annotated
 
@@ -19,6 +20,9 @@ from bicameral.cli.init import init
 from bicameral.cli.repeated_flags import refuse_repeated_flags
 from bicameral.cli.serve import serve
 from bicameral.errors import BicameralError
+
+_EVAL_COMMANDS = ("eval", "calibrate")
+_EVAL_PACKAGES = ("pyarrow", "matplotlib")
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 app.command()(serve)
@@ -51,6 +55,15 @@ def bicameral(
     """Typed decisions and the OpenAI API, from one vLLM engine."""
 
 
+def _extra_for(command: str, package: str) -> str:
+    """The smallest install with which this command finds this package, and all else it needs."""
+    if package == "vllm":
+        return "bicameral[cpu] or bicameral[gpu]"
+    if command in _EVAL_COMMANDS or package in _EVAL_PACKAGES:
+        return "bicameral[eval]"
+    return "bicameral[server]"
+
+
 def main() -> None:
     if isinstance(sys.stdout, TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # A label may not fit the locale.
@@ -58,3 +71,10 @@ def main() -> None:
         app()
     except BicameralError as error:
         sys.exit(f"bicameral: {error}")
+    except ModuleNotFoundError as error:
+        # A command imports what its extra brings only once it runs.
+        package = (error.name or "").partition(".")[0]
+        if not package or find_spec(package):
+            raise
+        extra = _extra_for(sys.argv[1], package)
+        sys.exit(f"bicameral: this needs {package}, which is not installed; install {extra}")
