@@ -107,7 +107,7 @@ def test_the_base_install_calls_a_server_that_has_no_vllm(install, origin):
         evaluate = "eval", test_rows, "--task=support", "--json", url
         assert "bicameral[eval]" in base.run(*evaluate, status=1).stderr
         (result,) = json.loads(evaluator.run(*evaluate).stdout)["results"].values()
-        assert result["system1"]["accuracy"] > 0.8
+        assert result["accuracy"] > 0.8
 
 
 @pytest.mark.parametrize(
