@@ -12,8 +12,8 @@ from bicameral.backend.local_models import LocalModels
 from bicameral.config.server import parse_config
 from bicameral.data.labelled_rows import LabelledRow, distinct_rows
 from bicameral.decision.probability import first_maximum
+from bicameral.tasks.fitting.background import predict_all
 from bicameral.tasks.fitting.fit import fit_task
-from bicameral.tasks.fitting.predict import predict
 from bicameral.tasks.fitting.resources import Resources
 from bicameral.tasks.fitting.training_set import TrainingSet
 
@@ -25,12 +25,12 @@ async def accuracy(data: Path, source: str, threads: int | None) -> float:
         LabelledRow("", text, options.index(label)) for text, label in rows_of(train, slice(10))
     )
     encoder = {"source": source, "cpu_threads": threads}
-    config = parse_config({"models": [{"source": "unused"}], "encoder": encoder})
-    resources = Resources(config, config.models[0], LocalModels(config, AsyncExitStack()))
+    config = parse_config({"encoder": encoder})
+    resources = Resources(config, None, LocalModels(config, AsyncExitStack()))
     version = await fit_task(
         TrainingSet("choice", QUESTION, options, distinct_rows(rows)), "encoder", resources
     )
-    results = await predict(version, [text for text, _ in test], resources)
+    results = await predict_all(version, [text for text, _ in test], resources)
     choices = (options[first_maximum(result.probabilities)] for result in results)
     return fmean(choice == label for choice, (_, label) in zip(choices, test, strict=True))
 

@@ -104,7 +104,8 @@ def test_promotions_kills_and_a_restart_lose_nothing_and_fail_no_decision(start)
             client.fit("team", features="encoder", promote=True, wait=False)
             until(lambda: client.version("team", 3).progress > 0, "the fit to be under way")
             kill_registry(server, registry_pid(server))
-            assert (client.version("team", 3).status, client.task("team").live) == ("failed", 2)
+            until(lambda: client.version("team", 3).status == "failed", "the lease to run out")
+            assert client.task("team").live == 2
 
             rows = [{"state": text, "label": label} for text, label in many_rows("second", 90_000)]
             pid, file = registry_pid(server), server.log.with_name("state") / "tasks.db"

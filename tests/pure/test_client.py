@@ -2,6 +2,8 @@
 
 import asyncio
 import json
+import multiprocessing
+import os
 import subprocess
 import sys
 from email.utils import formatdate
@@ -105,8 +107,8 @@ def test_a_batch_is_halved_if_too_large_and_items_without_room_are_sent_again():
         results = [failure(codes[s]) if codes.get(s) else A | {"choice": s} for s in states]
         return httpx.Response(200, json={"results": results})
 
-    with Client("http://127.0.0.1:1") as client, patch("time.sleep") as sleep:
-        client._client._http._blocking._transport = httpx.MockTransport(server)
+    with Client("http://127.0.0.1:1") as client, patch("asyncio.sleep") as sleep:
+        client._clients(os.getpid())._http._http._transport = httpx.MockTransport(server)
         results = client.decide_batch(["a", "bad", "b", "busy"], task="t")
     assert [getattr(one, "choice", type(one)) for one in results] == ["a", BadRequest, "b", "busy"]
     assert sent[1:] == [["a", "bad"], ["b", "busy"], ["busy"]]
@@ -119,3 +121,19 @@ def test_both_clients_have_the_same_methods_and_import_nothing_heavy():
     script = "import sys, bicameral.client; print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", script], text=True).split()
     assert not {"ray", "torch", "vllm", "numpy", "sqlalchemy"} & set(loaded)
+
+
+async def test_the_blocking_client_works_inside_a_loop_and_after_a_fork(host):
+    url, asked = host
+
+    def call():
+        with pytest.raises(ValueError):  # noqa: PT011 (the picture server's reply is not JSON)
+            client.get("/red")
+
+    with Client(url) as client:
+        call()
+        child = multiprocessing.get_context("fork").Process(target=call, daemon=True)
+        child.start()
+        child.join(60)
+        call()
+    assert (child.exitcode, asked) == (0, ["/red"] * 3)

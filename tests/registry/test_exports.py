@@ -7,6 +7,7 @@ from unittest.mock import patch
 import pytest
 
 from bicameral.errors import Conflict
+from bicameral.tasks.registry.registry import Registry
 
 ROWS = "/v1/tasks/t/rows"
 TEXTS = ["@bank", "'@bank", "=1+1", "007", "1/2", "12", "true", "a\r\nb", "café 日本", "plian"]
@@ -81,7 +82,7 @@ async def test_another_files_ids_overwrite_nothing(graph):
 @pytest.fixture
 async def replaced_after_a_page(graph):
     await exported(graph)
-    get_rows, pages = graph.registry.get_rows, []
+    get_rows, pages = Registry.get_rows, []
 
     async def paused(*arguments):
         if pages:
@@ -91,7 +92,7 @@ async def replaced_after_a_page(graph):
         pages.append(await get_rows(*arguments))
         return pages[-1]
 
-    with patch.object(graph.registry, "get_rows", paused):
+    with patch.object(Registry, "get_rows", paused):
         yield
 
 

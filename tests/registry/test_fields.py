@@ -11,7 +11,7 @@ from bicameral.api.dialects.near_misses import near_miss
 from bicameral.api.dialects.openai_decisions import DecisionsRequest
 from bicameral.api.dialects.typesafe import SystemOneRequest
 from bicameral.api.routes.task_chat import KNOWN_FIELDS
-from bicameral.tasks.folder import write_task
+from bicameral.tasks.files import write_files
 from tests.support.pure import RecordingReader
 from tests.support.task_graph import rows_about, task_graph
 
@@ -125,7 +125,8 @@ async def test_a_version_reads_the_text_of_a_row_as_a_folder_and_as_a_stored_tas
         await graph.client.fit("stored", features="model", promote=True)
         tasks = graph.routers[0].tasks
         live = (await tasks.catalog()).find("stored").live
-        write_task(folders / "folder", await tasks.version(live.digest))
+        version = await tasks.version(live.digest)
+        write_files(folders / "folder", version.document, version.weights)
 
     async with task_graph(tmp_path, model={"decide": {"tasks": folders}}) as graph:
 

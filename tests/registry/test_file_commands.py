@@ -8,10 +8,11 @@ from unittest.mock import patch
 import pytest
 from typer.testing import CliRunner
 
+from bicameral.cli.fit_folder import read_training_set
 from bicameral.cli.main import app
-from bicameral.cli.question_flags import QuestionFlags
 from bicameral.data.columns import Columns
 from bicameral.errors import BadFile, Conflict
+from bicameral.schemas.settings import TaskSettings
 from tests.support.files import UPLOADS
 from tests.support.task_graph import rows_about
 
@@ -104,8 +105,8 @@ async def test_eval_reads_list_labels_and_skips_bad_rows_only_if_asked(graph, tm
 
 
 def test_a_fit_into_a_folder_takes_the_commonest_label_and_refuses_a_tie(tmp_path):
-    flags = QuestionFlags("Which?", None, None, Columns(), none_label="none")
-    data, reading = _read(UPLOADS / "conflict.csv", flags)
+    settings = TaskSettings(question="Which?", none_label="none")
+    data, reading = read_training_set(UPLOADS / "conflict.csv", Columns(), settings)
     assert data.options == ("repairs", "utilities")
     assert [(row.state, row.answer) for row in data.rows] == [
         ("North depot", 0),
@@ -114,7 +115,7 @@ def test_a_fit_into_a_folder_takes_the_commonest_label_and_refuses_a_tie(tmp_pat
     assert reading["upload"]["conflicts"][0]["rows"]["software"] == ["row 5"]
     (file := tmp_path / "tie.csv").write_text("text,label\na,x\nb,y\na,None\n")
     with pytest.raises(BadFile, match="row 2: its text is labelled 'x' as often as 'none'"):
-        _read(file, flags)
+        read_training_set(file, Columns(), settings)
 
 
 def written(file, rows):

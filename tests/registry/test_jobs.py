@@ -55,9 +55,10 @@ async def test_identical_waiting_fits_merge_and_the_last_is_live(stored):
 async def test_one_task_cannot_fill_the_queue_for_another(graph):
     await graph.fitted("other", *TEAMS)
     await blocked_fit(graph)
+    for index in range(7):
+        await graph.client.fit("team", promote=bool(index % 2), wait=False)
     with pytest.raises(Unavailable, match="team has its limit of 8 jobs") as refusal:
-        for index in range(8):
-            await graph.client.fit("team", promote=bool(index % 2), wait=False)
+        await graph.client.fit("team", promote=True, wait=False)
     assert refusal.value.status == 429
     assert (await graph.client.fit("other", features="encoder")).status == "ready"
 

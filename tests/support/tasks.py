@@ -8,6 +8,18 @@ from tests.support.models import SMOLLM
 
 TICKETS = Path(__file__).parents[2] / "examples/tasks/tickets.csv"
 TEAM_QUESTION = "Which team should handle this?"
+TEAMS = ["account", "billing", "delivery", "technical"]
+TRAFFIC = [
+    (f"{text} (case {number})", label)
+    for number in range(8)
+    for text, label in [
+        ("You took the payment two times.", "billing"),
+        ("Where is my package?", "delivery"),
+        ("The app shows an error and closes.", "technical"),
+        ("I cannot remember my password.", "account"),
+        ("Who won the football yesterday?", "none"),
+    ]
+]
 MOOD_TASK = {
     "format": "bicameral-task",
     "version": 1,
