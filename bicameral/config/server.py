@@ -112,10 +112,6 @@ class Config(Section):
             raise BadRequest(f"{found.name} has no System 2", "system2_model")
         return found
 
-    @property
-    def default_task_model(self) -> ModelConfig:
-        return next((model for model in self.models if model.decide.enabled), self.models[0])
-
     def find_model(self, name: str | None) -> ModelConfig:
         """The model with this name or alias, or the first for None. Raises NotFound."""
         if not self.models:

@@ -5,7 +5,6 @@ from dataclasses import asdict
 from unittest.mock import Mock
 
 import pytest
-from fastapi.routing import iter_route_contexts
 from pydantic import TypeAdapter
 
 from bicameral.api.app import create_app
@@ -122,7 +121,7 @@ async def test_no_reply_of_a_task_route_has_a_field_that_its_schema_lacks(graph)
     app = create_app(graph.config, None)
     declared_at = {
         (method, route.path): route.response_model
-        for route in iter_route_contexts(app.routes)
+        for route in app.routes
         for method in route.methods
         if route.path.startswith(("/v1/tasks", "/v1/feedback", "/v1/decide"))
     }
