@@ -13,8 +13,8 @@ from bicameral.client.transport import ATTEMPTS, DEFAULT_URL, Transport, error_f
 from bicameral.config.types import Kind
 from bicameral.errors import BadFile, BadRequest, BicameralError, Conflict, TooLarge, Unavailable
 from bicameral.schemas.decisions import Decision
+from bicameral.schemas.promise import Certificate
 from bicameral.schemas.tasks import (
-    Certification,
     Feedback,
     Job,
     LoggedDecision,
@@ -209,7 +209,7 @@ class AsyncClient:
         max_error: float | Mapping[str, float] | None = None,
         min_recall: Mapping[str, float] | None = None,
         **reading: Unpack[FileFields],
-    ) -> Certification:
+    ) -> Certificate:
         """Certifies on the test set, which `rows` join, and on the audits.
 
         A limit becomes the task's, unless the live version would then accept nothing.
@@ -218,7 +218,7 @@ class AsyncClient:
         limits = _plain_fields(_given({"max_error": max_error, "min_recall": min_recall}))
         request["params"] |= {key: json.dumps(value) for key, value in limits.items()}
         path = _path(name, "versions", number, "certify")
-        return Certification(**await self._http.once("POST", path, **request))
+        return Certificate(**await self._http.once("POST", path, **request))
 
     async def jobs(self, name: str) -> list[Job]:
         """The task's latest fits and certifications, the oldest first."""

@@ -73,7 +73,8 @@ async def test_a_new_kind_is_chosen_certified_served_and_moved(graph, monkeypatc
 
 def test_no_module_outside_the_package_asks_for_the_kind():
     """import-linter keeps them from importing a kind. This looks for comparisons of its name."""
-    names, asking = {kind.method for kind in classifiers.CLASSIFIERS} - {"encoder"}, []
+    # Two of the names are also a kind of features, and a field of a request.
+    names, asking = {kind.method for kind in classifiers.CLASSIFIERS} - {"encoder", "examples"}, []
     roots = Path(bicameral.__file__).parent, Path(deployments.__file__).parent
     for file in (file for root in roots for file in root.rglob("*.py")):
         if "classifiers" in file.parts:

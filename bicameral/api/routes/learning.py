@@ -80,7 +80,7 @@ def learning_routes(config: Config, graph: Graph) -> APIRouter:
             job = await graph.registry(Registry.start_certifying, name, version, upload, asked)
             return JSONResponse(job.model_dump(), 202)
         found = await graph.registry(Registry.certify, name, version, upload, asked)
-        return JSONResponse(found.model_dump())
+        return JSONResponse(found.model_dump(exclude_unset=True))
 
     @routes.get("/v1/tasks/{name}/review")
     async def review(
