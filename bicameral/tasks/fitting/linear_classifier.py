@@ -6,8 +6,10 @@ when they are fewer than the features.
 """
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 from scipy.special import softmax
 
 from bicameral.tasks.fitting.calibration import ABSENT_SCORE, fit_temperature, mean_loss
@@ -23,7 +25,7 @@ class Linear:
     weight: Floats
     bias: Floats
 
-    def scores(self, features: Floats) -> Floats:
+    def scores(self, features: NDArray[np.floating[Any]]) -> Floats:
         return np.asarray(features @ self.weight.T + self.bias)
 
     def probabilities(self, features: Floats) -> Floats:
