@@ -39,11 +39,12 @@ def use_a_task(server):
     """Fitted on the running engine to labels that mean nothing, so it is unsure of every text."""
     draw, colours = random.Random(0), ["red", "green", "blue", "grey"]
     with Client(server.url, ADMIN_KEY) as client:
-        settings = {"model": "qwen", "max_error": 0.9, "log": {"days": 1}}
+        settings = {"model": "qwen", "none_label": "none", "log": {"days": 1}}
+        settings["min_recall"] = {"none": 0.01}  # Which nearly every answer keeps.
         client.put_task("colour", question="Which colour?", **settings)
         client.add_rows("colour", [(f"{draw.random()}", colours[i % 4]) for i in range(40)])
         client.fit("colour", promote=True)
-        client.certify("colour", 1, [("a", colour) for colour in colours * 5])
+        client.certify("colour", 1, [(f"{draw.random()}", "none") for _ in range(60)])
         client.decide("a", task="colour", thinking="on", think_budget=1)
         client.feedback(client.decide("a", task="colour").id, "red")
 
