@@ -1,6 +1,7 @@
 """The classifier of embeddings, near-duplicate rows, and writing a task's folder."""
 
 import errno
+import json
 import os
 import threading
 from unittest.mock import Mock, patch
@@ -19,7 +20,6 @@ from bicameral.tasks.fitting.embedding_classifier import Labelled, fit_embedding
 from bicameral.tasks.fitting.folds import folds
 from bicameral.tasks.fitting.metrics import confusions, label_scores, score
 from bicameral.tasks.fitting.training_set import TrainingSet
-from bicameral.tasks.task import Task
 from bicameral.tasks.version import TaskVersion
 from tests.support.tasks import MOOD_TASK
 
@@ -89,7 +89,7 @@ def test_each_labels_figures_by_hand():
 def test_a_head_in_any_float_type_opens():
     for dtype in (torch.bfloat16, torch.float16, torch.float64):
         file = save({"weight": torch.tensor([[1.5], [-2]], dtype=dtype), "bias": torch.zeros(2)})
-        version = TaskVersion(Task(**MOOD_TASK | {"answerer": {"method": "head"}}), file)
+        version = TaskVersion(json.dumps(MOOD_TASK | {"answerer": {"method": "head"}}), file)
         version.check()
         assert version.tensors["weight"].tolist() == [[1.5], [-2]]
 

@@ -106,7 +106,9 @@ async def test_in_version_2_the_order_of_names_changes_nothing(form, version, re
 async def test_the_levels_of_a_scale_keep_their_order():
     graph = PureGraph(spec=spec_of(prompt_version=2), decide={"readout": "names"})
     reader, levels = RecordingReader(), ["poor", "fair", "good"]
-    graph.system1 = lambda _, question: scorer_of(2, readout="names").decide(reader, question)
+    graph.system1 = lambda _, question, *task: scorer_of(2, readout="names").decide(
+        reader, question
+    )
     questions = {"q": {"type": "score", "criteria": levels}}
     reply = await graph.client.post("/v1/systemone", json={"state": "a", "questions": questions})
     assert reply.status_code == 200
