@@ -4,11 +4,13 @@ import asyncio
 import functools
 import os
 import threading
-from collections.abc import Callable, Coroutine
+from collections.abc import Callable, Coroutine, Iterable, Mapping, Set
+from queue import SimpleQueue
 from typing import Any, Concatenate, ParamSpec, Self, TypeVar
 
 from bicameral.client.asynchronous import AsyncClient
 from bicameral.client.transport import DEFAULT_URL
+from bicameral.schemas.tasks import Version
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -26,15 +28,31 @@ def _loop() -> asyncio.AbstractEventLoop:
         return _loops[process]
 
 
+def _read(value: object) -> object:
+    """A lazy iterable, such as a database's cursor, as a list. Anything else as it is."""
+    is_table = hasattr(value, "shape") or hasattr(value, "columns")
+    if is_table or isinstance(value, str | bytes | tuple | Set | Mapping):
+        return value
+    return list(value) if isinstance(value, Iterable) else value
+
+
 def _blocking(
     method: Callable[Concatenate[AsyncClient, P], Coroutine[Any, Any, T]],
 ) -> Callable[Concatenate["Client", P], T]:
     def run(client: "Client", /, *args: P.args, **kwargs: P.kwargs) -> T:
-        if threading.current_thread().name == __name__:
-            raise RuntimeError("a Client cannot be called from a callback or an iterator of a call")
-        call = method(client._clients(os.getpid()), *args, **kwargs)
+        # The caller's own code, its iterables and its callback, runs in the caller's thread.
+        progress: SimpleQueue[Version | None] = SimpleQueue()
+        on_progress: Any = kwargs.get("on_progress")
+        positional: Any = map(_read, args)
+        named: Any = {key: _read(value) for key, value in kwargs.items()}
+        if on_progress:
+            named["on_progress"] = progress.put
+        call = method(client._clients(os.getpid()), *positional, **named)
         future = asyncio.run_coroutine_threadsafe(call, _loop())
+        future.add_done_callback(lambda _: progress.put(None))
         try:
+            for version in iter(progress.get, None):
+                on_progress(version)
             return future.result()
         finally:
             future.cancel()  # After Ctrl-C, the request ends too.

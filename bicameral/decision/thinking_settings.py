@@ -21,9 +21,17 @@ def with_defaults(
     """Fills in the mode, the budget and the early exit. Its checks need no running model."""
     mode = "on" if asked.system2_only else asked.mode
     if model is None or thinker is None:
-        if mode in ("on", "auto") or asked.variables:
-            raise BadRequest("this server has no language model to think with", "thinking")
-        _check_thinking_off(asked, steering)
+        wanted = {
+            "thinking": mode in ("on", "auto"),
+            "threshold": asked.threshold is not None,
+            "think_budget": asked.budget is not None,
+            "chat_template_kwargs": asked.variables,
+            "early_exit": asked.early_exit,
+            "system2_model": asked.model,
+            "steering": not steering.is_plain,
+        }
+        if fields := [field for field, given in wanted.items() if given]:
+            raise BadRequest("this server has no language model to think with", fields[0])
         return replace(asked, mode="off")
     mode = mode or ("off" if question.kind == "score" else model.decide.thinking)
     default_budget, default_rule = default_limits(model, thinker)

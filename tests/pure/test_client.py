@@ -4,8 +4,10 @@ import asyncio
 import json
 import multiprocessing
 import os
+import sqlite3
 import subprocess
 import sys
+from contextlib import closing
 from email.utils import formatdate
 from time import time
 from unittest.mock import AsyncMock, Mock, patch
@@ -137,3 +139,21 @@ async def test_the_blocking_client_works_inside_a_loop_and_after_a_fork(host):
         child.join(60)
         call()
     assert (child.exitcode, asked) == (0, ["/red"] * 3)
+
+
+def test_the_callers_iterables_and_callback_run_in_its_own_thread():
+    def server(request):
+        if request.url.path.endswith("/rows"):
+            count = len(json.loads(request.content)["rows"])
+            return httpx.Response(
+                200, json={"added": count, "relabelled": 0, "unchanged": 0, "rows": 1}
+            )
+        return httpx.Response(
+            202, json={"task": "t", "version": 1, "status": "fitting", "progress": 0}
+        )
+
+    with Client("http://127.0.0.1:1") as client, closing(sqlite3.connect(":memory:")) as db:
+        client._clients(os.getpid())._http._http._transport = httpx.MockTransport(server)
+        with pytest.raises(SystemExit):
+            client.fit("t", on_progress=lambda _: sys.exit(client.version("t", 1).status))
+        assert client.add_rows("t", db.execute("SELECT 'a', 'b'")).added == 1

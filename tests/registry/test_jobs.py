@@ -57,7 +57,7 @@ async def test_one_task_cannot_fill_the_queue_for_another(graph):
     await blocked_fit(graph)
     for index in range(7):
         await graph.client.fit("team", promote=bool(index % 2), wait=False)
-    with pytest.raises(Unavailable, match="team has its limit of 8 jobs") as refusal:
+    with pytest.raises(Unavailable, match="team has its limit of 8 fit jobs") as refusal:
         await graph.client.fit("team", promote=True, wait=False)
     assert refusal.value.status == 429
     assert (await graph.client.fit("other", features="encoder")).status == "ready"
@@ -160,3 +160,21 @@ async def test_a_job_fails_once_its_registry_stops_renewing_the_lease(database, 
             await asyncio.wait([job.future])
             late = await second.client.version("team", 2)
             assert (late.status, "cut off" in late.error) == ("failed", True)
+
+
+async def test_a_fit_that_was_cancelled_elsewhere_cannot_make_its_version_live(database, tmp_path):
+    async with task_graph(tmp_path, database) as first:
+        await first.fitted("team", *TEAMS)
+        await first.client.add_rows("team", rows_about("delivery"))
+        first.words.open.clear()
+        version = await first.client.fit("team", features="encoder", promote=True, wait=False)
+        await reaches(first, version.job, "Encoding rows")
+        for loop in first.registry._loops:  # So that it does not learn of the cancellation.
+            loop.cancel()
+        (job,) = first.registry._jobs._running.values()
+        async with task_graph(tmp_path, database) as second:
+            await second.client.cancel("team", version.job)
+            first.words.open.set()
+            with pytest.raises(Conflict, match="was cancelled"):
+                await job.result()
+            assert (await second.client.task("team")).live == 1

@@ -40,7 +40,8 @@ async def test_with_no_model_what_needs_one_is_refused_by_name(bare):
     client = bare.client
     for fields, cause in [
         ({"task": "team", "thinking": "auto"}, "thinking: this server has no language model"),
-        ({"task": "team", "nowait": True}, "act on the thought"),
+        ({"task": "team", "nowait": True}, "steering: this server has no language model"),
+        ({"task": "team", "think_budget": 9}, "think_budget: this server has no language model"),
         ({"kind": "noul", "question": "So?"}, "no language model, so it needs a task"),
         (ASKED | {"options": ["billing", "sales"]}, "team cannot answer: the task has no option"),
     ]:

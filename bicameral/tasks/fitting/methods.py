@@ -61,7 +61,8 @@ async def model_as_it_is(data: TrainingSet, resources: Resources) -> TaskVersion
         await resources.language_model(),
         await classifiers.without_rows(data, resources),
     )
-    return replace(data, rows=[]).version(model.config.source, model.spec.identity, fitted)
+    version = replace(data, rows=[]).version(model.config.source, model.spec.identity, fitted)
+    return version.with_report(rows=len(data.rows))
 
 
 async def _best(

@@ -65,6 +65,11 @@ class Jobs:
         own = (job for job in self._running.values() if job.task.id == task.id)
         return [job for job in own if kind in (None, job.record.kind) and not job.stopped]
 
+    def check_room(self, task: StoredTask, kind: JobKind) -> None:
+        """Raises Overloaded if the task has its limit of jobs of this kind."""
+        if len(self.running(task, kind)) >= MAX_PER_TASK:
+            raise Overloaded(f"{task.name} has its limit of {MAX_PER_TASK} {kind} jobs; try again")
+
     async def start(
         self,
         task: StoredTask,
@@ -78,8 +83,7 @@ class Jobs:
 
         The caller holds the registry's lock.
         """
-        if len(self.running(task)) >= MAX_PER_TASK:
-            raise Overloaded(f"{task.name} has its limit of {MAX_PER_TASK} jobs; try again")
+        self.check_room(task, kind)
 
         def begin(db: sa.Connection) -> tuple[int, int]:
             number = version or queries.begin_version(db, task.id)

@@ -179,6 +179,8 @@ class Registry:
     ) -> replies.Version:
         """Stores and certifies a version from elsewhere. A new task takes its settings from it."""
         state = self._state
+        if known := await state.find(name):
+            self._jobs.check_room(known, "certify")  # Before anything is stored.
         task, number = await push.store(state, name, version)
         if test_rows.rows:
             await self.add_test_rows(name, test_rows)

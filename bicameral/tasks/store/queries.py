@@ -104,7 +104,8 @@ def finish_version(
 ) -> None:
     ready = {"status": "ready", "digest": version.digest, "method": version.classifier.method}
     files = {"document": version.document, "weights": version.weights}
-    db.execute(_fitting(task, number).values(**ready, **files, read_at=read_at))
+    if not db.execute(_fitting(task, number).values(**ready, **files, read_at=read_at)).rowcount:
+        raise Conflict(f"version {number} was cancelled, or its job was cut off")
 
 
 def read_at(db: sa.Connection, task: int, number: int) -> float:
@@ -131,6 +132,7 @@ def check_ready(db: sa.Connection, task: int, number: int) -> None:
 
 
 def set_live(db: sa.Connection, task: int, number: int, history: list[int]) -> None:
+    check_ready(db, task, number)
     db.execute(tasks.update().where(tasks.c.id == task).values(live=number, history=history))
     db.execute(versions.update().where(is_version(task, number)).values(was_live=True))
 
