@@ -34,20 +34,21 @@ def replace_folder(folder: Path, files: Mapping[str, bytes]) -> None:
         partial.mkdir(parents=True)
         for name, data in files.items():
             (partial / name).write_bytes(data)
-            _flush(partial / name)
-        _flush(partial)
+            flush(partial / name)
+        flush(partial)
         if folder.exists():
             _exchange(partial, folder)
         else:
             partial.rename(folder)
-        _flush(folder.parent)
+        flush(folder.parent)
     except OSError as error:
         raise BadFile(f"cannot write {folder}: {error.strerror}") from None
     finally:
         shutil.rmtree(partial, ignore_errors=True)
 
 
-def _flush(path: Path) -> None:
+def flush(path: Path) -> None:
+    """Returns once the file, or the folder's list of names, is on the disk."""
     descriptor = os.open(path, os.O_RDONLY)
     try:
         os.fsync(descriptor)

@@ -1,12 +1,12 @@
 """Copies the SQLite task database while the server uses it."""
 
-import os
 import sqlite3
 import time
 from contextlib import closing
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+from bicameral.data.files import flush
 from bicameral.errors import BadFile
 from bicameral.tasks.store.database import BUSY_SECONDS
 
@@ -26,9 +26,9 @@ def back_up(database: Path, target: Path, *, overwrite: bool = False) -> None:
             partial.touch(mode=0o600)
             _copy(database, partial)
             _verify(partial)
-            _sync(partial)
+            flush(partial)
             partial.replace(target)
-        _sync(target.parent)
+        flush(target.parent)
     except OSError as error:
         raise BadFile(f"cannot back up {database} to {target}: {error.strerror}") from None
     except sqlite3.Error as error:
@@ -73,11 +73,3 @@ def _verify(partial: Path) -> None:
             raise sqlite3.DatabaseError(f"the copy is damaged: {result}")
         if not copy.execute("SELECT 1 FROM sqlite_master WHERE name = 'tasks'").fetchone():
             raise sqlite3.DatabaseError("it is not a task database")
-
-
-def _sync(path: Path) -> None:
-    descriptor = os.open(path, os.O_RDONLY)
-    try:
-        os.fsync(descriptor)
-    finally:
-        os.close(descriptor)
