@@ -14,20 +14,11 @@ let typed = null; // The user's own question, while a task's stands in its place
 let image = null;
 let inFlight = null;
 
-// Each live task's name, with its question.
-async function liveTasks(model) {
-  if (model) {
-    const info = await aboutModel(`${PATH}/info`, model, { brief: true });
-    return new Map(Object.entries(info?.tasks ?? {}));
-  }
-  const live = (await call("v1/tasks")).tasks.filter((task) => task.live);
-  return new Map(live.map((task) => [task.name, task]));
-}
-
 export async function showDecide(model) {
-  const found = await liveTasks(model);
+  const path = `${PATH}/info`;
+  const info = await (model ? aboutModel(path, model, { brief: true }) : call(path));
   if (model !== byId("model").value) return;
-  tasks = found;
+  tasks = new Map(Object.entries(info?.tasks ?? {}));
   // With no language model, only a task can answer, and it neither thinks nor sees images.
   const names = model || !tasks.size ? ["", ...tasks.keys()] : [...tasks.keys()];
   fields.thinking.closest(".row").hidden = fields.image.parentElement.hidden = !model;

@@ -13,8 +13,8 @@ from tests.support.task_graph import task_graph
 
 
 @asynccontextmanager
-async def serving(folder, env=None):
-    async with task_graph(folder, env) as graph:
+async def serving(folder, env=None, **settings):
+    async with task_graph(folder, env, **settings) as graph:
         listener = socket.create_server(("127.0.0.1", 0))
         app = create_app(graph.config, graph.routers[0])
         http = uvicorn.Server(uvicorn.Config(app, log_config=None, lifespan="off"))

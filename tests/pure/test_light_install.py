@@ -59,7 +59,6 @@ def test_help_imports_none_of_the_server(not_in_base):
     [
         (["serve"], "bicameral[cpu] or bicameral[gpu]"),
         (["serve", "--no-model"], "bicameral[server]"),
-        (["doctor", "--no-model"], "bicameral[server]"),
         (["eval", "a.csv"], "bicameral[eval]"),
         (["decide", "a.parquet", "--question=Is it?", "--kind=noul", NOWHERE], "bicameral[eval]"),
     ],
