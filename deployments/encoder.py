@@ -1,5 +1,6 @@
 """Encoder: turns texts into sentence embeddings. It knows nothing of tasks."""
 
+import gc
 import os
 from collections.abc import Sequence
 
@@ -14,9 +15,13 @@ class Encoder:
         announce(f"{config.source}: loading the encoder")
         # By default torch's threads spin while they wait, and so starve each other on busy cores.
         os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
-        # Imported here, because the builder imports this module.
-        from bicameral.backend.encoder import SentenceEncoder
-
+        gc.disable()  # It would walk torch's objects again and again while they are imported.
+        try:
+            # Imported here, because the builder imports this module.
+            from bicameral.backend.encoder import SentenceEncoder
+        finally:
+            gc.freeze()
+            gc.enable()
         self._encoder = SentenceEncoder(config)
 
     @returns_errors

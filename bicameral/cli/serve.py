@@ -40,7 +40,9 @@ def serve(
         check_port("127.0.0.1", metrics_port, "--metrics-port")
     set_local_environment()
     # Without this, Serve would join a cluster that runs here and replace its applications.
-    if os.environ.setdefault("RAY_ADDRESS", "local") != "local" and metrics_port:
+    if os.environ.setdefault("RAY_ADDRESS", "local") == "local":
+        _drop_redundant_runtime_env(document)
+    elif metrics_port:
         raise ConfigError("the cluster at RAY_ADDRESS already has its own", "--metrics-port")
     mode = "verbose" if verbose else "quiet"
     command = [sys.executable, "-m", "deployments.serve.launch", _as_file(document), mode]
@@ -60,6 +62,17 @@ def _check(applications: list[dict[str, Any]]) -> None:
 
     for args in applications:
         checked_config(args)
+
+
+def _drop_redundant_runtime_env(document: dict[str, Any]) -> None:
+    """Removes the starter's `controller_options`, whose variable a Ray started here already has.
+
+    With them, Serve's actors cannot take the workers that Ray has ready, and start seconds later.
+    """
+    variable = "RAY_SERVE_FORCE_STOP_UNHEALTHY_REPLICAS"
+    redundant = {"runtime_env": {"env_vars": {variable: os.environ[variable]}}}
+    if document.get("controller_options") == redundant:
+        del document["controller_options"]
 
 
 def _as_file(document: dict[str, Any]) -> str:

@@ -21,7 +21,13 @@ from ray.serve.scripts import run
 from bicameral.backend.output_capture import captured_output
 from deployments.serve.haproxy import use_haproxy
 from deployments.serve.progress import Progress
-from deployments.serve.startup import await_start, exposure_warning, ready_line, tasks_line
+from deployments.serve.startup import (
+    await_start,
+    exposure_warning,
+    proxies_awaited_last,
+    ready_line,
+    tasks_line,
+)
 
 _LOG_BYTES = 50 << 20
 _STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
@@ -59,7 +65,8 @@ def _serve(
     # A shell that starts this with & makes it ignore SIGINT.
     signal.signal(signal.SIGINT, signal.default_int_handler)
     progress.stage("starting Ray")
-    run([*arguments, "--non-blocking"], standalone_mode=False)
+    with proxies_awaited_last():
+        run([*arguments, "--non-blocking"], standalone_mode=False)
     for stop in _STOP_SIGNALS:
         signal.signal(stop, signal.default_int_handler)
     progress.stage("starting the deployments")

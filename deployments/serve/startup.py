@@ -3,20 +3,44 @@
 import ipaddress
 import re
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
 
 import ray
 from ray import serve
+from ray.serve._private import api
 from ray.serve._private.common import DeploymentStatus
+from ray.serve._private.constants import HTTP_PROXY_TIMEOUT
 from ray.serve.context import _get_global_client
 from ray.serve.schema import ApplicationStatus, ApplicationStatusOverview, HTTPOptionsSchema
 
+from bicameral.backend.patching import patched
 from bicameral.config.environment import api_keys
 from deployments.serve.replica_status import dashboard_url
 
 _POLL_SECONDS = 0.5
 _FOR_TASKS = {"Router", "Encoder", "TaskRegistry"}
 _OUR_ERROR = re.compile(r"^bicameral\.errors\.\w+: (.+(?:\n.+)*)", re.MULTILINE)
+
+
+@contextmanager
+def proxies_awaited_last() -> Iterator[None]:
+    """A Serve that is started inside this builds the graph while its proxies start, not after.
+
+    Leaving it waits for the proxies, and raises if one has failed.
+    """
+    starting: list[Any] = []
+
+    def create(*args: Any, **kwargs: Any) -> tuple[Any, list[Any]]:
+        controller, proxies = original(*args, **kwargs)
+        starting.extend(proxies)
+        return controller, []
+
+    with patched(api, "_create_controller_and_proxy_refs", create, ["http_options"]) as original:
+        yield
+    if starting:
+        ray.get(starting, timeout=HTTP_PROXY_TIMEOUT)
 
 
 def await_start(
