@@ -132,7 +132,7 @@ def test_with_no_model_only_what_tasks_need_is_started(tmp_path):
     with running(command, url, log, lambda: "is ready" in log.read_text(), cwd=tmp_path) as server:
         assert server.details().keys() == {"Router", "Encoder", "TaskRegistry"}
         assert fit_and_ask(server) == "delivery"
-        assert "no language model" in server.refusal("/v1/decide", 404, **QUESTION)["message"]
+        assert "no language model" in server.refusal("/v1/decide", 400, **QUESTION)["message"]
         assert server.get("/metrics").status_code == server.get("/health").status_code == 200
         lines = bicameral("doctor", "--url", url).stdout.splitlines()
         assert [line.split()[:2] for line in lines] == [["OK", "server:"], ["SKIP", "decisions:"]]
