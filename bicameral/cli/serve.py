@@ -65,14 +65,14 @@ def _check(applications: list[dict[str, Any]]) -> None:
 
 
 def _drop_redundant_runtime_env(document: dict[str, Any]) -> None:
-    """Removes the starter's `controller_options`, whose variable a Ray started here already has.
+    """Removes `controller_options` that only set variables which a Ray started here already has.
 
     With them, Serve's actors cannot take the workers that Ray has ready, and start seconds later.
     """
-    variable = "RAY_SERVE_FORCE_STOP_UNHEALTHY_REPLICAS"
-    redundant = {"runtime_env": {"env_vars": {variable: os.environ[variable]}}}
-    if document.get("controller_options") == redundant:
-        del document["controller_options"]
+    match document.get("controller_options"):
+        case {"runtime_env": {"env_vars": dict(variables), **rest}, **other} if not rest | other:
+            if all(os.environ.get(name) == value for name, value in variables.items()):
+                del document["controller_options"]
 
 
 def _as_file(document: dict[str, Any]) -> str:

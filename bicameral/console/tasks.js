@@ -15,7 +15,10 @@ const picker = filePicker(form, (file) => {
 
 const linkTo = (task) => `#tasks/${encodeURIComponent(task)}`;
 
-export async function showTasks() {
+export async function showTasks(model) {
+  for (const option of document.querySelectorAll("[name=features] [value=model]")) {
+    option.disabled = !model;
+  }
   const chosen = decodeURIComponent(location.hash.split("/")[1] ?? "");
   byId("task-index").hidden = Boolean(chosen);
   if (chosen) return showTask(chosen);

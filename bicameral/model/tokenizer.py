@@ -7,13 +7,14 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TypeVar
-
-from tokenizers import Encoding, Tokenizer
+from typing import TYPE_CHECKING, TypeVar
 
 from bicameral.errors import BadRequest, PromptTooLong
 from bicameral.model.prompt import Image, Markup, Part, Prompt, Tokens
 from bicameral.model.spec import ModelSpec
+
+if TYPE_CHECKING:
+    from tokenizers import Encoding, Tokenizer
 
 _CONTROL_SHAPE = re.compile(r"<[|｜].*>|<.*[|｜]>")  # noqa: RUF001 (DeepSeek's bars are wide)
 T = TypeVar("T")
@@ -158,7 +159,7 @@ class PromptTokenizer:
         return ids
 
     @cached_property
-    def _literal_tokenizer(self) -> Tokenizer:
+    def _literal_tokenizer(self) -> "Tokenizer":
         description = json.loads(self._spec.tokenizer_json)
         for token in description["added_tokens"]:
             token["special"] = token["id"] in self._control
@@ -167,14 +168,17 @@ class PromptTokenizer:
         return tokenizer
 
 
-def _encoding(tokenizer: Tokenizer, text: str) -> Encoding:
+def _encoding(tokenizer: "Tokenizer", text: str) -> "Encoding":
     if len(text) < _LONG_PROMPT:
         return tokenizer.encode(text, add_special_tokens=False)
     # Only the batch call lets other threads run meanwhile.
     return tokenizer.encode_batch([text], add_special_tokens=False)[0]
 
 
-def _unpadded(description: str) -> Tokenizer:
+def _unpadded(description: str) -> "Tokenizer":
+    # The base package lists the read-outs, which import this module, and has no tokenizers.
+    from tokenizers import Tokenizer
+
     tokenizer = Tokenizer.from_str(description)
     tokenizer.no_truncation()
     tokenizer.no_padding()

@@ -19,6 +19,10 @@ async def test_with_no_model_the_views_offer_only_tasks(tmp_path):
         assert (await decide(page)).keys() == {"billing", "login"}
         await examine(page, "no-model")
 
+        await page.locator('nav a[href="#tasks"]').click()
+        offered = page.locator("#new-task [name=features] option:enabled")
+        await expect(offered).to_have_text(["The better one (minutes)", "The encoder (seconds)"])
+
         for view in ("chat", "status"):
             await page.locator(f'nav a[href="#{view}"]').click()
             await expect(page.locator(f"#{view}-view")).to_contain_text("has no language model")
