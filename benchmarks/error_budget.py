@@ -96,7 +96,7 @@ def hint3(data: Path, url: str = DEFAULT_URL) -> None:
         fitted(client, name, settings, hint3_rows(data / "hint3/train.csv"), "encoder")
         scores = [reply.out_of_scope for reply in decisions(client, name, live)]
         print(f"AUROC {roc_auc_score([label == HINT3_NONE for _, label in live], scores):.3f}")
-        for max_error in (0.1, 0.15):
+        for max_error in (0.15, 0.2):
             number = client.fit(name, features="encoder").version  # Each is a first attempt.
             print(client.certify(name, number, live, max_error=max_error).message)
             client.delete_test_rows(name)

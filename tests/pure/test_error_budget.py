@@ -111,6 +111,13 @@ def test_a_budget_that_the_constant_answer_meets_promises_nothing():
     assert certified(rare(0, 0, 46, 1454), max_error=0.02).status == "passed"
 
 
+def test_a_failure_tells_too_few_rows_from_too_many_errors():
+    found = certified(rare(1, 59, 0, 60), max_error={"true": 0.05})
+    assert "60 'true' answers, 1 was wrong, which is too little evidence" in found.message
+    found = certified(rare(9, 51, 0, 60), max_error={"true": 0.05})
+    assert "9 were wrong, which is too many" in found.message
+
+
 def test_a_dominant_answer_cannot_hide_the_errors_of_another():
     found = certified(rare(60, 40, 100, 2000), max_error=0.05)
     assert (found.apart, list(found.thresholds)) == ("false", ["false"])

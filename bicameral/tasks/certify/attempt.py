@@ -142,8 +142,10 @@ class _Search:
             self.problems.append(f"too few {name} are sure enough to keep the recall")
         elif failed:
             best = min(failed, key=lambda test: test.errors / test.rows)
-            found = f"of the surest {best.rows} {name}, {best.errors} were wrong"
-            self.problems.append(f"{found}, which is too many to promise {_percent(limit)}")
+            verb = "was" if best.errors == 1 else "were"
+            found = f"of the surest {best.rows} {name}, {best.errors} {verb} wrong"
+            lack = "too little evidence" if best.errors < limit * best.rows else "too many"
+            self.problems.append(f"{found}, which is {lack} to promise {_percent(limit)}")
         else:
             needed = f"it takes at least {bound.rows_needed(limit, self._share)} rows"
             whose = "" if name == "answers" else f" with {name}"
