@@ -82,7 +82,8 @@ class TrainingSet:
         """The examples whose label is an option or the `none_label`. Only people's add options."""
         labels = Labels(settings, dict.fromkeys(one.label for one in examples if not one.by_model))
         if len(options := tuple(labels.options)) < 2:
-            raise BadRequest(f"the rows of {source} have fewer than two labels")
+            found = f"only the label {options[0]!r}" if options else "no label to learn"
+            raise BadRequest(f"the rows of {source} have {found}, and two are needed")
         spelled = {label: labels.find(label) for label in {one.label for one in examples}}
         rows, outside = [], []
         for one in examples:
