@@ -21,8 +21,10 @@ $(UV):
 serve: install
 	exec $(BIN)/bicameral serve $(CONFIG) $(ARGS)
 
+# The tests that need no engine run side by side. An engine takes every core.
 test: install
-	$(BIN)/pytest
+	$(BIN)/pytest -n 2 --dist loadfile tests/pure tests/registry tests/console
+	$(BIN)/pytest tests/engine tests/routes tests/graph
 
 test-pure: install
 	$(BIN)/pytest tests/pure
