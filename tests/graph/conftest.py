@@ -15,8 +15,12 @@ def server(tiny_models, tmp_path_factory):
     args["models"][0]["engine"] |= LOGGED
     qwen = {"name": "qwen", "source": str(tiny_models.qwen), "engine": TINY_ENGINE | LOGGED}
     args["models"].append(qwen | {"cpu_threads": 1})
-    folder, keys = tmp_path_factory.mktemp("graph"), {"BICAMERAL_API_KEYS": ", ".join(KEYS)}
-    keys["BICAMERAL_ADMIN_KEYS"] = ADMIN_KEY
-    with running_graph(folder, args, keys, cwd=FIRST_RELEASE) as graph:
+    variables = {
+        "BICAMERAL_API_KEYS": ", ".join(KEYS),
+        "BICAMERAL_ADMIN_KEYS": ADMIN_KEY,
+        "RAY_metrics_report_interval_ms": "3000",  # Each look at a counter waits for a report.
+    }
+    folder = tmp_path_factory.mktemp("graph")
+    with running_graph(folder, args, variables, cwd=FIRST_RELEASE) as graph:
         graph.headers["authorization"] = f"Bearer {KEYS[0]}"
         yield graph
