@@ -1,4 +1,5 @@
 import importlib
+import os
 import threading
 from http.server import BaseHTTPRequestHandler, HTTPServer
 
@@ -10,6 +11,8 @@ from bicameral.config.environment import set_local_environment
 set_local_environment()
 pytest.register_assert_rewrite("tests.support")
 importlib.import_module("tests.support.server")  # It notes the environment while that is clean.
+# As in a replica, where Ray limits them. Idle BLAS threads spin, and starve a fit at low priority.
+os.environ["OPENBLAS_NUM_THREADS"] = "1"
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
