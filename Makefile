@@ -21,10 +21,10 @@ $(UV):
 serve: install
 	exec $(BIN)/bicameral serve $(CONFIG) $(ARGS)
 
-# The tests that need no engine run side by side. An engine takes every core.
+# Tests with no engine and no browser run side by side. The others need the cores to themselves.
 test: install
-	$(BIN)/pytest -n 2 --dist loadfile tests/pure tests/registry tests/console
-	$(BIN)/pytest tests/engine tests/routes tests/graph
+	$(BIN)/pytest -n 2 --dist loadfile tests/pure tests/registry
+	$(BIN)/pytest tests/console tests/engine tests/routes tests/graph
 
 test-pure: install
 	$(BIN)/pytest tests/pure
