@@ -15,7 +15,7 @@ applications:
     import_path: deployments.app:build
     route_prefix: /
     args:
-      version: 2
+      version: 3
       encoder:  # For tasks that fit in seconds. Leave it out to save its memory.
         source: sentence-transformers/all-MiniLM-L6-v2
       models:  # The first is the default.
@@ -26,6 +26,7 @@ applications:
           decide:
             prompt: plain  # These two suit a very small model. From about 3B parameters,
             readout: names  # use chat and letters.
+            shortlist: 5  # The encoder narrows a choice's options to so many, and weighs in.
             # tasks: tasks  # The folder that `bicameral fit --out tasks/NAME` writes to.
           gpus_per_replica: auto  # One for each rank, or none on a machine that has none.
           # autoscaling: {min_replicas: 1, max_replicas: auto}

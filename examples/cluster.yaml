@@ -8,7 +8,7 @@ applications:
   - name: bicameral
     import_path: deployments.app:build
     args:
-      version: 2
+      version: 3
       require_api_key: true
       autoscaling:
         router: {min_replicas: 2}

@@ -15,7 +15,7 @@ applications:
   - name: bicameral
     import_path: deployments.app:build
     args:
-      version: 2
+      version: 3
       models:
         - source: deepseek-ai/DeepSeek-R1-Distill-Qwen-1.5B
           aliases: [deepseek-r1-qwen-1.5b]

@@ -14,7 +14,7 @@ applications:
   - name: bicameral
     import_path: deployments.app:build
     args:
-      version: 2
+      version: 3
       models:
         - source: jev/base  # The model that adapter_config.json names, as a folder or a hub name.
           engine:

@@ -14,7 +14,7 @@ applications:
   - name: bicameral
     import_path: deployments.app:build
     args:
-      version: 2
+      version: 3
       models:
         - source: Qwen/Qwen3-8B
           aliases: [qwen3]

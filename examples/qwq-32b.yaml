@@ -15,7 +15,7 @@ applications:
   - name: bicameral
     import_path: deployments.app:build
     args:
-      version: 2
+      version: 3
       models:
         - source: Qwen/QwQ-32B
           aliases: [QwQ-32b]

@@ -1,8 +1,13 @@
 """One request's calls to the models and the encoder, each admitted to its queue."""
 
 import asyncio
+from collections.abc import Sequence
 from contextlib import aclosing
 from dataclasses import replace
+
+import numpy as np
+from cachetools import LRUCache
+from numpy.typing import NDArray
 
 from bicameral.api.admission import Loads, Reservations
 from bicameral.api.backlog import Prefill
@@ -13,6 +18,7 @@ from bicameral.chat.http import HttpRequest, Reply, ResponseStart
 from bicameral.config.model import ModelConfig
 from bicameral.config.server import Config
 from bicameral.config.types import MEBIBYTE
+from bicameral.decision.fan_out import fan_out
 from bicameral.decision.strategies import count_passes
 from bicameral.decision.types import (
     ModelInfo,
@@ -23,13 +29,19 @@ from bicameral.decision.types import (
 )
 from bicameral.tasks.embeddings import Embedding, Embeddings
 from bicameral.tasks.task import Task
+from bicameral.tasks.text import text_key
+
+NameCache = LRUCache[tuple[str | None, bytes], Embedding]
+"""The embeddings of options' names, by a request's cache key and the name's hash."""
 
 _CHARACTERS_PER_PLACE = 500
 
 
 class AdmittedBackend:
-    def __init__(self, config: Config, graph: Graph, loads: Loads, caller: str | None) -> None:
-        self._graph, self._caller = graph, caller
+    def __init__(
+        self, config: Config, graph: Graph, loads: Loads, names: NameCache, caller: str | None
+    ) -> None:
+        self._graph, self._names, self._caller = graph, names, caller
         self._places = Reservations(config, graph, loads)
         self._infos: dict[str, ModelInfo] = {}
         self._asking_info = asyncio.Lock()
@@ -93,6 +105,27 @@ class AdmittedBackend:
             self._unsent.append(text)
         call, index = self._embeddings[text]
         return (await call)[index]
+
+    async def similarities(
+        self, text: str, groups: Sequence[Sequence[str]], cache_key: str | None
+    ) -> list[float] | None:
+        own = await self.embed(text)
+
+        async def vector(name: str) -> NDArray[np.float32]:
+            key = cache_key, text_key(name)
+            if (known := self._names.get(key)) is None or known.identity != own.identity:
+                found = await self.embed(name)
+                # A copy, or it would keep the whole of its batch in memory.
+                self._names[key] = known = replace(found, vector=found.vector.copy())
+            return known.vector
+
+        names = list({name for group in groups for name in group})
+        vectors = dict(zip(names, await fan_out(map(vector, names)), strict=True))
+        sums = np.array([sum(vectors[name] for name in group) for group in groups])
+        lengths = np.linalg.norm(sums, axis=1)
+        if not (own.vector.any() and lengths.all()):
+            return None
+        return [float(cosine) for cosine in sums @ own.vector / lengths]
 
     async def _encode_unsent(self) -> Embeddings:
         texts, self._unsent = self._unsent, []

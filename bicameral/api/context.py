@@ -8,14 +8,15 @@ from starlette.requests import Request
 
 from bicameral.api.admission import Load, Loads
 from bicameral.api.auth import caller_of
-from bicameral.api.backend import AdmittedBackend
+from bicameral.api.backend import AdmittedBackend, NameCache
 from bicameral.api.dialects.decision_fields import deciding_model
 from bicameral.api.graph import Graph
 from bicameral.chat.cache_salt import caller_salt
 from bicameral.config.model import ModelConfig
 from bicameral.config.server import DEFAULT_MODEL_ALIAS, Config
 from bicameral.decision.pipeline import Decision, decide
-from bicameral.decision.stages import ModelStage, Stage
+from bicameral.decision.shortlist import first_stage
+from bicameral.decision.stages import Stage
 from bicameral.decision.types import (
     Question,
     SkippedTask,
@@ -27,23 +28,39 @@ from bicameral.steering.settings import SteeringRequest
 from bicameral.tasks.catalog import Catalog, check_named, default_model
 from bicameral.tasks.log import new_id
 from bicameral.tasks.predict import TaskStage
+from bicameral.tasks.stages.ask import Asker
+from bicameral.tasks.stages.cascade import Cascade, Outages
+from bicameral.tasks.stages.overrides import decide_in_stages, plan_for
 from bicameral.tasks.text import task_text
+
+_CACHED_NAMES = 8192
 
 
 class Contexts:
+    """What all of a Router's requests share."""
+
     def __init__(self, config: Config, graph: Graph) -> None:
-        self._config = config
-        self._graph = graph
+        self._config, self._graph = config, graph
         self._loads: Loads = defaultdict(Load)
+        self._names, self._outages = NameCache(_CACHED_NAMES), Outages()
 
     def new(self, request: Request) -> "RequestContext":
-        return RequestContext(self._config, self._graph, self._loads, caller_of(request).id)
+        config, graph, caller = self._config, self._graph, caller_of(request).id
+        backend = AdmittedBackend(config, graph, self._loads, self._names, caller)
+        return RequestContext(config, graph, backend, self._outages, caller)
 
 
 class RequestContext:
-    def __init__(self, config: Config, graph: Graph, loads: Loads, caller: str | None) -> None:
+    def __init__(
+        self,
+        config: Config,
+        graph: Graph,
+        backend: AdmittedBackend,
+        outages: Outages,
+        caller: str | None,
+    ) -> None:
         self._config, self._graph, self._caller = config, graph, caller
-        self.backend = AdmittedBackend(config, graph, loads, caller)
+        self.backend, self._outages = backend, outages
         self._catalog: Catalog | None = None
 
     async def catalog(self) -> Catalog:
@@ -96,21 +113,10 @@ class RequestContext:
         salt = caller_salt(self._caller, question.cache_key)
         question = replace(question, task=task, cache_key=salt)
         if task:
-            if task.shows_rows and question.traced and task.policy.task_id is not None:
-                raise BadRequest(
-                    "would show the task's rows, which are in its prompt", "debug_info"
-                )
+            _refuse_showing_rows(task, question, thinking)
             # The text that it is fitted to, certified on and logged with.
             question = replace(question, state=(task_text(question.state),))
-        decision = await decide(
-            await self._first_stage(model, task, skipped),
-            self.backend,
-            model=model,
-            thinker=self._config.system2_model(model, thinking.model) if model else None,
-            question=question,
-            thinking=thinking,
-            steering=steering,
-        )
+        decision = await self._answer(model, question, thinking, steering, skipped)
         decision = replace(
             decision,
             id=new_id(question.logged and task.policy.audit_rate is not None) if task else None,
@@ -122,18 +128,53 @@ class RequestContext:
             self._graph.metrics.record_dropped(task.name)
         return decision
 
-    async def _first_stage(
-        self, model: ModelConfig | None, task: TaskInfo | None, skipped: SkippedTask | None
-    ) -> Stage:
-        if task:
-            return TaskStage(
-                self._config, await self._graph.tasks.version(task.digest), self.backend
+    async def _answer(
+        self,
+        model: ModelConfig | None,
+        question: Question,
+        thinking: Thinking,
+        steering: SteeringRequest,
+        skipped: SkippedTask | None,
+    ) -> Decision:
+        config, backend = self._config, self.backend
+        first: Stage
+        if task := question.task:
+            version, cascade = await self._graph.tasks.version(task.digest), None
+            if record := version.task.stages:
+                plan = plan_for(config, record, question, thinking, steering)
+                cascade = Cascade(version, plan, Asker(config, backend), self._outages)
+            first = TaskStage(config, version, backend, cascade)
+            if model and cascade and "thinking" in task.stages:
+                return await decide_in_stages(first, cascade, model, question, thinking)
+        elif model:
+            first = first_stage(config, model, backend, question, thinking)
+        else:
+            cause = (
+                f"{skipped.task} cannot answer: {skipped.reason}" if skipped else "none asks this"
             )
-        if model:
-            return ModelStage(self.backend, model.name)
-        cause = f"{skipped.task} cannot answer: {skipped.reason}" if skipped else "none asks this"
-        raise BadRequest(f"this server has no language model, so it needs a task; {cause}", "task")
+            raise BadRequest(
+                f"this server has no language model, so it needs a task; {cause}", "task"
+            )
+        return await decide(
+            first,
+            backend,
+            model=model,
+            thinker=config.system2_model(model, thinking.model) if model else None,
+            question=question,
+            thinking=thinking,
+            steering=steering,
+        )
 
     async def was_fitted_to(self, task: TaskInfo, question: Question) -> bool:
         version = await self._graph.tasks.version(task.digest)
         return version.was_fitted_to(task_text(question.state))
+
+
+def _refuse_showing_rows(task: TaskInfo, question: Question, thinking: Thinking) -> None:
+    """A stored task's rows are for admins, and any key can ask for these."""
+    if not task.shows_rows or task.policy.task_id is None:
+        return
+    if question.traced:
+        raise BadRequest("would show the task's rows, which are in its prompt", "debug_info")
+    if thinking.returned and "thinking" in task.stages:
+        raise BadRequest("could quote the task's rows, which are in its prompt", "return_reasoning")

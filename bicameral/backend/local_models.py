@@ -19,7 +19,7 @@ class LocalModels:
     def __init__(self, config: Config, cleanup: AsyncExitStack) -> None:
         self._config, self._cleanup = config, cleanup
         self._encoder: TextEncoder | None = None
-        self._loaded: tuple[ModelSpec, FeatureReader] | None = None
+        self._loaded: dict[str, tuple[ModelSpec, FeatureReader]] = {}
 
     async def encoder(self) -> TextEncoder:
         if self._encoder is None:
@@ -32,7 +32,7 @@ class LocalModels:
         return self._encoder
 
     async def language_model(self, name: str) -> tuple[ModelSpec, FeatureReader]:
-        if self._loaded is None:
+        if name not in self._loaded:
             model = self._config.find_model(name)
             flags = {key: one for key, one in model.engine.items() if key not in _NOT_FOR_FITTING}
             print(f"Loading {model.source}", file=sys.stderr)
@@ -48,5 +48,5 @@ class LocalModels:
                 await engine.start()
             self._cleanup.push_async_callback(engine.stop)
             engine.reader.dedicate_to_fitting()
-            self._loaded = engine.spec, engine.reader
-        return self._loaded
+            self._loaded[name] = engine.spec, engine.reader
+        return self._loaded[name]

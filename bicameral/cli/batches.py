@@ -18,6 +18,7 @@ class Batches:
     @classmethod
     def plan(cls, concurrency: int, task: dict[str, Any] | None, thinks: bool) -> Self:
         """Two are in flight, so that the server is busy while one is being written out."""
-        quick = task is not None and task["features"] == "encoder" and not thinks
+        quick = task is not None and task["features"] == "encoder"
+        quick = quick and not (thinks or (task and task.get("stages")))
         rows, in_flight = concurrency * (_ENCODER_ROWS if quick else 1), min(2, concurrency)
         return cls(min(_MAX_SIZE, rows // in_flight), in_flight, task["version"] if task else None)

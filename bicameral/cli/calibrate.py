@@ -47,6 +47,7 @@ def calibrate(
 ) -> None:
     """Fit one kind's temperature on a running server. With --thinking, advise threshold and mix."""
     from bicameral.cli.evaluation.thresholds import recommend
+    from bicameral.decision.options import are_labels
     from bicameral.tasks.fitting import calibration
     from bicameral.tasks.fitting.metrics import score
 
@@ -70,7 +71,8 @@ def calibrate(
     )
     fitted = calibration.calibrate(run.system1, answers)
     temperature = info["temperatures"][query.kind] * fitted.factor
-    replace_file(out, with_temperature(existing, info, query.kind, temperature))
+    lettered = are_labels(query.options)
+    replace_file(out, with_temperature(existing, info, query.kind, temperature, lettered))
 
     compared = {"before": run.system1, "held_out": fitted.held_out}
     scores = {name: asdict(score(one, answers)) for name, one in compared.items()}
@@ -86,7 +88,10 @@ def calibrate(
     print_scores("", {name.replace("_", " "): one for name, one in scores.items()})
     print(f"The temperature of {query.kind} is {temperature:.3g}. Under the model's decide, set:")
     print("\n".join(f"  {key}: {value}" for key, value in {"calibration": out, **advice}.items()))
-    if query.kind == "choice" and (default := info["defaults"]["strategy"]) != "single":
+    if query.kind == "choice" and (default := info["defaults"]["strategy"]) not in (
+        "single",
+        "rotate",
+    ):
         print(f"It was fitted to single passes: where {default} makes more, calibrated is false.")
     if advice and query.kind == "score":
         print("A score thinks only if its request says so: send these as request fields too.")

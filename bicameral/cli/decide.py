@@ -41,6 +41,7 @@ def decide(
     readout: ReadoutName | None = None,
     layout: Layout | None = None,
     strategy: Strategy | None = None,
+    shortlist: opt.Shortlist = None,
     thinking: ThinkingMode | None = None,
     threshold: Annotated[
         float | None, typer.Option(min=0, max=1, help="With --thinking auto: think below this.")
@@ -69,7 +70,14 @@ def decide(
     suffix = ".jsonl" if name.suffix.lower() == ".jsonl" else ".csv"
     out = out or name.with_suffix(f".decided{suffix}")
     check_writable(out)
-    fields = {"model": model, "readout": readout, "layout": layout, "strategy": strategy}
+    fields: dict[str, object] = {
+        "model": model,
+        "readout": readout,
+        "layout": layout,
+        "strategy": strategy,
+    }
+    if shortlist is not None:  # So that a run which was begun without the flag can be resumed.
+        fields["shortlist"] = shortlist
     thoughts = {"thinking": thinking, "threshold": threshold, "think_budget": think_budget}
 
     async def run() -> tuple[int, int, int]:

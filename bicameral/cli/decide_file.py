@@ -53,6 +53,8 @@ class DecidedFile:
             fresh.task_fields = ["out_of_scope"]
             if task["max_error"] or task.get("min_recall"):
                 fresh.task_fields = ["accepted", "out_of_scope", "not_accepted"]
+            if task.get("stages"):
+                fresh.task_fields.append("stage")
         return fresh if overwrite else self._progress_file.resume(fresh)
 
     async def write(

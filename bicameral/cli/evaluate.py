@@ -31,6 +31,7 @@ def evaluate(
     readout: Several = None,
     layout: Several = None,
     strategy: Several = None,
+    shortlist: opt.Shortlist = None,
     examples: Annotated[
         Path | None, typer.Option(help="A file of rows to show as examples.")
     ] = None,
@@ -70,7 +71,7 @@ def evaluate(
     named = state_column or (), label_column, question_column
     columns = Columns(*named, header, rows_key, truncate_state, sheet, encoding, skip_bad_rows)
     flags = QuestionFlags(question, kind, options, columns, task, none_label)
-    asking = url, model, concurrency, thinking, think_budget, examples, reverse
+    asking = url, model, concurrency, thinking, think_budget, examples, reverse, shortlist
     job = LabelledRun(file, flags, limit, *asking)
     query, info, answers, found, reading = asyncio.run(job.ask(variants))
 

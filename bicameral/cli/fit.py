@@ -11,6 +11,7 @@ from bicameral.cli.output import (
     report_reading,
     stage_bar,
 )
+from bicameral.cli.stages import check_plot, parse_stages, plot_costs
 from bicameral.cli.uploads import checked_rows, file_fields, refuse_unrelated
 from bicameral.client import Client, Version
 from bicameral.client.asynchronous import Settings
@@ -37,6 +38,13 @@ def fit(
         Path | None, typer.Option(help="With no server: the task's folder, and so its name.")
     ] = None,
     features: Features = "auto",
+    stages: Annotated[
+        str | None,
+        typer.Option(help="auto; or any of encoder,model,thinking; or a JSON list with settings."),
+    ] = None,
+    plot: Annotated[
+        Path | None, typer.Option(help="With --stages: a .png, .svg or .pdf of error against cost.")
+    ] = None,
     promote: Annotated[
         Promote | None, typer.Option(help="With --url: make the version live. Default: true.")
     ] = None,
@@ -83,35 +91,39 @@ def fit(
         "none_label": none_label,
     }
     settings = {key: value for key, value in given.items() if value}
+    how = {"features": features, "stages": None if stages is None else parse_stages(stages)}
+    if plot:
+        _refuse({"--plot": stages is None}, "--stages")
+        check_plot(plot)
     if url is not None:
         _refuse({"--config": config, "--overwrite": overwrite}, "--out")
-        request = FitRequest(
-            features=features,
-            promote=_PROMOTE[promote or "true"],
-            force=force,
-            use_model_labels=use_model_labels,
-        )
-        fitted, reading = _fit_on_server(
-            url, task, file, columns, cast(Settings, settings), request
-        )
+        how |= {"promote": _PROMOTE[promote or "true"], "force": force}
+        how |= {"use_model_labels": use_model_labels}
+        validate(FitRequest, how)
+        fitted, reading = _fit_on_server(url, task, file, columns, cast(Settings, settings), how)
         print_version(fitted, as_json, reading)
-        return
-    server_flags = {"--task": task, "--promote": promote, "--force": force}
-    _refuse({**server_flags, "--use-model-labels": use_model_labels}, "--url")
-    if file is None or question is None or out is None:
-        raise BadRequest("needs a file and --question", "--out")
-    from bicameral.cli.fit_folder import fit_folder  # It needs the server's packages.
+        report = fitted.model_dump()
+    else:
+        server_flags = {"--task": task, "--promote": promote, "--force": force}
+        _refuse({**server_flags, "--use-model-labels": use_model_labels}, "--url")
+        if file is None or question is None or out is None:
+            raise BadRequest("needs a file and --question", "--out")
+        from bicameral.cli.fit_folder import fit_folder  # It needs the server's packages.
 
-    fit_folder(
-        file,
-        columns,
-        validate(TaskSettings, settings),
-        features,
-        config_file=config,
-        out=out.resolve(),
-        overwrite=overwrite,
-        as_json=as_json,
-    )
+        report = fit_folder(
+            file,
+            columns,
+            validate(TaskSettings, settings),
+            validate(FitRequest, how),
+            config_file=config,
+            out=out.resolve(),
+            overwrite=overwrite,
+            as_json=as_json,
+        )
+    if plot and not report.get("error_by_cost"):
+        raise BadRequest("has nothing to show, since the fit tried only one stage", "--plot")
+    if plot:
+        plot_costs(report["error_by_cost"], plot)
 
 
 def _refuse(flags: dict[str, object], needed: str) -> None:
@@ -125,7 +137,7 @@ def _fit_on_server(
     file: Path | None,
     columns: Columns,
     settings: Settings,
-    request: FitRequest,
+    how: dict[str, Any],
 ) -> tuple[Version, dict[str, Any]]:
     """The version, and what --json says about the file."""
     if (name := task or (Source(file).name.stem if file else None)) is None:
@@ -141,10 +153,7 @@ def _fit_on_server(
             reading = {"encoding": upload["encoding"], "upload": upload}
         version = client.fit(
             name,
-            features=request.features,
-            promote=request.promote,
-            force=request.force,
-            use_model_labels=request.use_model_labels,
+            **how,
             on_progress=lambda one: report(one.stage or "Starting", one.progress),
         )
     return version, reading

@@ -11,6 +11,7 @@ from bicameral.backend.local_models import LocalModels
 from bicameral.cli.output import (
     baseline_notes,
     print_scores,
+    print_stages,
     report_reading,
     report_truncated,
     stage_bar,
@@ -22,7 +23,7 @@ from bicameral.config.server import Config, parse_config
 from bicameral.data.columns import Columns
 from bicameral.decision.readouts import find_readout
 from bicameral.errors import BadFile, BadRequest
-from bicameral.schemas.settings import Features, TaskSettings
+from bicameral.schemas.settings import FitRequest, TaskSettings
 from bicameral.tasks.catalog import default_model
 from bicameral.tasks.files import check_task_folder, write_files
 from bicameral.tasks.fitting.fit import fit_task
@@ -30,6 +31,7 @@ from bicameral.tasks.fitting.resources import Resources
 from bicameral.tasks.fitting.training_set import Example, TrainingSet
 from bicameral.tasks.rows.files import rows_in
 from bicameral.tasks.rows.labels import Labels, labelled_texts
+from bicameral.tasks.stages.fit import fit_stages
 from bicameral.tasks.version import TaskVersion
 
 
@@ -37,13 +39,14 @@ def fit_folder(
     file: Path,
     columns: Columns,
     settings: TaskSettings,
-    features: Features,
+    request: FitRequest,
     *,
     config_file: Path | None,
     out: Path,
     overwrite: bool,
     as_json: bool,
-) -> None:
+) -> dict[str, Any]:
+    """Returns the version's report."""
     data, reading = read_training_set(file, columns, settings)
     check_task_folder(out, overwrite)
     config = parse_config(application_args(choose_config(config_file))[0])
@@ -52,16 +55,17 @@ def fit_folder(
         find_readout(model.decide.readout)
         if not model.decide.enabled:
             raise BadRequest(f"decisions are turned off for {model.name}", "--model")
-    has_names = config.encoder and features != "model" and data.kind == "choice"
-    if data.shortfall and not has_names:
+    has_names = config.encoder and request.features != "model" and data.kind == "choice"
+    if data.shortfall and not (has_names or request.stages):
         raise BadFile(data.shortfall)
 
     set_local_environment()
     # Without this, SIGTERM would leave the engine's process running.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
-    version = asyncio.run(_fit(config, model, data, features))
+    version = asyncio.run(_fit(config, model, data, request))
     write_files(out, version.document, version.weights)
     _print_report(out, version, reading, as_json)
+    return version.task.report
 
 
 def read_training_set(
@@ -82,11 +86,14 @@ def read_training_set(
 
 
 async def _fit(
-    config: Config, model: ModelConfig | None, data: TrainingSet, features: Features
+    config: Config, model: ModelConfig | None, data: TrainingSet, request: FitRequest
 ) -> TaskVersion:
     async with AsyncExitStack() as cleanup:
         models, report = LocalModels(config, cleanup), cleanup.enter_context(stage_bar())
-        return await fit_task(data, features, Resources(config, model, models, progress=report))
+        resources = Resources(config, model, models, progress=report)
+        if request.stages:
+            return await fit_stages(data, request.stages, resources)
+        return await fit_task(data, request.features, resources)
 
 
 def _print_report(out: Path, version: TaskVersion, reading: dict[str, Any], as_json: bool) -> None:
@@ -97,6 +104,7 @@ def _print_report(out: Path, version: TaskVersion, reading: dict[str, Any], as_j
     if report["held_out"]:
         kept = {f"kept: {report['chosen']}": report["held_out"]}
         print_scores("held out", report["compared"] | kept)
+    print_stages(report)
     for note in baseline_notes(report):
         print(note)
     if reason := report.get("reason"):

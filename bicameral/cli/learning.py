@@ -7,13 +7,14 @@ from typing import Annotated
 import typer
 
 from bicameral.cli import options as opt
-from bicameral.cli.output import one_line, print_table, report_reading
+from bicameral.cli.output import one_line, print_figures, print_table, report_reading, stage_bar
 from bicameral.cli.tasks import Name
 from bicameral.cli.uploads import checked_upload
 from bicameral.client import Certificate, Client
 from bicameral.data.columns import Columns
 from bicameral.errors import BadRequest
 from bicameral.schemas.promise import OTHER_LABELS
+from bicameral.schemas.stages import StageFigures
 
 app = typer.Typer()
 
@@ -60,12 +61,18 @@ def certify(
         raise BadRequest("needs a label, as in true=0.9", "--min-recall")
     one_error = errors[OTHER_LABELS] if errors and errors.keys() == {OTHER_LABELS} else None
     reading = checked_upload(file, columns)
-    with Client(url) as client:
+    with Client(url) as client, stage_bar() as report:
         live = client.task(name).live
         if (number := live if version is None else version) is None:
             raise BadRequest(f"is needed, because {name} has no live version", "--version")
         found = client.certify(
-            name, number, file, max_error=one_error or errors, min_recall=recalls, **reading
+            name,
+            number,
+            file,
+            max_error=one_error or errors,
+            min_recall=recalls,
+            on_progress=lambda job: report(job.stage or "Starting", job.progress),
+            **reading,
         )
     report_reading(found.model_dump())
     if as_json:
@@ -94,7 +101,9 @@ def _print_certificate(found: Certificate) -> None:
         print(f"{found.left_out} rows were left out: repeats, training rows, or from too early.")
     if found.labels and (found.apart or found.named_labels):
         header = ["label", "rows", "missed", "given", "accepted", "errors"]
-        print_table(header, [[str(getattr(one, key)) for key in header] for one in found.labels])
+        print_figures(header, map(dict, found.labels))
+    if found.stages:
+        print_figures(list(StageFigures.model_fields), map(dict, found.stages))
 
 
 @app.command("test-rows")

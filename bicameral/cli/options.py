@@ -48,6 +48,9 @@ Concurrency = Annotated[
 ]
 Limit = Annotated[int | None, typer.Option(min=1, help="Use only the first rows.")]
 ThinkBudget = Annotated[int | None, typer.Option(min=0, help="The most tokens to think for.")]
+Shortlist = Annotated[
+    int | None, typer.Option(min=0, help="How many options the encoder leaves. 0 turns it off.")
+]
 AsJson = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]
 
 Source = Annotated[

@@ -13,6 +13,7 @@ from rich.text import Text
 from bicameral.client import Version
 
 T = TypeVar("T")
+_BAR_WIDTH = 30
 SCORE_HEADER = ("rows", "accuracy", "log-loss", "Brier", "calibration error")
 
 
@@ -50,6 +51,7 @@ def print_version(version: Version, as_json: bool, more: Mapping[str, Any] = {})
         ]
         if confused:
             print_table(["label", "taken for", "rows"], confused)
+    print_stages(version.model_dump())
     promotion = version.promotion
     notes = [
         version.error,
@@ -125,3 +127,36 @@ def report_reading(report: Mapping[str, Any]) -> None:
 def report_truncated(count: int, total: int) -> None:
     if count:
         print(f"--truncate-state cut {count} of {total} texts.", file=sys.stderr)
+
+
+def print_stages(report: Mapping[str, Any]) -> None:
+    """What each stage of a fit adds and costs, and the error at other thresholds."""
+    if not (stages := report.get("stages")):
+        return
+    keys = ["stage", "model", "kept", "threshold", "share", "tokens", "accuracy", "fixed", "broken"]
+    print_figures(keys, stages)
+    for one in stages:
+        if one["reason"]:
+            verdict = "may not pay" if one["kept"] else "was dropped"
+            print(f"The {one['stage']} stage {verdict}: {one_line(one['reason'])}.")
+    if len(points := report["error_by_cost"]) > 1:
+        print("Error against cost. To choose another point, give a stage that threshold.")
+        worst = max(one["error"] for one in points) or 1
+        bars = [{**one, "": "#" * round(_BAR_WIDTH * one["error"] / worst)} for one in points]
+        print_figures(["stage", "threshold", "share", "tokens", "error", ""], bars)
+
+
+def print_figures(keys: Sequence[str], rows: Iterable[Mapping[str, Any]]) -> None:
+    print_table(keys, [[cell(row[key]) for key in keys] for row in rows])
+
+
+def cell(value: object) -> str:
+    if isinstance(value, bool):
+        return "yes" if value else "no"
+    return (
+        "-"
+        if value is None
+        else f"{value:.4g}"
+        if isinstance(value, float)
+        else one_line(str(value))
+    )

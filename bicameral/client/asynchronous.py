@@ -1,9 +1,11 @@
 """The client's methods. `Client` runs these same ones, and blocks."""
 
+import asyncio
 import base64
 import json
 import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, Literal, Self, TypedDict, Unpack
 from urllib.parse import quote
@@ -156,6 +158,7 @@ class AsyncClient:
         name: str,
         *,
         features: Literal["auto", "encoder", "model"] = "auto",
+        stages: Literal["auto"] | Sequence[str | Mapping[str, Any]] | None = None,
         promote: bool | Literal["if_better"] = False,
         force: bool = False,
         use_model_labels: bool = False,
@@ -169,6 +172,7 @@ class AsyncClient:
         """
         body = {"features": features, "promote": promote, "use_model_labels": use_model_labels}
         body |= _given({"min_model_confidence": min_model_confidence, "force": force})
+        body |= _plain_fields(_given({"stages": stages}))
         version = Version(**await self._http.once("POST", _path(name, "versions"), json=body))
         began = time.monotonic()
         while wait and version.status == "fitting":
@@ -208,6 +212,7 @@ class AsyncClient:
         *,
         max_error: float | Mapping[str, float] | None = None,
         min_recall: Mapping[str, float] | None = None,
+        on_progress: Callable[[Job], None] | None = None,
         **reading: Unpack[FileFields],
     ) -> Certificate:
         """Certifies on the test set, which `rows` join, and on the audits.
@@ -218,7 +223,16 @@ class AsyncClient:
         limits = _plain_fields(_given({"max_error": max_error, "min_recall": min_recall}))
         request["params"] |= {key: json.dumps(value) for key, value in limits.items()}
         path = _path(name, "versions", number, "certify")
-        return Certificate(**await self._http.once("POST", path, **request))
+        reply = asyncio.create_task(self._http.once("POST", path, **request))
+        try:
+            while on_progress and not (await asyncio.wait([reply], timeout=_MAX_POLL_SECONDS))[0]:
+                with suppress(BicameralError):  # If it matters, the reply has it too.
+                    for job in await self.jobs(name):
+                        if (job.kind, job.version, job.ended) == ("certify", number, None):
+                            on_progress(job)
+            return Certificate(**await reply)
+        finally:
+            reply.cancel()
 
     async def jobs(self, name: str) -> list[Job]:
         """The task's latest fits and certifications, the oldest first."""

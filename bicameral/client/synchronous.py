@@ -10,7 +10,7 @@ from typing import Any, Concatenate, ParamSpec, Self, TypeVar
 
 from bicameral.client.asynchronous import AsyncClient
 from bicameral.client.transport import DEFAULT_URL
-from bicameral.schemas.tasks import Version
+from bicameral.schemas.tasks import Job, Version
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -41,7 +41,7 @@ def _blocking(
 ) -> Callable[Concatenate["Client", P], T]:
     def run(client: "Client", /, *args: P.args, **kwargs: P.kwargs) -> T:
         # The caller's own code, its iterables and its callback, runs in the caller's thread.
-        progress: SimpleQueue[Version | None] = SimpleQueue()
+        progress: SimpleQueue[Version | Job | None] = SimpleQueue()
         on_progress: Any = kwargs.get("on_progress")
         positional: Any = map(_read, args)
         named: Any = {key: _read(value) for key, value in kwargs.items()}
@@ -51,8 +51,8 @@ def _blocking(
         future = asyncio.run_coroutine_threadsafe(call, _loop())
         future.add_done_callback(lambda _: progress.put(None))
         try:
-            for version in iter(progress.get, None):
-                on_progress(version)
+            for latest in iter(progress.get, None):
+                on_progress(latest)
             return future.result()
         finally:
             future.cancel()  # After Ctrl-C, the request ends too.

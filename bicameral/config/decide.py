@@ -1,8 +1,8 @@
 """A model's `decide` section."""
 
-from typing import Annotated, Self
+from typing import Annotated, Literal, Self
 
-from pydantic import BeforeValidator, Field, model_validator
+from pydantic import BeforeValidator, Field, PlainValidator, SerializeAsAny, model_validator
 
 from bicameral.config.types import (
     Layout,
@@ -12,6 +12,7 @@ from bicameral.config.types import (
     PromptForm,
     PromptVersion,
     Section,
+    Shortlist,
     Strategy,
     ThinkingMode,
     TournamentMerge,
@@ -27,6 +28,19 @@ class EarlyExit(Section):
     reads: Annotated[int, Field(ge=1)] = 3
     confidence: Probability = 0.9
     step_tokens: Annotated[int, Field(ge=1)] = 32
+    at: Literal["paragraph", "sentence"] = "paragraph"
+
+
+def _switch_or_rule(value: object) -> EarlyExit | bool | None:
+    """A plain union would put the names of its members in an error's field."""
+    if value is None or isinstance(value, bool):
+        return value
+    return EarlyExit.model_validate(value, strict=True)
+
+
+_Exit = EarlyExit | bool | None
+ExitSwitch = Annotated[_Exit, PlainValidator(_switch_or_rule, _Exit), SerializeAsAny()]
+"""`early_exit` in a request: on, off, or keys that override the default rule's."""
 
 
 def _switch_as_rule(value: object) -> object:
@@ -60,6 +74,7 @@ class DecideConfig(Section):
     layout: Layout = "auto"
     prune_below: Annotated[float, Field(ge=0, lt=1)] = 1e-4
     strategy: Strategy | None = None
+    shortlist: Shortlist = 0
     tournament_merge: TournamentMerge | None = None
     system2: bool | None = None
     system2_model: Name | None = None

@@ -38,8 +38,8 @@ class MediaConfig(Section):
 
 
 class Config(Section):
-    version: Literal[1, 2] = 2
-    """The format's version. It only sets the default of `decide.prompt_version`."""
+    version: Literal[1, 2, 3] = 2
+    """The format's version. It only sets defaults: `decide.prompt_version` and `strategy`."""
     models: tuple[ModelConfig, ...] = ()
     encoder: EncoderConfig | None = None
     tasks: LocalPath | None = None
@@ -71,9 +71,13 @@ class Config(Section):
         cls, models: tuple[ModelConfig, ...], info: ValidationInfo
     ) -> tuple[ModelConfig, ...]:
         thinkers = {model.decide.system2_model for model in models}
+        version = info.data.get("version", 2)
 
         def complete(model: ModelConfig) -> ModelConfig:
-            decide = model.decide.with_default_prompts(info.data.get("version", 2))
+            decide = model.decide.with_default_prompts(1 if version == 1 else 2)
+            lettered = decide.enabled and decide.readout == "letters" and not decide.head
+            if version >= 3 and lettered and decide.strategy is None:
+                decide = decide.model_copy(update={"strategy": "rotate"})
             if decide.enabled and decide.system2 is None and thinkers & {*model.served_names}:
                 # So that a model that cannot think fails at its start, and not when it is needed.
                 decide = decide.model_copy(update={"system2": True})
@@ -87,6 +91,9 @@ class Config(Section):
             raise ValueError("there is nothing to serve; set models, encoder or both")
         if self.tasks and not self.encoder:
             raise ValueError("tasks: these need an encoder; a model's go under its decide.tasks")
+        for index, model in enumerate(self.models):
+            if model.decide.shortlist and not self.encoder:
+                raise ValueError(f"models[{index}].decide.shortlist: needs an encoder")
         if not self.models and (unused := self._given_for_models()):
             raise ValueError(f"{unused[0]}: has no effect without models")
         return self

@@ -23,7 +23,7 @@ applications:
     import_path: deployments.app:build
     route_prefix: /
     args:
-      version: 2
+      version: 3
 {parts}"""
 _ENCODER_ALONE = """\
       encoder:  # With no `models`, the server answers only its tasks, and needs no vLLM.
@@ -48,6 +48,7 @@ _STARTER_MODEL = """\
           decide:
             prompt: plain  # These two suit a very small model. From about 3B parameters,
             readout: names  # use chat and letters.
+            shortlist: 5  # The encoder narrows a choice's options to so many, and weighs in.
 """
 _OTHER_MODEL = """\
         - source: {source}

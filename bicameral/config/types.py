@@ -7,7 +7,7 @@ from pydantic import AfterValidator, BaseModel, ConfigDict, Field
 
 MEBIBYTE = 1 << 20
 
-Strategy = Literal["single", "tournament", "permute"]
+Strategy = Literal["single", "tournament", "permute", "rotate"]
 Layout = Literal["auto", "question_first", "state_first"]
 PromptForm = Literal["chat", "plain"]
 PromptVersion = Literal[1, 2]
@@ -33,3 +33,13 @@ FIXED_OPTIONS: dict[Kind, tuple[str, ...]] = {
     "noul": ("false", "true"),
     "score": ("0", "1", "2", "3", "4", "5"),
 }
+
+
+def _not_one(count: int) -> int:
+    if count == 1:
+        raise ValueError("must be at least 2, or 0 for none")
+    return count
+
+
+Shortlist = Annotated[int, Field(ge=0, le=MAX_OPTIONS), AfterValidator(_not_one)]
+"""How many of the likeliest options a language model is shown. Zero is no shortlist."""

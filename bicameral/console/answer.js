@@ -38,7 +38,7 @@ function bars({ options, probabilities, thinking, choice_index: chosen }) {
 export function answerOf(reply) {
   const probability = reply.probabilities[reply.choice_index].toFixed(3);
   const winner = element("p", { className: "headline" }, wrapping(reply.choice), `: ${probability}`);
-  if (!reply.thinking?.used) return [winner, ...bars(reply)];
+  if (reply.thinking?.reasoning === undefined) return [winner, ...bars(reply)];
   const thought = Object.assign(foldedThought(reply.thinking.reasoning), { open: true });
   if (!reply.thinking.finished_within_budget) markCut(thought);
   return [winner, ...bars(reply), thought];
@@ -54,6 +54,9 @@ export function factsOf(reply) {
     thinking?.ended_early && "ended early",
     "label_mass" in reply && `label mass ${reply.label_mass.toFixed(2)}`,
     reply.task && `task ${reply.task}, version ${reply.task_version}`,
+    reply.task && `answered by the ${reply.stage} stage`,
+    reply.stage_skipped && `no ${reply.stage_skipped.stage} stage: ${reply.stage_skipped.message}`,
+    reply.shortlist && `the encoder weighed in on ${counted(reply.shortlist.options.length, "option")}`,
     reply.task_skipped && `task ${reply.task_skipped.task} not used: ${reply.task_skipped.reason}`,
     reply.task_warning,
     "accepted" in reply && (reply.accepted ? "accepted" : `not accepted: ${reply.not_accepted.replace("_", " ")}`),

@@ -21,7 +21,7 @@ export async function showDecide(model) {
   tasks = new Map(Object.entries(info?.tasks ?? {}));
   // With no language model, only a task can answer, and it neither thinks nor sees images.
   const names = model || !tasks.size ? ["", ...tasks.keys()] : [...tasks.keys()];
-  fields.thinking.closest(".row").hidden = fields.image.parentElement.hidden = !model;
+  fields.image.parentElement.hidden = !model;
   fillSelect(fields.task, names, (name) => name || "None");
   restore(fields.task);
   followTask();
@@ -37,6 +37,11 @@ function followTask() {
     fields[name].disabled = Boolean(task);
   }
   fields.options.parentElement.hidden = fields.kind.value !== "choice";
+  fields.thinking.closest(".row").hidden = !byId("model").value || hasThinkingStage();
+}
+
+function hasThinkingStage() {
+  return Boolean(tasks.get(fields.task.value)?.stages.includes("thinking"));
 }
 
 function takeImage(file) {
@@ -83,7 +88,8 @@ function requestBody() {
   }
   const thinking = fields.thinking.value;
   const budget = numberIn(fields.think_budget);
-  if (model) Object.assign(body, { thinking, think_budget: budget, return_reasoning: true });
+  // A version's own thinking stage is asked as it was certified.
+  if (model && !hasThinkingStage()) Object.assign(body, { thinking, think_budget: budget, return_reasoning: true });
   body.debug = true;
   const written = Object.entries(body)
     .filter(([, value]) => value !== undefined)

@@ -3,12 +3,19 @@
 The idea is that of Dynasor (Fu et al., arXiv 2412.20993) and DEER (Yang et al., arXiv 2504.15895).
 """
 
+import re
 from collections.abc import Awaitable, Callable, Sequence
 
 from bicameral.config.decide import EarlyExit
 from bicameral.decision.probability import first_maximum, softmax
 from bicameral.decision.reader import Logprobs
 from bicameral.decision.types import Usage
+
+_STEP_ENDS = {
+    "paragraph": re.compile(r"\n\n\Z"),
+    # A full stop after a digit may be a decimal point.
+    "sentence": re.compile(r"(\D[.?!]|[\n。])\Z"),
+}
 
 
 class ExitWatcher:
@@ -31,7 +38,7 @@ class ExitWatcher:
         while (end := self._next) <= len(ids):
             self._next += 1
             # Two tokens, because some models write a blank line as two single newlines.
-            if not self._decode(ids[max(0, end - 2) : end]).endswith("\n\n"):
+            if not _STEP_ENDS[self._rule.at].search(self._decode(ids[max(0, end - 2) : end])):
                 continue
             self._next = end + self._rule.step_tokens
             read = await self._read_after(ids[:end])

@@ -11,6 +11,7 @@ from bicameral.decision.types import (
     Distribution,
     Question,
     SkippedTask,
+    Step,
     System1Result,
     System2Result,
     TaskInfo,
@@ -18,9 +19,11 @@ from bicameral.decision.types import (
     Usage,
 )
 from bicameral.schemas.promise import NotAccepted
+from bicameral.schemas.stages import StageName
 from bicameral.steering.settings import Controls, SteeringRequest
 
 ENCODER_PROTOCOL = "bicameral-encoder-v1"
+STAGES_PROTOCOL = "bicameral-stages-v1"
 _NO_MODEL = DecideConfig()
 
 
@@ -54,10 +57,35 @@ class Decision:
     @property
     def usage_by_model(self) -> dict[str, Usage]:
         """By the model or the encoder that did the work."""
-        found = {self.system1.encoder or self.model: self.system1.usage} if self.system1 else {}
+        spent = [(step.model, step.usage) for step in self.steps if not step.thought]
+        if self.system1 and not self.steps:
+            spent.append((self.system1.encoder or self.model, self.system1.usage))
         if self.system2:
-            found[self.system2_model] = found.get(self.system2_model, Usage()) + self.system2.usage
+            spent.append((self.system2_model, self.system2.usage))
+        found: dict[str, Usage] = {}
+        for name, usage in spent:
+            found[name] = found.get(name, Usage()) + usage
         return found
+
+    @property
+    def steps(self) -> tuple[Step, ...]:
+        return self.system1.steps if self.system1 else ()
+
+    @property
+    def stage(self) -> StageName:
+        """The last that answered."""
+        if self.system2 or self.system1 is None:
+            return "thinking"
+        return (
+            self.steps[-1].stage if self.steps else "encoder" if self.system1.encoder else "model"
+        )
+
+    @property
+    def before_thought(self) -> Distribution | None:
+        quick = [step.probabilities for step in self.steps if not step.thought]
+        if self.steps:
+            return quick[-1] if quick else None
+        return self.system1.probabilities if self.system1 else None
 
     @property
     def adaptation(self) -> str:
@@ -80,8 +108,9 @@ class Decision:
 
     @property
     def calibrated(self) -> bool:
-        """False after a thought, since temperatures are fitted to System 1 alone."""
-        return self.system2 is None and self.system1 is not None and self.system1.calibrated
+        """False after a thought that is no stage of a version, since nothing was fitted to it."""
+        unfitted = self.system2 and not any(step.thought for step in self.steps)
+        return not unfitted and self.system1 is not None and self.system1.calibrated
 
 
 async def decide(
@@ -127,10 +156,11 @@ async def decide(
         if question.has_budget:
             not_accepted = not_accepted or "thinking"  # A certificate covers System 1 alone.
     encoder = (system1 and system1.encoder) or ""
+    protocol = info.protocol if info else ENCODER_PROTOCOL
     return Decision(
         model=model.name if model else encoder,
         system2_model=thinker.name if thinker else encoder,
-        protocol=info.protocol if info else ENCODER_PROTOCOL,
+        protocol=STAGES_PROTOCOL if system1 and system1.steps else protocol,
         probabilities=probabilities,
         mode=thinking.mode or "off",
         threshold=threshold,

@@ -7,6 +7,7 @@ from bicameral.decision.types import Distribution
 from bicameral.errors import EngineFault
 
 _MIN_PROBABILITY = 1e-30
+_SMOOTHING = 1e-6
 
 
 def normalise(weights: Iterable[float]) -> Distribution:
@@ -32,3 +33,8 @@ def first_maximum(values: Sequence[float]) -> int:
 
 def log_floored(probability: float) -> float:
     return math.log(max(probability, _MIN_PROBABILITY))
+
+
+def log_smoothed(probability: float) -> float:
+    """For combining answers: no single one can rule an option out."""
+    return math.log(probability + _SMOOTHING)

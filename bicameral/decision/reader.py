@@ -61,6 +61,7 @@ class Generation:
     inside: bool
     """Whether the prompt has opened a thought."""
     exit_reads: ExitReads | None = None
+    background: bool = False
 
 
 @dataclass(frozen=True)
@@ -92,7 +93,7 @@ class BackgroundReader:
         return await self._reader.read(replace(read, background=True))
 
     async def generate(self, generation: Generation) -> Generated:
-        return await self._reader.generate(generation)
+        return await self._reader.generate(replace(generation, background=True))
 
 
 class UsageReader:

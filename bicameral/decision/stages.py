@@ -65,7 +65,7 @@ class ModelStage:
     model: str
 
     async def answer(self, question: Question, earlier: Sequence[Result]) -> System1Result:
-        return await self.systems.system1(self.model, question)
+        return await self.systems.system1(self.model, replace(question, shortlist=0))
 
 
 @dataclass(frozen=True)

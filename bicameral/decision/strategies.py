@@ -8,7 +8,7 @@ from random import Random
 
 from bicameral.config.types import TournamentMerge
 from bicameral.decision.fan_out import fan_out
-from bicameral.decision.probability import normalise
+from bicameral.decision.probability import log_floored, normalise, softmax
 from bicameral.decision.types import Distribution
 
 Pass = Callable[[Sequence[int]], Coroutine[None, None, Distribution]]
@@ -21,7 +21,7 @@ SHUFFLES = 3
 def count_passes(strategy: str, count: int) -> int:
     if strategy == "tournament" and count > GROUP_SIZE:
         return math.ceil(count / GROUP_SIZE) + 1
-    return 1 + SHUFFLES if strategy == "permute" else 1
+    return {"permute": 1 + SHUFFLES, "rotate": 2}.get(strategy, 1)
 
 
 async def run_strategy(
@@ -31,6 +31,8 @@ async def run_strategy(
         return await tournament(ask, count, merge)
     if strategy == "permute":
         return await permute(ask, count, question)
+    if strategy == "rotate":
+        return await rotate(ask, count)
     return await ask(range(count))
 
 
@@ -47,6 +49,19 @@ async def permute(ask: Pass, count: int, question: str) -> Distribution:
         for option, probability in zip(order, answer, strict=True):
             totals[option] += probability
     return normalise(totals)
+
+
+async def rotate(ask: Pass, count: int) -> Distribution:
+    """Each option is shown under two labels, and those at the ends of the list also in its middle.
+
+    The mean is of log-probabilities, because that is where a label's prior is added.
+    """
+    orders = [[*range(start, count), *range(start)] for start in (0, count // 2)]
+    totals = [0.0] * count
+    for order, answer in zip(orders, await fan_out(map(ask, orders)), strict=True):
+        for option, probability in zip(order, answer, strict=True):
+            totals[option] += log_floored(probability)
+    return softmax(totals, len(orders))
 
 
 async def tournament(ask: Pass, count: int, merge: TournamentMerge) -> Distribution:

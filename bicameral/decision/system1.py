@@ -51,7 +51,11 @@ class Scorer:
             readout=None if has_adapter else config.readout,
             layout=None if has_adapter else config.layout,
             strategy=config.strategy or default,
+            shortlist=config.shortlist,
         )
+        # A file that does not say how it was asked is another tool's, or older than these two.
+        plain = {"shortlist": 0} | ({"strategy": "single"} if config.strategy == "rotate" else {})
+        unstated = defaults.model_copy(update=plain)
         self.info = ModelInfo(
             name=model.name,
             model_type=spec.model_type,
@@ -63,7 +67,7 @@ class Scorer:
             prompt_version=spec.prompt_version,
             defaults=defaults,
             calibrated_for={
-                kind: spec.conditions.get(kind, defaults) for kind in spec.temperatures
+                kind: spec.conditions.get(kind, unstated) for kind in spec.temperatures
             },
             strategy=defaults.strategy,
             system2_available=spec.chat_template is not None and config.system2 is not False,
@@ -83,6 +87,8 @@ class Scorer:
     async def decide(self, reader: Reader, question: Question) -> System1Result:
         counted = UsageReader(reader, question.cache_key, question.traced)
         order, adaptation = self._pass.order(question), self.info.adaptation(question)
+        if adaptation == "rotate":
+            order = question.sorted_order
         arranged, masses = _arranged(question, order), []
 
         async def ask(shown: Sequence[int]) -> Distribution:
@@ -106,7 +112,10 @@ class Scorer:
         info, count = self.info, len(question.options)
         if (fitted := info.calibrated_for.get(question.kind)) is None:
             return False
-        strategies = adaptation, info.adaptation(replace(question, strategy=fitted.strategy))
+        if question.kind == "choice" and (question.shortlist or 0) != fitted.shortlist:
+            return False
+        as_fitted = replace(info, strategy=fitted.strategy)
+        strategies = adaptation, as_fitted.adaptation(replace(question, strategy=None))
         used = {one if count_passes(one, count) > 1 else "single" for one in strategies}
         same_model = (fitted.model, fitted.prompt) == (info.identity, self.prompt_form)
         return same_model and len(used) == 1 and self._pass.same_prompt(question, fitted)

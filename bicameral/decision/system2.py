@@ -7,6 +7,7 @@ import time
 import zlib
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from itertools import chain
 
 from bicameral.config.decide import EarlyExit
 from bicameral.config.model import ModelConfig
@@ -17,6 +18,7 @@ from bicameral.decision.reader import ExitReads, Generated, Generation, Read, Re
 from bicameral.decision.strategies import overall_label_mass, run_strategy
 from bicameral.decision.types import Distribution, Question, System2Result, Thinking, Usage
 from bicameral.errors import BadRequest
+from bicameral.model.prompt import Image
 from bicameral.model.spec import ModelSpec
 from bicameral.model.template import ChatTemplate, opens_thought
 from bicameral.model.tokenizer import PromptTokenizer
@@ -58,17 +60,21 @@ class Reasoner:
         if (strategy := thinking.strategy(question)) == "single":
             return await self._think_once(reader, question, thinking)
         passes: list[asyncio.Task[System2Result]] = []
+        count = len(question.options)
+        order = question.sorted_order if strategy == "rotate" else range(count)
 
         async def ask(shown: Sequence[int]) -> Distribution:
-            part = replace(question, options=tuple(question.options[index] for index in shown))
+            part = replace(question, options=tuple(question.options[order[i]] for i in shown))
             passes.append(own := asyncio.create_task(self._think_once(reader, part, thinking)))
             return (await own).probabilities
 
-        started, count = time.perf_counter(), len(question.options)
-        probabilities = await run_strategy(strategy, ask, count, question.text, self._merge)
+        started = time.perf_counter()
+        found = await run_strategy(strategy, ask, count, question.text, self._merge)
         thoughts = [one.result() for one in passes]  # In the order shown, whichever ended first.
         return System2Result(
-            probabilities=probabilities,
+            probabilities=[
+                probability for _, probability in sorted(zip(order, found, strict=True))
+            ],
             reasoning=_BETWEEN_THOUGHTS.join(one.reasoning for one in thoughts),
             tokens=sum(one.tokens for one in thoughts),
             seconds=time.perf_counter() - started,
@@ -87,7 +93,8 @@ class Reasoner:
         lines = option_lines((f"({label}) " for label in labels.texts), options)
         asked = f"\n\nQuestion: {question.text}\n\nOptions:\n{lines}\n\n{self._instruction}"
         variables = {**thinking.variables, "enable_thinking": True}
-        turn = self._template.user_turn([*question.state, asked], variables)
+        solved = _solved(question) if thinking.with_examples else []
+        turn = self._template.user_turn([*solved, *question.state, asked], variables)
         prompt = await self._tokenizer.encode_async(turn)
         prompt = prompt.with_affinity(prompt_affinity(prompt))  # The read continues the thought.
 
@@ -146,3 +153,14 @@ class Reasoner:
             ids = ids[:-1]
             kept = self._tokenizer.decode(ids)
         return _Thought(ids, text[len(kept) :], text, bool(stop))
+
+
+def _solved(question: Question) -> list[str | Image]:
+    """The examples, to go ahead of the state."""
+    words = _NOUL_LINES[::-1] if question.kind == "noul" else question.options
+    cases = [
+        ("Text: ", *one.state, f"\nAnswer: {words[one.answer]}\n\n") for one in question.examples
+    ]
+    if not cases:
+        return []
+    return ["Similar texts, with their answers:\n\n", *chain(*cases), "The text to decide on:\n"]

@@ -33,11 +33,13 @@ def with_defaults(
         if fields := [field for field, given in wanted.items() if given]:
             raise BadRequest("this server has no language model to think with", fields[0])
         return replace(asked, mode="off")
-    mode = mode or ("off" if question.kind == "score" else model.decide.thinking)
+    mode = mode or (
+        "off" if question.kind == "score" or question.ordered else model.decide.thinking
+    )
     default_budget, default_rule = default_limits(model, thinker)
-    rule = _exit_rule(asked.early_exit, default_rule)
+    rule = exit_rule(asked.early_exit, default_rule)
     if mode == "off":
-        _check_thinking_off(asked, steering)
+        check_thinking_off(asked, steering)
     elif thinker.decide.system2 is False:
         raise _no_system2(asked)
     else:
@@ -71,7 +73,7 @@ def check_early_exit(thinker: ModelConfig, steering: SteeringRequest) -> None:
     raise BadRequest(f"must be false with {cause}", "early_exit")
 
 
-def _exit_rule(asked: EarlyExit | bool | None, configured: EarlyExit | None) -> EarlyExit | None:
+def exit_rule(asked: EarlyExit | bool | None, configured: EarlyExit | None) -> EarlyExit | None:
     """A request's keys override the config's."""
     if isinstance(asked, EarlyExit):
         return (configured or EarlyExit()).model_copy(update=asked.model_dump(exclude_unset=True))
@@ -80,7 +82,7 @@ def _exit_rule(asked: EarlyExit | bool | None, configured: EarlyExit | None) -> 
     return (configured or EarlyExit()) if asked else None
 
 
-def _check_thinking_off(thinking: Thinking, steering: SteeringRequest) -> None:
+def check_thinking_off(thinking: Thinking, steering: SteeringRequest) -> None:
     if steering.asks_for_any:
         raise BadRequest("steering and nowait act on the thought, so it cannot be off", "thinking")
     if thinking.early_exit or thinking.model:

@@ -2,11 +2,12 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, Literal
 
 from bicameral.config.decide import EarlyExit
 from bicameral.config.types import Kind, Layout, PromptVersion, Strategy, ThinkingMode
+from bicameral.decision.options import are_labels
 from bicameral.decision.readouts import ReadoutName
 from bicameral.model.calibration import Conditions
 from bicameral.model.family import Markers
@@ -14,7 +15,9 @@ from bicameral.model.identity import Identity
 from bicameral.model.prompt import Image
 from bicameral.model.spec import SteeringCatalog
 from bicameral.model.tokenizer import LengthLimit
+from bicameral.schemas.decisions import Shortlist
 from bicameral.schemas.promise import Budget, Certificate, NotAccepted
+from bicameral.schemas.stages import SkippedStage, StageName
 from bicameral.steering.settings import Controls
 
 Distribution = list[float]
@@ -45,14 +48,19 @@ class Policy:
     abstain_label: str | None = None
 
     def not_accepted(self, answer: str, result: "System1Result") -> NotAccepted | None:
-        """Why System 1's answer is outside the promise. None if it is inside."""
+        """Why the version's answer is outside the promise. None if it is inside."""
         out_of_scope = result.out_of_scope or 0
         if self.certificate is None:
             return "withdrawn" if self.withdrawn else "uncertified"
+        if result.overridden:
+            return "overridden"
         if result.warning:
             return "model_changed"
-        if self.certificate.accepts(answer, max(result.probabilities), out_of_scope):
-            return None
+        if result.skipped:
+            return result.skipped.reason
+        accepts = partial(self.certificate.accepts, answer, max(result.probabilities), out_of_scope)
+        if accepts():
+            return None if accepts(without=result.outage) else "stage_unavailable"
         if out_of_scope >= 1:
             return "out_of_scope"
         return "unsure" if answer in self.certificate.thresholds else "not_covered"
@@ -75,6 +83,8 @@ class TaskInfo:
     features: Literal["encoder", "model"]
     shows_rows: bool = False
     single_read: bool = False
+    stages: tuple[StageName, ...] = ()
+    """Empty unless it answers in stages."""
     descriptions: dict[str, str] = field(default_factory=dict)
     none_label: str | None = None
     policy: Policy = field(default_factory=Policy)
@@ -108,6 +118,10 @@ class Question:
     strategy: Strategy | None = None
     readout: ReadoutName | None = None
     layout: Layout | None = None
+    shortlist: int | None = None
+    """None is the model's default, and 0 is none."""
+    prompt_version: PromptVersion | None = None
+    """A task's stage is asked with the prompts of its fit, and without the model's temperatures."""
     task: TaskInfo | None = None
     """The task that answers it, whose options are these in its own order."""
     ordered: bool = False
@@ -120,6 +134,17 @@ class Question:
     """False for a test of a task, which must not pass for its traffic."""
     fingerprint: str = ""
     """The fingerprint of the `ModelInfo` that the question was checked against."""
+
+    @property
+    def has_free_order(self) -> bool:
+        """Whether its options can be reordered or left out, and still mean the same."""
+        return self.kind == "choice" and not self.ordered and not are_labels(self.options)
+
+    @property
+    def sorted_order(self) -> list[int]:
+        """The options' indices in an order that the request's does not affect, if it is free."""
+        given = range(len(self.options))
+        return sorted(given, key=self.options.__getitem__) if self.has_free_order else list(given)
 
     @property
     def has_budget(self) -> bool:
@@ -169,6 +194,10 @@ class Thinking:
     early_exit: EarlyExit | bool | None = None
     """System 2 itself gets only a rule or None."""
     model: str | None = None
+    with_examples: bool = False
+    """Whether the thought is shown the question's examples, as that of a task's stage is."""
+    returned: bool = False
+    """Whether the caller gets the thought's text."""
 
     def strategy(self, question: Question) -> Strategy:
         """Beside System 1, the strategy is System 1's, and there is one thought."""
@@ -191,6 +220,10 @@ class Usage:
             self.passes + other.passes,
         )
 
+    @property
+    def computed_tokens(self) -> int:
+        return self.prompt_tokens - self.cached_tokens + self.completion_tokens
+
 
 @dataclass(frozen=True)
 class TracedRead:
@@ -201,7 +234,26 @@ class TracedRead:
 
 
 @dataclass(frozen=True)
+class Step:
+    """One stage of a version that a text went through."""
+
+    stage: StageName
+    model: str
+    probabilities: Distribution
+    """Combined with the earlier stages'."""
+    usage: Usage
+    thought: "System2Result | None" = None
+
+    @property
+    def tokens(self) -> int:
+        """What it cost a language model. An encoder's tokens cost next to nothing."""
+        return 0 if self.stage == "encoder" else self.usage.computed_tokens
+
+
+@dataclass(frozen=True)
 class System1Result:
+    """A model's or a version's own answer. With `steps`, a thought may be part of it."""
+
     probabilities: Distribution
     adaptation: str
     calibrated: bool
@@ -215,6 +267,14 @@ class System1Result:
     """Only a task has it."""
     label_mass: float | None = None
     """Only a stock model without a task has it."""
+    shortlist: Shortlist | None = None
+    steps: tuple[Step, ...] = ()
+    """The rest is for a version that has stages. `usage` leaves out a step's thought."""
+    skipped: SkippedStage | None = None
+    overridden: bool = False
+    """Whether the request changed how a stage works."""
+    outage: StageName | None = None
+    """The first stage after those that answered, if any, that is failing for other texts."""
 
 
 @dataclass(frozen=True)
@@ -265,4 +325,7 @@ class ModelInfo:
             return "native" if self.has_adapter else "single"
         if len(question.options) <= self.native_choice_options:
             return "native"
-        return question.strategy or self.strategy
+        default = (
+            self.strategy if question.has_free_order or self.strategy != "rotate" else "single"
+        )
+        return question.strategy or default

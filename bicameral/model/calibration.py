@@ -23,6 +23,7 @@ class Conditions(FileSchema):
     layout: Layout | None
     """Both are None with a decision adapter."""
     strategy: Strategy
+    shortlist: int = 0
 
 
 class Calibration(FileSchema):

@@ -5,6 +5,7 @@ from typing import Any
 from bicameral.config.types import Kind
 from bicameral.schemas.promise import NotAccepted
 from bicameral.schemas.reply import Reply
+from bicameral.schemas.stages import SkippedStage, StageAnswer, StageName
 
 
 class SkippedTask(Reply):
@@ -12,6 +13,16 @@ class SkippedTask(Reply):
 
     task: str
     reason: str
+
+
+class Shortlist(Reply):
+    """How the encoder took part in a choice that has no task."""
+
+    encoder: str
+    options: list[int]
+    """The indices of the options that the model's answer was about."""
+    weight: float
+    """The share of the result that is the model's own answer, with no word from the encoder."""
 
 
 class Decision(Reply):
@@ -29,6 +40,7 @@ class Decision(Reply):
     num_model_requests: int | None = None
     elapsed_seconds: float
     label_mass: float | None = None
+    shortlist: Shortlist | None = None
     truncated: bool | None = None
     system: int | None = None
     thinking: dict[str, Any] | None = None
@@ -38,6 +50,9 @@ class Decision(Reply):
     id: str | None = None
     task: str | None = None
     task_version: int | None = None
+    stage: StageName | None = None
+    stage_skipped: SkippedStage | None = None
+    stages: list[StageAnswer] | None = None
     accepted: bool | None = None
     not_accepted: NotAccepted | None = None
     out_of_scope: float | None = None

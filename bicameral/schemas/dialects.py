@@ -4,8 +4,9 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, Field
 
-from bicameral.schemas.decisions import SkippedTask
+from bicameral.schemas.decisions import Shortlist, SkippedTask
 from bicameral.schemas.promise import NotAccepted
+from bicameral.schemas.stages import SkippedStage, StageName
 
 
 class ThinkingReport(BaseModel):
@@ -96,6 +97,9 @@ class TypeSafeReply(_Reply):
     x_task: dict[str, str | None] | None = None
     x_task_version: dict[str, int | None] | None = None
     x_id: dict[str, str | None] | None = None
+    x_stage: dict[str, StageName | None] | None = None
+    x_stage_skipped: dict[str, SkippedStage | None] | None = None
+    x_shortlist: dict[str, Shortlist | None] | None = None
     x_accepted: dict[str, bool | None] | None = None
     x_not_accepted: dict[str, NotAccepted | None] | None = None
     x_out_of_scope: dict[str, float | None] | None = None
@@ -168,6 +172,9 @@ class OpenAIDecisionsReply(_Reply):
     x_task: list[str | None] | None = None
     x_task_version: list[int | None] | None = None
     x_id: list[str | None] | None = None
+    x_stage: list[StageName | None] | None = None
+    x_stage_skipped: list[SkippedStage | None] | None = None
+    x_shortlist: list[Shortlist | None] | None = None
     x_accepted: list[bool | None] | None = None
     x_not_accepted: list[NotAccepted | None] | None = None
     x_out_of_scope: list[float | None] | None = None

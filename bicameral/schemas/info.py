@@ -7,6 +7,7 @@ from pydantic import BaseModel, Field
 from bicameral.config.decide import EarlyExit
 from bicameral.config.types import Kind, Layout, PromptVersion, Strategy, ThinkingMode
 from bicameral.schemas.promise import Budget
+from bicameral.schemas.stages import StageName
 
 
 class ThinkingDefaults(BaseModel):
@@ -20,6 +21,7 @@ class ThinkingDefaults(BaseModel):
 
 class DecideDefaults(ThinkingDefaults):
     strategy: Strategy
+    shortlist: int
 
 
 class LiveTask(Budget):
@@ -30,6 +32,7 @@ class LiveTask(Budget):
     options: list[str]
     method: str
     features: Literal["encoder", "model"]
+    stages: list[StageName] = Field(description="Empty unless it answers in stages.")
     version: int
     none_label: str | None
 
@@ -47,6 +50,7 @@ class PromptConditions(BaseModel):
     readout: str | None
     layout: Layout | None
     strategy: Strategy
+    shortlist: int
 
 
 class ReasoningControls(BaseModel):

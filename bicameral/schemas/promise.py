@@ -8,12 +8,22 @@ from pydantic import BaseModel, ConfigDict, Field, PlainValidator, TypeAdapter
 
 from bicameral.config.types import MAX_OPTIONS
 from bicameral.schemas.reply import Reply
+from bicameral.schemas.stages import StageFigures, StageName
 
 OTHER_LABELS = "*"
 """In `max_error`, the key for all the labels that it does not name, taken together."""
 
 NotAccepted = Literal[
-    "uncertified", "withdrawn", "model_changed", "out_of_scope", "not_covered", "unsure", "thinking"
+    "uncertified",
+    "withdrawn",
+    "model_changed",
+    "out_of_scope",
+    "not_covered",
+    "unsure",
+    "thinking",
+    "overridden",
+    "stage_unavailable",
+    "too_long",
 ]
 
 _Error = Annotated[float, Field(ge=1e-4, lt=1, strict=True)]
@@ -117,11 +127,14 @@ class Certificate(Reply, Budget):
     """The lowest of `thresholds`."""
     thresholds: dict[str, float]
     """The lowest score that is accepted, for each answer that can be accepted."""
+    thresholds_without: dict[StageName, dict[str, float]] = Field(default={})
+    """For each later stage, what the earlier ones may accept while it is failing."""
     apart: str | None = None
     """The answer that is so common that it was certified apart from the others."""
     coverage: float
     errors: int
     labels: list[LabelFigures] = Field(default=[])
+    stages: list[StageFigures] = Field(default=[])
     unknown_labels: dict[str, int] = Field(default={})
     source: Literal["rows", "audits"] = "rows"
     created: float = 0
@@ -130,8 +143,13 @@ class Certificate(Reply, Budget):
     evidence: str = ""
     """A digest of the rows, by which a repeated attempt is recognised."""
 
-    def accepts(self, answer: str, probability: float, out_of_scope: float) -> bool:
-        return self.score(probability, out_of_scope) >= self.thresholds.get(answer, math.inf)
+    def accepts(
+        self, answer: str, probability: float, out_of_scope: float, without: StageName | None = None
+    ) -> bool:
+        thresholds = (
+            self.thresholds_without.get(without, self.thresholds) if without else self.thresholds
+        )
+        return self.score(probability, out_of_scope) >= thresholds.get(answer, math.inf)
 
     def withdrawn(self, reason: str, refuted_by: tuple[float, float] | None = None) -> Self:
         """Only a certificate that passed has anything to withdraw."""

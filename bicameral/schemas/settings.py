@@ -9,6 +9,7 @@ from bicameral.config.validation import FileSchema
 from bicameral.errors import BadRequest, listed
 from bicameral.schemas.labels import fold_label
 from bicameral.schemas.promise import Budget, MaxError, MinRecall
+from bicameral.schemas.stages import Stages
 
 NAME_PATTERN = r"[^\W_][\w.-]{0,99}"
 MAX_ROWS = 100_000
@@ -88,6 +89,7 @@ class FitRequest(Section):
     model_config = ConfigDict(strict=True)
 
     features: Features = "auto"
+    stages: Stages | None = None
     promote: bool | Literal["if_better"] = False
     force: bool = False
     use_model_labels: bool = False
@@ -97,6 +99,8 @@ class FitRequest(Section):
     def _nothing_ignored(self) -> Self:
         if "min_model_confidence" in self.model_fields_set and not self.use_model_labels:
             raise BadRequest("needs use_model_labels", "min_model_confidence")
+        if self.stages and self.features != "auto":
+            raise BadRequest("cannot be given with stages, which say what is used", "features")
         if self.force and self.promote is not True:
             raise BadRequest("needs promote: true", "force")
         return self

@@ -7,6 +7,7 @@ from pydantic import Field
 from bicameral.config.types import Kind
 from bicameral.schemas.promise import Certificate
 from bicameral.schemas.reply import Reply
+from bicameral.schemas.stages import CostPoint, StageReport
 
 Status = Literal["fitting", "ready", "failed"]
 JobStatus = Literal["waiting", "running", "done", "failed", "cancelled"]
@@ -71,6 +72,8 @@ class FitReport(Reply):
     constant_accuracy: float | None = None
     never_given: list[str] | None = None
     held_out: dict[str, Any] | None = None
+    stages: list[StageReport] | None = None
+    error_by_cost: list[CostPoint] | None = None
 
 
 class Version(FitReport, VersionSummary):

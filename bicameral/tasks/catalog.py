@@ -13,7 +13,9 @@ from bicameral.config.types import Kind
 from bicameral.decision.types import Policy, Question, SkippedTask, TaskInfo, Thinking
 from bicameral.errors import BadRequest, NotFound, listed
 from bicameral.model.prompt import Image
+from bicameral.schemas.stages import StageName
 from bicameral.tasks import classifiers
+from bicameral.tasks.stages.record import FittedStage
 from bicameral.tasks.task import Task
 
 
@@ -60,7 +62,7 @@ class Catalog:
         asking = [task for task in same_question if _is_open_to(task.model, model)]
         for task in asking:
             if options_difference(task, question.options) is None:
-                if unsupported := _unsupported(question, thinking):
+                if unsupported := _unsupported(task, question, thinking):
                     return None, SkippedTask(task.name, str(unsupported))
                 return task, None
         if not asking:
@@ -96,7 +98,10 @@ def task_info(
     model: str | None,
     policy: Policy | None = None,
 ) -> TaskInfo:
-    classifier = classifiers.load(task)
+    classifier, record = classifiers.load(task), task.stages
+    stages: list[StageName] = [stage.stage for stage in record.stages] if record else []
+    if stages and classifier.features == "encoder":
+        stages.insert(0, "encoder")
     return TaskInfo(
         name=name,
         version=version,
@@ -107,7 +112,8 @@ def task_info(
         options=task.options,
         method=classifier.method,
         features=classifier.features,
-        shows_rows=classifier.shows_rows,
+        shows_rows=classifier.shows_rows or bool(record and record.examples),
+        stages=tuple(stages),
         single_read=classifier.single_read,
         descriptions=task.descriptions,
         none_label=task.none_label,
@@ -131,7 +137,7 @@ def options_difference(task: TaskInfo, options: Sequence[str]) -> str | None:
 
 def check_named(task: TaskInfo, question: Question, thinking: Thinking) -> None:
     """A task that the request names must answer it."""
-    if unsupported := _unsupported(question, thinking):
+    if unsupported := _unsupported(task, question, thinking):
         raise unsupported
     if question_key(task.kind, task.question) != question_key(question.kind, question.text):
         raise BadRequest("its kind or question differs from the one given", "task")
@@ -141,8 +147,10 @@ def check_named(task: TaskInfo, question: Question, thinking: Thinking) -> None:
         raise BadRequest("is required with a task: it holds the text to decide on", "state")
 
 
-def _unsupported(question: Question, thinking: Thinking) -> BadRequest | None:
+def _unsupported(task: TaskInfo, question: Question, thinking: Thinking) -> BadRequest | None:
     given = [key for key in ("examples", "readout", "layout", "strategy") if getattr(question, key)]
+    if question.shortlist and (len(task.stages) < 2 or task.kind != "choice"):
+        given.append("shortlist")
     if given or thinking.system2_only:
         return BadRequest("a task would not honour it", given[0] if given else "system2_only")
     if any(isinstance(part, Image) for part in question.state):
@@ -156,6 +164,11 @@ def uses_model(task: Task) -> bool:
 
 def model_problem(config: Config, model: ModelConfig | None, task: Task) -> str | None:
     """Why this server cannot run the task, on that model if it uses one."""
+    for stage in task.stages.stages if task.stages else ():
+        if stage_model(config, stage) is None:
+            return (
+                f"needs {stage.model} for its {stage.stage} stage; add that to the config's models"
+            )
     if not uses_model(task):
         if config.encoder and _is_named(config.encoder, task.model):
             return None
@@ -165,6 +178,12 @@ def model_problem(config: Config, model: ModelConfig | None, task: Task) -> str 
     if _is_named(model, task.model):
         return None
     return f"was fitted for {task.model}; if that is this model, add it to aliases"
+
+
+def stage_model(config: Config, stage: FittedStage) -> ModelConfig | None:
+    """The configured model that has the stage's weights, and if several do, its name."""
+    models = sorted(config.models, key=lambda model: model.name != stage.name)
+    return next((one for one in models if one.decide.enabled and _is_named(one, stage.model)), None)
 
 
 def _is_named(model: ModelConfig | EncoderConfig, name: str) -> bool:

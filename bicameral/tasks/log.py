@@ -69,7 +69,8 @@ class LogWriter:
             return True
         if self._flusher is None or self._flusher.done():
             self._flusher = asyncio.create_task(self._flush_soon(), context=contextvars.Context())
-        if policy.certificate:
+        # An outage, or a request's own settings, says nothing of the traffic.
+        if policy.certificate and decision.not_accepted not in ("overridden", "stage_unavailable"):
             key = policy.task_id, task.version, policy.certificate.created
             passed = self._batch.passed.setdefault(key, [])
             passed.append(decision.not_accepted in (None, "thinking"))

@@ -12,7 +12,7 @@ from bicameral.errors import Conflict
 from bicameral.model.spec import ModelSpec
 from bicameral.tasks import classifiers
 from bicameral.tasks.classifiers.protocol import ModelInput
-from bicameral.tasks.predict import as_asked
+from bicameral.tasks.predict import as_asked, result_of
 from bicameral.tasks.task import Task
 
 
@@ -33,6 +33,8 @@ class TaskScorer:
         weights: bytes | None = None,
     ) -> System1Result:
         """`task` is the version that `question.task` describes."""
+        if question.prompt_version:
+            return await self._scorer_for(True, question.prompt_version).decide(reader, question)
         if task is None or (info := question.task) is None:
             return await self._scorer.decide(reader, question)
         classifier = classifiers.load(task)
@@ -47,8 +49,8 @@ class TaskScorer:
             weights=weights,
         )
         prediction = await classifier.predict_proba(given)
-        result = as_asked(prediction, question, task, self._spec.identity, counted.usage)
-        return replace(result, reads=counted.reads)
+        result = result_of(prediction, task, self._spec.identity, counted.usage)
+        return as_asked(replace(result, reads=counted.reads), question)
 
     def _scorer_for(self, family_prompt: bool, prompt_version: PromptVersion) -> Scorer:
         """With the prompts that a task was fitted to. Its correction replaces the temperatures."""

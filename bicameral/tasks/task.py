@@ -1,5 +1,6 @@
 """task.json: one question, and the classifier that was fitted to answer it."""
 
+from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import ConfigDict, Field, model_validator
@@ -7,6 +8,7 @@ from pydantic import ConfigDict, Field, model_validator
 from bicameral.config.types import FIXED_OPTIONS, MAX_OPTIONS, Kind
 from bicameral.config.validation import FileSchema
 from bicameral.model.identity import Identity
+from bicameral.tasks.stages.record import StageRecord
 
 
 class Answerer(FileSchema):
@@ -19,14 +21,15 @@ class Answerer(FileSchema):
 
 class Task(FileSchema):
     format: Literal["bicameral-task"] = "bicameral-task"
-    version: Literal[3]
-    """Of the format. Version 1 is upgraded as it is read."""
+    version: Literal[3, 4]
+    """Of the format. Version 1 is upgraded as it is read, and 4 is 3 with `stages`."""
     model: str
     """The source of the language model or of the sentence encoder."""
     kind: Kind
     question: str
     options: Annotated[tuple[str, ...], Field(min_length=2, max_length=MAX_OPTIONS)]
     answerer: Answerer
+    stages: StageRecord | None = None
     fitted_with: Identity | None = None
     calibrated: bool = True
     descriptions: dict[str, str] = Field(default_factory=dict)
@@ -51,7 +54,13 @@ class Task(FileSchema):
             raise ValueError(f"the options repeat, or are not those of a {self.kind}")
         if not self.descriptions.keys() <= set(self.options):
             raise ValueError("a description is of no option")
+        if (self.version == 4) != (self.stages is not None):
+            raise ValueError("version 4 of the format has stages, and no other has")
         return self
+
+    @property
+    def described_options(self) -> tuple[str, ...]:
+        return described(self.kind, self.options, self.descriptions)
 
     def mismatch(self, loaded: Identity) -> str | None:
         """A warning if the task records a model, and that is not the one that is loaded."""
@@ -59,3 +68,15 @@ class Task(FileSchema):
             return None
         fitted = f"it was fitted to {self.model} at {self.fitted_with}"
         return f"{fitted}, and the server now has {loaded}; fit it again"
+
+
+def described(kind: Kind, options: tuple[str, ...], texts: dict[str, str]) -> tuple[str, ...]:
+    """The options as a stage's language model is shown them."""
+    return tuple(
+        f"{one}: {texts[one]}" if kind == "choice" and one in texts else one for one in options
+    )
+
+
+def recorded_source(source: str) -> str:
+    """A folder is recorded by its full path, so that the task works from any directory."""
+    return str(Path(source).resolve()) if Path(source).is_dir() else source

@@ -38,7 +38,8 @@ class TaskVersion:
         stored = {name: np.ascontiguousarray(one, "f4") for name, one in tensors.items()}
         weights = save({**stored, "rows": keys.reshape(-1, KEY_BYTES)})
         checksum = {"weights_sha256": hashlib.sha256(weights).hexdigest()}
-        return cls(document_of(task.model_dump(mode="json") | checksum), weights)
+        fields = task.model_dump(mode="json", exclude=None if task.stages else {"stages"})
+        return cls(document_of(fields | checksum), weights)
 
     def with_report(self, **more: Any) -> Self:
         fields = json.loads(self.document)
@@ -102,3 +103,5 @@ class TaskVersion:
         if not all(np.isfinite(tensor).all() for tensor in tensors.values()):
             raise BadRequest("has numbers that are not finite", "weights")
         self.classifier.check_tensors()
+        if self.task.stages:
+            self.task.stages.check(len(self.task.options), self.classifier.features, tensors)

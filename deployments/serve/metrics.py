@@ -18,6 +18,11 @@ _TASK_COUNTERS = {
     "thoughts": "Those handed to System 2.",
     "out_of_scope": f"Those with an out_of_scope of {_OUT_OF_SCOPE} or more.",
 }
+_STAGE_COUNTERS = {
+    "decisions": "Decisions that a stage of a task was the last to answer.",
+    "accepted": "Those within the task's error budget.",
+    "tokens": "Tokens that a stage's language model computed.",
+}
 
 
 class RayMetrics:
@@ -46,6 +51,13 @@ class RayMetrics:
             for name, description in _TASK_COUNTERS.items()
         }
         self._task_seconds = Histogram("bicameral_task_seconds", "Time to decide.", _SECONDS, task)
+        self._stage_counters = [
+            Counter(f"bicameral_stage_{name}", description, (*task, "stage"))
+            for name, description in _STAGE_COUNTERS.items()
+        ]
+        self._skipped = Counter(
+            "bicameral_stage_skipped", "Texts that lacked a stage.", (*task, "stage", "reason")
+        )
         self._feedback = Counter("bicameral_task_feedback", "Labels received.", (*task, "agreed"))
         self._dropped = Counter("bicameral_task_log_dropped", "Decisions not logged.", ("task",))
 
@@ -77,6 +89,17 @@ class RayMetrics:
             happened = (True, decision.accepted, second, outside)
             for counter in compress(self._task_counters.values(), happened):
                 counter.inc(1, own)
+            self._record_stages(own, decision)
+
+    def _record_stages(self, task: dict[str, str], decision: Decision) -> None:
+        for step in decision.steps:
+            is_last = step is decision.steps[-1]
+            counts = int(is_last), int(is_last and bool(decision.accepted)), step.tokens
+            for counter, count in zip(self._stage_counters, counts, strict=True):
+                if count:
+                    counter.inc(count, task | {"stage": step.stage})
+        if skipped := decision.system1 and decision.system1.skipped:
+            self._skipped.inc(1, task | {"stage": skipped.stage, "reason": skipped.reason})
 
     def record_dropped(self, task: str) -> None:
         self._dropped.inc(1, {"task": task})

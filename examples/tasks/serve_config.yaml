@@ -14,7 +14,7 @@ applications:
   - name: bicameral
     import_path: deployments.app:build
     args:
-      version: 2
+      version: 3
       encoder:
         source: sentence-transformers/all-MiniLM-L6-v2
       models:

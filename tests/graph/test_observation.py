@@ -4,6 +4,7 @@ import json
 import random
 import re
 import uuid
+from functools import partial
 from pathlib import Path
 
 from prometheus_client.parser import text_string_to_metric_families
@@ -47,6 +48,9 @@ def use_a_task(server):
         client.certify("colour", 1, [(f"{draw.random()}", "none") for _ in range(60)])
         client.decide("a", task="colour", thinking="on", think_budget=1)
         client.feedback(client.decide("a", task="colour").id, "red")
+        stages = ["model", {"stage": "thinking", "think_budget": 2, "threshold": 1}]
+        client.fit("colour", stages=stages)
+        assert client.decide("a", task="colour", task_version=2).stage == "thinking"
 
 
 def test_a_scrape_counts_decisions_and_has_every_name_that_grafana_and_the_docs_use(server):
@@ -72,9 +76,10 @@ def test_a_scrape_counts_decisions_and_has_every_name_that_grafana_and_the_docs_
     use_a_task(server)
     texts = [(ROOT / name).read_text() for name in ("examples/grafana.json", "docs/metrics.md")]
     assert len(json.loads(texts[0])["panels"]) > 8
-    # Only an overloaded server has refusals or drops; tests/full holds the first.
+    # Only an overloaded server has refusals, drops or skipped stages. tests/full has two of them.
     used = set(re.findall(r"\bray_(?:bicameral|vllm|serve)_\w+", " ".join(texts)))
     used -= {"ray_bicameral_refusals_total", "ray_bicameral_task_log_dropped_total"}
+    used -= {"ray_bicameral_stage_skipped_total"}
     assert len(used) > 12
 
     def scraped():
@@ -92,6 +97,12 @@ def test_a_scrape_counts_decisions_and_has_every_name_that_grafana_and_the_docs_
         until(
             lambda m=metric, c=count: total(scraped(), m, task="colour", version="1") == c, metric
         )
+    staged = partial(total, scraped(), task="colour", version="2")
+    answered = [
+        staged("ray_bicameral_stage_decisions_total", stage=s) for s in ("model", "thinking")
+    ]
+    assert answered == [0, 1]
+    assert staged("ray_bicameral_stage_tokens_total", stage="model") > 0
 
 
 def test_logs_have_the_request_id_and_none_of_the_prompt(server):

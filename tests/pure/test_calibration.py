@@ -97,6 +97,17 @@ def test_a_calibration_keeps_its_prompts(tmp_path, config, decide, stored, serve
         assert load_calibration(model.decide).prompt_version == served
 
 
+async def test_a_calibration_made_under_rotate_holds_under_it_and_an_old_one_does_not():
+    rotating = {"decide": {"strategy": "rotate"}}
+    empty, info = Calibration(per_kind={}, prompt_version=1), await info_of(PureGraph(**rotating))
+    saved = Calibration.model_validate_json(with_temperature(empty, info, "choice", 2))
+    spec = spec_of(temperatures=saved.temperatures, conditions=saved.conditions)
+    named = {"options": ["red", "green", "blue"]}
+    assert await calibrated(PureGraph(spec=spec, **rotating), **named)
+    assert not await calibrated(PureGraph(spec=spec, **rotating), strategy="single", **named)
+    assert not await calibrated(PureGraph(spec=OLD, **rotating), **named)
+
+
 async def test_one_file_does_not_mix_two_prompt_versions():
     info = await info_of(PureGraph(spec=spec_of(prompt_version=2)))
     old = Calibration.model_validate({"per_kind": {"noul": 2}})

@@ -36,7 +36,7 @@ def one_model(**settings):
         ({**one_model(), "tasks": "tasks"}, "tasks: these need an encoder"),
         ({**NO_MODEL, "media": {"allowed_hosts": ["a"]}}, "media.allowed_hosts: has no effect"),
         ({**NO_MODEL, "autoscaling": {"system1": {}}}, "autoscaling.system1: has no effect"),
-        ({**one_model(), "version": 3}, "version"),
+        ({**one_model(), "version": 4}, "version"),
         ({"models": [{"name": "m"}]}, "models[0].source"),
         (one_model(decide={"treshold": 0.5}), "models[0].decide.treshold"),
         (one_model(decide={"threshold": 7}), "models[0].decide.threshold"),

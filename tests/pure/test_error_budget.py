@@ -76,7 +76,7 @@ def test_testing_stops_at_a_failure_and_never_splits_a_tie():
 def sample_of(answers, labels, scores=0.9):
     count = len(answers)
     arrays = np.array(answers, object), np.array(labels, object), np.broadcast_to(scores, count)
-    return Sample(*arrays, np.zeros(count), np.zeros(count, bool))
+    return Sample(*arrays, np.zeros(count), np.zeros(count, bool), np.full((count, 3), np.nan))
 
 
 def test_a_task_with_a_flat_1_percent_error_is_certified_on_350_rows():

@@ -172,3 +172,15 @@ def test_a_model_that_is_named_to_think_and_cannot_fails_at_its_start():
     )
     with pytest.raises(ConfigError, match="chat template"):
         Scorer(config.models[1], replace(spec_of(), chat_template=None))
+
+
+async def test_reads_can_be_at_the_ends_of_sentences_and_lines():
+    text, reads = b"It is 3.5 m. Is it?\nYes\n\nso", []
+
+    async def read_after(ids):
+        reads.append(bytes(ids[-2:]))
+        return Logprobs([0.0, 0.0], Usage())
+
+    rule = EarlyExit(at="sentence", step_tokens=2)
+    await ExitWatcher(rule, lambda ids: bytes(ids).decode(), read_after).advance(list(text))
+    assert reads == [b"m.", b"t?", b"s\n"]

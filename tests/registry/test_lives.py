@@ -37,7 +37,7 @@ async def test_at_most_a_tenth_of_the_versions_ever_hold_a_false_certificate(kin
     versions, certified, false = await simulate(kind, tmp_path)
     assert not too_many(false, versions)
     # Accepting nothing would keep the promise too.
-    assert certified > versions / 3 or kind not in ("ordinary", "rare labels")
+    assert certified > versions / 3 or kind not in ("ordinary", "rare labels", "stages")
 
 
 def queued_at(db, task, number):
@@ -57,6 +57,7 @@ FAULTS = {
     "corrections": {"bicameral.tasks.store.queries.read_at": queued_at},
     "repeats": {"bicameral.tasks.registry.certify.observations": without_training_texts},
     "attempts": {"bicameral.tasks.certify.bound.attempt_risk": lambda _: 0.1},
+    "stages": {"bicameral.tasks.certify.attempt._Search.without": lambda own, _: own.thresholds},
 }
 
 

@@ -217,7 +217,7 @@ async def test_files_move_a_version_and_damaged_ones_are_refused(graph):
         (task, weights[:-1] + b"\1", "not the file that its task was saved with"),
         (unchecked, b"\x80\x04a pickle", "not a safetensors file"),
         (unchecked | {"options": ["a", "b", "c"]}, weights, "each of 3 options"),
-        (task | {"version": 4}, weights, "task.version"),
+        (task | {"version": 5}, weights, "task.version"),
     ]:
         with pytest.raises(BadRequest, match=cause):
             await graph.client.upload("copy", document, file)

@@ -12,7 +12,7 @@ from unittest.mock import AsyncMock, patch
 import numpy as np
 
 from bicameral.config.server import parse_config
-from bicameral.decision.types import System1Result, Usage
+from bicameral.decision.types import Step, System1Result, Usage
 from bicameral.errors import Conflict
 from bicameral.model.identity import Identity
 from bicameral.schemas.promise import Budget
@@ -37,6 +37,8 @@ class World:
     truth: np.ndarray
     belief: np.ndarray
     budget: dict
+    passed_on: np.ndarray | None = None
+    """With stages: whether a text goes on to the second."""
 
 
 def world_of(kind, draw):
@@ -48,7 +50,12 @@ def world_of(kind, draw):
         "repeats": np.full(TEXTS, 0.2 * LIMIT),
         "attempts": np.full(TEXTS, 1.01 * LIMIT),
         "rare labels": 0.3 * (1 - sure),
+        "stages": np.full(TEXTS, 1.5 * LIMIT),
     }[kind]
+    passed_on = None
+    if kind == "stages":  # The second stage makes up for the first, which is over the limit.
+        passed_on = draw.random(TEXTS) < draw.uniform(0.3, 0.8)
+        errors[passed_on] = 0.1 * LIMIT
     if kind == "rare labels":
         answers = draw.random(TEXTS) < 0.12
         errors = np.where(answers, 0.35, errors)
@@ -59,7 +66,7 @@ def world_of(kind, draw):
         truth = np.where(answers, 1 - errors, errors)
     if kind == "repeats":  # The first text is a training row, with the label "a".
         shares, truth[0] = np.r_[0.4, np.full(TEXTS - 1, 0.6 / (TEXTS - 1))], 0.6
-    return World(shares, truth, np.where(answers, sure, 1 - sure), budget)
+    return World(shares, truth, np.where(answers, sure, 1 - sure), budget, passed_on)
 
 
 def is_false(certificate, belief, world):
@@ -72,6 +79,12 @@ def is_false(certificate, belief, world):
     def over(rows, limit):
         return (accepted * wrong)[rows].sum() > limit * accepted[rows].sum()
 
+    if world.passed_on is not None:
+        # While the second stage is down, only the first one's answers can be accepted.
+        rows = zip(given, np.maximum(belief, 1 - belief), strict=True)
+        alone = np.array([certificate.accepts(*row, 0, without="model") for row in rows])
+        if over(alone & ~world.passed_on, certificate.max_error):
+            return True
     positives, max_error = world.shares @ world.truth, certificate.max_error
     if isinstance(max_error, dict):
         missed = (accepted * wrong)[given == "a"].sum() / positives
@@ -134,7 +147,7 @@ class Life:
         belief = self.belief_of(await self.registry.get_files(self.name, live))
         policy, entries = self.registry._state.publisher.catalog.find(self.name).policy_of(live), []
         for text, label in self._rows(count):
-            result, choice = result_of(belief[text]), OPTIONS[int(belief[text] > 0.5)]
+            result, choice = result_of(belief, text, self.world), OPTIONS[int(belief[text] > 0.5)]
             entry = {"id": new_id(True), "task_id": policy.task_id, "version": live, "audit": True}
             entry |= {"state": f"text {text}", "text_key": text_key(f"text {text}")}
             entry |= {"choice": choice, "accepted": policy.not_accepted(choice, result) is None}
@@ -227,12 +240,17 @@ HABITS = {
     "corrections": ["correct_while_a_fit_waits"] * 2,
     "repeats": ["upload", "audit"],
     "attempts": ["try_and_try_again"] * 2,
+    "stages": ["upload"] * 2,
 }
 """What each kind of life surely has, among steps that are drawn from all of them."""
 
 
-def result_of(belief):
-    return System1Result([1 - belief, belief], "native", True, Usage(), out_of_scope=0)
+def result_of(belief, text, world):
+    probabilities, stages = [1 - belief[text], belief[text]], ()
+    if world.passed_on is not None:
+        stages = ("encoder", "model")[: 1 + world.passed_on[text]]
+    steps = tuple(Step(stage, "m", probabilities, Usage()) for stage in stages)
+    return System1Result(probabilities, "native", True, Usage(), out_of_scope=0, steps=steps)
 
 
 @asynccontextmanager
@@ -244,7 +262,8 @@ async def lives(kind, folder):
         return current.fit_task(data)
 
     async def predict(version, texts, _):
-        return [result_of(current.belief_of(version)[int(text.split()[1])]) for text in texts]
+        belief = current.belief_of(version)
+        return [result_of(belief, int(text.split()[1]), current.world) for text in texts]
 
     async def live(seed):
         nonlocal current

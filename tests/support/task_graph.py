@@ -84,11 +84,11 @@ class Router:
         return self._scorer.info
 
     async def system1(self, model, question, *task):
-        return await self._scorer.decide(RecordingReader(), question, *task)
+        return await self._scorer.decide(self._graph.reader, question, *task)
 
     async def system2(self, model, question, thinking):
         reasoner = Reasoner(self._graph.config.models[0], self._graph.spec)
-        return await reasoner.think(RecordingReader(), question, thinking)
+        return await reasoner.think(self._graph.reader, question, thinking)
 
     async def replica_status(self, model=None):
         def one(name, model=None):
@@ -129,14 +129,15 @@ class TaskGraph:
     def __init__(self, args):
         self.config, self.spec, self.words = parse_config(args), spec_of(), WordEncoder()
         self.registry, self.routers, self.in_flight = None, [], set()
-        self.registry_calls, self.model_calls = [], 0
+        self.registry_calls, self.model_calls, self.reader = [], 0, RecordingReader()
         self.features = AsyncMock(side_effect=lambda prompt, _: word_vector(str(prompt)).tolist())
 
     async def encoder(self):
         return self.words
 
     async def language_model(self, name):
-        return self.spec, Mock(features=self.features, read=RecordingReader().read)
+        reader = self.reader
+        return self.spec, Mock(features=self.features, read=reader.read, generate=reader.generate)
 
     async def start_registry(self):
         registry = Registry(self.config, self, AsyncMock(side_effect=lambda: len(self.routers)))
@@ -179,6 +180,7 @@ async def task_graph(folder, env=None, model=None, **settings):
         patch.dict(os.environ, env or {}),
         patch("bicameral.tasks.registry.registry.REFRESH_SECONDS", 0.05),
         patch("bicameral.tasks.cache._RETRY_SECONDS", 0.01),
+        patch("bicameral.tasks.registry.jobs.RETRY_SECONDS", 0.01),
         patch("bicameral.tasks.log.FLUSH_SECONDS", 0.05),
     ):
         graph = TaskGraph({**args, "state_dir": folder / "state", **settings})

@@ -6,16 +6,16 @@ from dataclasses import asdict
 from functools import cache
 from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, ConfigDict, Field, PlainValidator, ValidationError, model_validator
+from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
 from pydantic_core import InitErrorDetails
 
 from bicameral.api.dialects.near_misses import STEERING_FIELDS, near_miss
 from bicameral.api.dialects.states import as_text
 from bicameral.api.limits import MAX_EXAMPLES
-from bicameral.config.decide import EarlyExit
+from bicameral.config.decide import ExitSwitch
 from bicameral.config.model import ModelConfig
 from bicameral.config.server import Config
-from bicameral.config.types import Kind, Layout, Probability, Strategy, ThinkingMode
+from bicameral.config.types import Kind, Layout, Probability, Shortlist, Strategy, ThinkingMode
 from bicameral.decision.pipeline import Decision
 from bicameral.decision.readouts import ReadoutName
 from bicameral.decision.types import Example, Question, State, TaskInfo, Thinking, Usage
@@ -70,16 +70,6 @@ class ExampleFields(Fields):
     answer: Any
 
 
-def _switch_or_rule(value: object) -> EarlyExit | bool | None:
-    """A plain union would put the names of its members in an error's field."""
-    if value is None or isinstance(value, bool):
-        return value
-    return EarlyExit.model_validate(value, strict=True)
-
-
-_ExitField = EarlyExit | bool | None
-
-
 class DecisionControls(SpellCheckedFields):
     model: str | None = None
     task: str | None = None
@@ -88,10 +78,11 @@ class DecisionControls(SpellCheckedFields):
     examples: Annotated[Sequence[ExampleFields], Field(max_length=MAX_EXAMPLES)] = ()
     readout: ReadoutName | None = None
     layout: Layout | None = None
+    shortlist: Shortlist | None = None
     thinking: Literal["default", ThinkingMode] = "default"
     threshold: Probability | None = None
     think_budget: Annotated[int, Field(ge=0)] | None = None
-    early_exit: Annotated[_ExitField, PlainValidator(_switch_or_rule, _ExitField)] = None
+    early_exit: ExitSwitch = None
     system2_model: Annotated[str, Field(min_length=1)] | None = None
     reasoning_effort: str | None = None
     chat_template_kwargs: dict[str, Any] = {}
@@ -116,10 +107,18 @@ class DecisionControls(SpellCheckedFields):
         examples: Sequence[Example],
         task: TaskInfo | None,
     ) -> Question:
-        strategy = None if self.strategy == "auto" else self.strategy
-        settings = strategy, self.readout, self.layout, task
         return Question(
-            kind, text, options, state, tuple(examples), *settings, logged=self.log_decision
+            kind,
+            text,
+            options,
+            state,
+            tuple(examples),
+            strategy=None if self.strategy == "auto" else self.strategy,
+            readout=self.readout,
+            layout=self.layout,
+            shortlist=self.shortlist,
+            task=task,
+            logged=self.log_decision,
         )
 
     def thinking_params(self) -> Thinking:
@@ -129,7 +128,12 @@ class DecisionControls(SpellCheckedFields):
             raise BadRequest("differs from the one in chat_template_kwargs", "reasoning_effort")
         mode = None if self.thinking == "default" else self.thinking
         given = mode, self.threshold, self.think_budget, variables, self.system2_only
-        return Thinking(*given, early_exit=self.early_exit, model=self.system2_model)
+        return Thinking(
+            *given,
+            early_exit=self.early_exit,
+            model=self.system2_model,
+            returned=self.return_reasoning,
+        )
 
     def thinking_report(self, decision: Decision) -> dict[str, Any] | None:
         if decision.mode == "off":
@@ -142,8 +146,8 @@ class DecisionControls(SpellCheckedFields):
         }
         if variables := self.thinking_params().variables:
             report["chat_template_kwargs"] = variables
-        if self.debug and decision.system1:
-            report["system1"] = decision.system1.probabilities
+        if self.debug and (before := decision.before_thought):
+            report["system1"] = before
         if thought := decision.system2:
             report["model"] = decision.system2_model
             report["ended_early"] = thought.ended_early
@@ -158,12 +162,15 @@ class DecisionControls(SpellCheckedFields):
 
 
 def task_fields(decision: Decision) -> dict[str, Any]:
-    """What a reply says about tasks. A field that does not apply is None."""
+    """What a reply says about tasks and the encoder. A field that does not apply is None."""
     task, first = decision.task, decision.system1
     return {
         "task": task and task.name,
         "task_version": task and task.version,
         "id": decision.id,
+        "stage": task and decision.stage,
+        "stage_skipped": first and first.skipped and first.skipped.model_dump(),
+        "shortlist": first and first.shortlist and first.shortlist.model_dump(),
         "accepted": decision.accepted,
         "not_accepted": decision.not_accepted,
         "out_of_scope": first and first.out_of_scope,
@@ -183,9 +190,9 @@ def usage_fields(usage: Usage) -> dict[str, int]:
 
 
 def split_usage(decisions: Sequence[Decision], key: str) -> dict[str, Any]:
-    """Empty unless System 2 ran on another model than System 1, or than the one that was asked."""
-    thought = [one for one in decisions if one.system2]
-    if all(one.usage_by_model.keys() == {one.model} for one in thought):
+    """Empty unless a later stage ran, and some of the work was not that of the model asked."""
+    passed_on = [one for one in decisions if one.system2 or len(one.steps) > 1]
+    if all(one.usage_by_model.keys() == {one.model} for one in passed_on):
         return {}
     totals: dict[str, Usage] = defaultdict(Usage)
     for name, usage in (pair for one in decisions for pair in one.usage_by_model.items()):

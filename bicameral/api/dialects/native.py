@@ -23,10 +23,20 @@ from bicameral.decision.probability import first_maximum
 from bicameral.decision.thinking_settings import REASONING_EFFORTS, default_limits
 from bicameral.decision.types import Example, ModelInfo, Question, TaskInfo
 from bicameral.errors import BadRequest
+from bicameral.schemas.stages import StageAnswer
 
 MAX_ITEMS = 1024
 _DEFAULT_KEYS = {"thinking", "threshold", "mix", "system2_model"}
-_TASK_KEYS = ("kind", "question", "options", "method", "features", "version", "none_label")
+_TASK_KEYS = (
+    "kind",
+    "question",
+    "options",
+    "method",
+    "features",
+    "stages",
+    "version",
+    "none_label",
+)
 
 
 class DecideRequest(DecisionControls):
@@ -95,6 +105,9 @@ def decide_reply(asked: DecideRequest, question: Question, decision: Decision) -
     reply |= {key: value for key, value in task_fields(decision).items() if value is not None}
     if decision.system2:
         reply |= decision.controls.echo()
+    if asked.debug and decision.steps:
+        keys = StageAnswer.model_fields
+        reply["stages"] = [{key: getattr(step, key) for key in keys} for step in decision.steps]
     if asked.debug_info:
         reads = decision.system1.reads if decision.system1 else ()
         reply["debug_info"] = {"reads": list(map(asdict, reads))}
@@ -132,7 +145,11 @@ def info_reply(brief: dict[str, Any], info: ModelInfo) -> dict[str, Any]:
         "prompt_version": None if info.has_adapter else info.prompt_version,
         "conditions": info.defaults.model_dump(),
         "calibrated_for": {kind: one.model_dump() for kind, one in info.calibrated_for.items()},
-        "defaults": {"strategy": info.strategy, **brief["defaults"]},
+        "defaults": {
+            "strategy": info.strategy,
+            "shortlist": info.defaults.shortlist,
+            **brief["defaults"],
+        },
         "tasks": brief["tasks"],
         "system2_available": info.system2_available,
         "reasoning_controls": {

@@ -94,11 +94,8 @@ async def _answer_all(
         return replace(question, ordered=asked.kind == "score", cache_key=cache_key)
 
     async def answer(asked: BatchQuestion) -> Decision:
-        question, thinking = question_of(asked), controls.thinking_params()
-        if asked.kind == "score" and thinking.mode is None:
-            thinking = replace(thinking, mode="off")
         try:
-            return await context.decide(model, question, thinking, steering)
+            return await context.decide(model, question_of(asked), thinking, steering)
         except BadRequest as error:
             if error.param in ("question", "options"):
                 raise BadRequest.at(("questions", asked.key), error.message) from None

@@ -19,7 +19,8 @@ from bicameral.errors import BadRequest
 _PREFIX = "task/"
 _PATH = "/v1/chat/completions"
 _PASSED = """task_version thinking threshold think_budget reasoning_effort chat_template_kwargs
-    early_exit system2_model steering nowait cache_salt truncate_state log_decision""".split()
+    early_exit system2_model steering nowait cache_salt truncate_state log_decision
+    shortlist""".split()
 _UNSUPPORTED = "tools functions logprobs top_logprobs logit_bias structured_outputs audio".split()
 
 

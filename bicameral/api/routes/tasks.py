@@ -14,14 +14,15 @@ from bicameral.api.graph import Graph
 from bicameral.config.server import Config
 from bicameral.config.types import Section
 from bicameral.config.validation import validate
+from bicameral.decision.types import Question
 from bicameral.errors import BadRequest, BicameralError
-from bicameral.model.identity import Identity
 from bicameral.schemas import tasks as replies
 from bicameral.schemas.settings import MAX_ROWS, FitRequest, TaskSettings
-from bicameral.tasks.catalog import model_for, model_problem, uses_model
+from bicameral.tasks.catalog import model_for, model_problem, stage_model, uses_model
 from bicameral.tasks.files import document_of
 from bicameral.tasks.registry.registry import Registry
 from bicameral.tasks.rows.upload import NewRow, Upload
+from bicameral.tasks.stages.ask import Asker
 from bicameral.tasks.task import Task
 from bicameral.tasks.text import task_text
 from bicameral.tasks.version import TaskVersion
@@ -165,11 +166,20 @@ async def _warning(config: Config, graph: Graph, name: str, digest: str) -> str 
     model = model_for(config, task, next((one.model for one in entries if one.name == name), None))
     if problem := model_problem(config, model, task):
         return f"it {problem}"
-    loaded: Identity | None = None
+    warning = None
+
+    async def is_running(name: str) -> bool:
+        return bool((await graph.replica_status(name)).engines[name].running)
+
     with suppress(BicameralError, TimeoutError):
         async with asyncio.timeout(_IDENTITY_SECONDS):
             if not uses_model(task):
-                loaded = (await graph.encode([])).identity
-            elif model and (await graph.replica_status(model.name)).engines[model.name].running:
-                loaded = (await graph.info(model.name)).identity
-    return task.mismatch(loaded) if loaded else None
+                warning = task.mismatch((await graph.encode([])).identity)
+            elif model and await is_running(model.name):
+                warning = task.mismatch((await graph.info(model.name)).identity)
+            for stage in task.stages.stages if task.stages else ():
+                if (own := stage_model(config, stage)) and await is_running(own.name):
+                    question = Question(task.kind, task.question, task.options)
+                    call = await Asker(config, graph).check(stage, question)
+                    warning = warning or stage.mismatch(call.identity, call.conditions)
+    return warning

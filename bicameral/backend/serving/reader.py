@@ -50,6 +50,8 @@ class EngineReader:
     ) -> None:
         # Priority only reorders waiting requests, so thoughts are capped to leave room for reads.
         self._thought_slots = asyncio.Semaphore(thoughts)
+        # A job's thoughts have slots of their own, so that no live thought waits for one to end.
+        self._background_thoughts = asyncio.Semaphore(max(1, thoughts // 2))
         self._llm = llm
         self._adapters = adapters
         self._worker_args = worker_args
@@ -70,6 +72,7 @@ class EngineReader:
         self._background_slots = asyncio.Semaphore(
             self._llm.vllm_config.scheduler_config.max_num_seqs
         )
+        self._background_thoughts = self._thought_slots
 
     async def read(self, read: Read) -> Logprobs:
         async with (
@@ -139,10 +142,11 @@ class EngineReader:
         )
         args = ReplyArgs(generation.inside)
         prompt, params = self._worker_args.attach(prompt, params, generation.controls, args)
-        async with self._thought_slots:
-            if generation.exit_reads:
-                return await self._until_sure(generation, generation.exit_reads, prompt, params)
-            return _generated(generation, await self._run(prompt, params))
+        priority = -self._read_priority if generation.background else 0
+        async with self._background_thoughts if generation.background else self._thought_slots:
+            if reads := generation.exit_reads:
+                return await self._until_sure(generation, reads, prompt, params, priority)
+            return _generated(generation, await self._run(prompt, params, priority=priority))
 
     async def _until_sure(
         self,
@@ -150,18 +154,21 @@ class EngineReader:
         reads: ExitReads,
         prompt: dict[str, Any],
         params: SamplingParams,
+        priority: int,
     ) -> Generated:
         """The thought stays one request, so its samples are those that it has without the reads."""
 
         async def read_after(ids: list[int]) -> Logprobs:
             closed = generation.prompt.extended([*ids, *reads.closing])
-            return await self._read(Read(closed, reads.labels, None, generation.controls.steering))
+            read = Read(closed, reads.labels, None, generation.controls.steering)
+            return await self._read(replace(read, background=generation.background))
 
         watcher = ExitWatcher(reads.rule, self._worker_args.vocabulary.decode, read_after)
         params.output_kind = RequestOutputKind.CUMULATIVE
         with _engine_errors(self._llm):
             # Closing the stream aborts the request.
-            async with aclosing(self._llm.generate(prompt, params, uuid.uuid4().hex)) as outputs:
+            stream = self._llm.generate(prompt, params, uuid.uuid4().hex, priority=priority)
+            async with aclosing(stream) as outputs:
                 async for output in outputs:
                     # Copied together, before the output can grow while a read is awaited.
                     ids, finished = list(output.outputs[0].token_ids), output.finished

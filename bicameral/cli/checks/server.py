@@ -107,8 +107,10 @@ class ServerChecks:
             return CheckResult("calibration", "skip", "the model has none")
         for kind, own in fitted.items():
             # A tournament of a few options is a single pass.
-            permutes = "permute" in (own["strategy"], served["strategy"])
-            for_choice = ["readout", *["strategy"] * permutes] if kind == "choice" else []
+            reorders = bool({"permute", "rotate"} & {own["strategy"], served["strategy"]})
+            for_choice = (
+                ["readout", "shortlist", *["strategy"] * reorders] if kind == "choice" else []
+            )
             for key in ("model", "prompt", "layout", *for_choice):
                 if own[key] != served[key]:
                     detail = f"{kind} was fitted with {key} {own[key]}, not {served[key]}"

@@ -3,6 +3,7 @@
 import asyncio
 import json
 from dataclasses import asdict
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -23,11 +24,12 @@ from bicameral.cli.options import (
     Url,
 )
 from bicameral.cli.output import print_table, progress_bar
+from bicameral.cli.stages import check_plot
 from bicameral.config.steering import SteeringFields
 from bicameral.config.validation import validate
-from bicameral.data.files import check_writable
 from bicameral.data.rows import Row
 from bicameral.data.tables import Table
+from bicameral.decision.fan_out import fan_out
 from bicameral.errors import BadRequest
 
 if TYPE_CHECKING:
@@ -71,9 +73,7 @@ def sweep(
     rows = opt.read_first_rows(
         Table(file, header, rows_key, sheet, encoding), column, limit, ["question"], "answer"
     )
-    if plot.suffix.lower() not in (".png", ".svg", ".pdf"):
-        raise BadRequest("must end in .png, .svg or .pdf", "--plot")
-    check_writable(plot)
+    check_plot(plot)
     requests = [{**request, "steering": one.model_dump(exclude_none=True)} for one in steerings]
     points = asyncio.run(_sweep(rows, requests, url, concurrency, opt.split_words(keywords)))
     if as_json:
@@ -97,10 +97,9 @@ async def _sweep(
     with progress_bar() as bar:
         task = bar.add_task("Asking", total=len(cases) * len(requests))
         async with AsyncClient(url, concurrency=concurrency) as client:
-            return [
-                await measure(client, cases, one, keywords, lambda: bar.advance(task))
-                for one in requests
-            ]
+            # Together, so that a few questions still fill the engine's batch.
+            advance = partial(bar.advance, task)
+            return await fan_out(measure(client, cases, one, keywords, advance) for one in requests)
 
 
 def _numbers(listed: str) -> list[float]:

@@ -26,13 +26,23 @@ def check_same_prompts(existing: Calibration, kind: Kind, info: dict[str, Any]) 
         raise BadRequest(f"{problem}; give another file", "--out")
 
 
+def calibration_strategy(info: dict[str, Any], lettered: bool) -> str:
+    """A temperature commutes with `rotate`. The other strategies are fitted by their passes."""
+    rotates = info["defaults"]["strategy"] == "rotate" and not lettered
+    return "rotate" if rotates else "single"
+
+
 def with_temperature(
-    existing: Calibration, info: dict[str, Any], kind: Kind, temperature: float
+    existing: Calibration,
+    info: dict[str, Any],
+    kind: Kind,
+    temperature: float,
+    lettered: bool = False,
 ) -> bytes:
     """Returns the file's new contents, with `temperature` for `kind`.
 
     `info` is the reply of `/v1/decide/info`. The server's other temperatures are kept too, since
-    this file takes the place of theirs.
+    this file takes the place of theirs. `lettered` says that the options were A, B, C and so on.
     """
     document = existing.model_dump()
     for served, conditions in info["calibrated_for"].items():
@@ -40,7 +50,11 @@ def with_temperature(
             document["per_kind"][served] = info["temperatures"][served]
             document["conditions"][served] = conditions
     document["per_kind"][kind] = temperature
-    document["conditions"][kind] = info["conditions"] | {"strategy": "single"}
+    document["conditions"][kind] = info["conditions"] | {
+        "strategy": calibration_strategy(info, lettered)
+    }
+    if lettered:
+        document["conditions"][kind]["shortlist"] = 0
     if info["prompt_version"] is not None:  # A decision adapter has its own prompt.
         document["prompt_version"] = info["prompt_version"]
     return json.dumps(document, indent=2).encode() + b"\n"

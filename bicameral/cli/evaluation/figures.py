@@ -10,6 +10,7 @@ from bicameral.cli.evaluation.run import Run
 from bicameral.cli.evaluation.thresholds import Thoughts, threshold_curve
 from bicameral.data.questions import RowQuery
 from bicameral.schemas.promise import Budget
+from bicameral.schemas.stages import STAGES
 from bicameral.tasks.certify.attempt import certify
 from bicameral.tasks.certify.evidence import doubtful_rows
 from bicameral.tasks.certify.sample import Sample
@@ -72,10 +73,25 @@ class Evaluation:
             "median_seconds": float(np.median(run.seconds)),
             "p95_seconds": float(np.quantile(run.seconds, 0.95)),
             "thresholds": list(map(asdict, self.thinking)),
+            "stages": self._stages(),
             "labels": metrics.label_scores(self._chosen, answers, self._labels)[:-1],
             "confusions": metrics.confusions(self._chosen, answers, self._labels),
             "mistakes": self._mistakes(),
         }
+
+    def _stages(self) -> list[dict[str, Any]]:
+        """The rows that each stage was the last to answer."""
+        stages = self._run.stages
+        answered = {stage: np.array(stages) == stage for stage in STAGES if stage in stages}
+        return [
+            {
+                "stage": stage,
+                "rows": int(own.sum()),
+                "accuracy": float(1 - self._wrong[own].mean()),
+                "median_seconds": float(np.median(self._run.seconds[own])),
+            }
+            for stage, own in answered.items()
+        ]
 
     def _mistakes(self) -> list[dict[str, Any]]:
         """Those that would be accepted first."""

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from bicameral.cli.batches import Batches
+from bicameral.cli.evaluation.calibration_file import calibration_strategy
 from bicameral.cli.output import one_line, progress_bar, report_reading, report_truncated
 from bicameral.cli.question_flags import QuestionFlags
 from bicameral.client import AsyncClient
@@ -18,6 +19,7 @@ from bicameral.config.types import Kind
 from bicameral.data.bad_rows import skipped_report
 from bicameral.data.questions import RowQuery
 from bicameral.data.rows import Row
+from bicameral.decision.options import are_labels
 from bicameral.errors import BadFile, BadRequest
 from bicameral.schemas.labels import is_none
 
@@ -45,13 +47,14 @@ class LabelledRun:
     examples: Path | None = None
     reverse: bool = False
     """Whether a choice that no task answers is asked again, with its options reversed."""
+    shortlist: int | None = None
 
     async def ask(
         self,
         variants: list[dict[str, str]] | None,
         check: Callable[[Kind, dict[str, Any]], None] | None = None,
     ) -> tuple[RowQuery, dict[str, Any], "Ints", list["Run"], dict[str, Any]]:
-        """`variants` is None for calibration, which uses the `single` strategy and no task.
+        """`variants` is None for calibration, which names a strategy and so uses no task.
 
         `check` gets the kind and the server's info before any row is asked.
         The answer of a row that is out of scope is the number of options.
@@ -67,6 +70,7 @@ class LabelledRun:
             query, info = await self.flags.on_server(client, self.file, self.model, labelled=True)
             if check:
                 check(query.kind, info)
+            mode = self._thinking_mode(query, info, variants)
             none_label = self.flags.none_label or info["tasks"].get(query.task, {}).get(
                 "none_label"
             )
@@ -78,16 +82,17 @@ class LabelledRun:
             report_truncated(sum(map(query.columns.is_truncated, rows)), len(rows))
             if variants is None:
                 _check_enough(self.file, answers)
-                variants = [{"strategy": "single"}]
+                variants = [{"strategy": calibration_strategy(info, are_labels(query.options))}]
             examples = [
                 {"state": query.columns.state_of(row), "answer": query.options[query.answer(row)]}
                 for row in (query.columns.rows(self.examples) if self.examples else ())
             ]
-            fields: dict[str, Any] = {"model": self.model, "examples": examples}
-            fields |= {
-                "thinking": "on" if self.thinking else "off",
-                "think_budget": self.think_budget,
+            fields: dict[str, Any] = {
+                "model": self.model,
+                "examples": examples,
+                "shortlist": self.shortlist,
             }
+            fields |= {"thinking": mode, "think_budget": self.think_budget}
             batches = Batches.plan(self.concurrency, info["tasks"].get(query.task), self.thinking)
             with progress_bar() as bar:
 
@@ -104,6 +109,19 @@ class LabelledRun:
                         found = replace(found, when_reversed=again.system1[:, ::-1])
                     runs.append(found)
         return query, info, answers, runs, reading
+
+    def _thinking_mode(
+        self, query: RowQuery, info: dict[str, Any], variants: list[dict[str, str]] | None
+    ) -> str:
+        """A version's own thinking stage is measured as it serves."""
+        is_plain = variants == [{}] and not self.examples  # Else no task can answer.
+        asking = filter(query.is_asked_by, info["tasks"].values() if is_plain else ())
+        task: dict[str, Any] = info["tasks"].get(query.task) or next(asking, {})
+        if "thinking" not in task.get("stages", ()):
+            return "on" if self.thinking else "off"
+        if self.thinking:
+            raise BadRequest("does not apply, since the task has a thinking stage", "--thinking")
+        return "default"
 
     def _read(
         self, query: RowQuery, none_label: str | None

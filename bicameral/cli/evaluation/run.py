@@ -30,6 +30,8 @@ class Run:
     """Whether the task was fitted to each row."""
     label_mass: Sequence[float] = ()
     """Empty unless a stock model answered."""
+    stages: Sequence[str | None] = ()
+    """The one that answered each row. Empty unless the task has stages."""
     when_reversed: Floats | None = None
     """System 1 for the options shown in reverse, put back in the order of `system1`."""
 
@@ -57,6 +59,8 @@ async def run(
         for row, result in zip(some, results, strict=True):
             if isinstance(result, BicameralError):
                 raise result if isinstance(result, Unavailable) else row.fault(str(result))
+            if (skipped := result.stage_skipped) and skipped.reason == "stage_unavailable":
+                raise Unavailable(f"the {skipped.stage} stage did not answer: {skipped.message}")
         advance(len(some))
         return [result for result in results if isinstance(result, Decision)]
 
@@ -66,10 +70,11 @@ async def run(
     replies += [reply for some in await fan_out(map(ask, rest)) for reply in some]
     seconds, task = np.array([reply.elapsed_seconds for reply in replies]), replies[0].task
     masses = [reply.label_mass for reply in replies if reply.label_mass is not None]
-    out_of_scope = np.array([reply.out_of_scope or 0 for reply in replies])
+    out_of_scope = np.array([1 if r.stage_skipped else r.out_of_scope or 0 for r in replies])
     about = seconds, task, out_of_scope, rows, [bool(reply.fitted) for reply in replies], masses
-    if fields["thinking"] == "off":
-        return Run(np.array([reply.probabilities for reply in replies]), None, *about)
+    if fields["thinking"] != "on":
+        stages = [reply.stage for reply in replies] if replies[0].stages else []
+        return Run(np.array([reply.probabilities for reply in replies]), None, *about, stages)
     thoughts = [reply.thinking or {} for reply in replies]
     keys = ("system1", "system2", "think_tokens")
     system1, system2, tokens = (np.array([one[key] for one in thoughts]) for key in keys)

@@ -28,6 +28,7 @@ _PROMPT = ("", "median label mass", "choices changed by reversing", "mean shift 
 _PROMPT_KEYS = ("median_label_mass", "reversed_choices_changed", "reversed_mean_shift")
 _THINKING = ("threshold", "share that thinks", "mean tokens", "accuracy", "log-loss")
 _DETAILS = {
+    "stages": ("Stages", ("stage", "rows", "accuracy", "median seconds")),
     "labels": ("Labels", ("label", "rows", "precision", "recall")),
     "confusions": ("Commonest confusions", ("label", "taken for", "rows")),
     "mistakes": ("Most confident mistakes", ("row", "text", "label", "taken for", "probability")),

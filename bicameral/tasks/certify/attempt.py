@@ -8,6 +8,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from bicameral.schemas.promise import OTHER_LABELS, Budget, Certificate, LabelFigures
+from bicameral.schemas.stages import STAGES, StageFigures, StageName
 from bicameral.tasks.certify import bound
 from bicameral.tasks.certify.sample import Group, Sample, among, error_groups
 
@@ -48,6 +49,8 @@ def certify(
         "coverage": coverage,
         "errors": int((accepted & counted.wrong).sum()),
         "labels": _label_figures(counted, accepted, options),
+        "stages": _stage_figures(counted, accepted),
+        "thresholds_without": {stage: search.without(stage) for stage in counted.stages[1:]},
         "message": _message(search, coverage),
     }
     return certificate.model_copy(update=figures)
@@ -61,6 +64,8 @@ def refused(certificate: Certificate, problems: Sequence[str]) -> Certificate:
         "coverage": 0.0,
         "errors": 0,
         "labels": [],
+        "thresholds_without": {},
+        "stages": [],
     }
     message = f"Nothing is accepted: {'; '.join(problems)}."
     return certificate.model_copy(update={"status": "failed", "message": message, **nothing})
@@ -79,6 +84,7 @@ class _Search:
         self.tested = False
         """False if the rows were too few for any test, whatever their answers."""
         self._options, self._scores = options, sample.scores(budget)
+        self._apart = apart
         self._groups = error_groups(budget, options, apart)
         # A group that has too few rows to pass even with all of the risk takes none of it.
         able = sum(
@@ -103,6 +109,21 @@ class _Search:
             option: thresholds[option]
             for option in self._options
             if thresholds.get(option, math.inf) < math.inf
+        }
+
+    def without(self, stage: StageName) -> dict[str, float]:
+        """The thresholds at which the earlier stages keep the promise alone.
+
+        The whole can be within its budget only because a later stage makes up for their errors.
+        """
+        alone = _Search(
+            self.sample.without(stage), self._options, self.budget, self._apart, self.risk
+        )
+        alone.run()
+        return {
+            answer: max(threshold, alone.thresholds[answer])
+            for answer, threshold in self.thresholds.items()
+            if answer in alone.thresholds
         }
 
     def _recall(self, label: str) -> float:
@@ -190,6 +211,24 @@ def _label_figures(
         )
         for label in options
     ]
+
+
+def _stage_figures(sample: Sample, accepted: bound.Mask) -> list[StageFigures]:
+    figures, went_on = [], np.zeros(len(sample), bool)
+    for stage in reversed(sample.stages):
+        reached = sample.reached(stage)
+        answered, went_on = reached & ~went_on, reached
+        figures.append(
+            StageFigures(
+                stage=stage,
+                share=float(reached.mean()),
+                answered=int(answered.sum()),
+                accepted=int((answered & accepted).sum()),
+                errors=int((answered & accepted & sample.wrong).sum()),
+                tokens=float(sample.tokens[reached, STAGES.index(stage)].sum() / len(sample)),
+            )
+        )
+    return figures[::-1]
 
 
 def _message(search: _Search, coverage: float) -> str:

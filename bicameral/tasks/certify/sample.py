@@ -1,14 +1,15 @@
 """A version's answers to labelled rows, and the groups of answers that a budget promises for."""
 
 from collections import Counter
-from collections.abc import Sequence
-from dataclasses import dataclass, fields
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, fields, replace
 from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
 from bicameral.schemas.promise import OTHER_LABELS, Budget, Certificate
+from bicameral.schemas.stages import STAGES, StageName
 from bicameral.tasks.certify.bound import Floats, Mask
 
 _DOMINANT_SHARE = 2 / 3
@@ -24,6 +25,8 @@ class Sample:
     out_of_scope: Floats
     doubtful: Mask
     """A doubtful row counts if it is wrong, and never if it is right."""
+    tokens: Floats
+    """[rows, STAGES]: what each stage computed for a row, or NaN if the row did not reach it."""
 
     @classmethod
     def of(
@@ -33,7 +36,12 @@ class Sample:
         out_of_scope: Sequence[float] | Floats,
         labels: Sequence[str | None],
         doubtful: Sequence[bool],
+        tokens: Sequence[Mapping[StageName, int]] = (),
     ) -> Self:
+        """`tokens` is for a version that has stages."""
+        spent = [
+            [row.get(stage, np.nan) for stage in STAGES] for row in tokens or [{}] * len(labels)
+        ]
         table = np.reshape(probabilities, (-1, len(options)))
         return cls(
             answers=np.array(options, object)[table.argmax(1)],
@@ -41,6 +49,7 @@ class Sample:
             probabilities=table.max(1),
             out_of_scope=np.array(out_of_scope, float),
             doubtful=np.array(doubtful, bool),
+            tokens=np.reshape(spent, (-1, len(STAGES))),
         )
 
     def __len__(self) -> int:
@@ -56,6 +65,18 @@ class Sample:
     @property
     def unlabelled(self) -> Mask:
         return among(self.labels, [None])
+
+    def reached(self, stage: StageName) -> Mask:
+        return np.asarray(~np.isnan(self.tokens[:, STAGES.index(stage)]))
+
+    @property
+    def stages(self) -> list[StageName]:
+        """Those that any row reached."""
+        return [stage for stage in STAGES if self.reached(stage).any()]
+
+    def without(self, stage: StageName) -> Self:
+        """As if the stage were down, so that no row which needs it can be accepted."""
+        return replace(self, out_of_scope=np.where(self.reached(stage), 1, self.out_of_scope))
 
     def scores(self, budget: Budget) -> Floats:
         return np.array(list(map(budget.score, self.probabilities, self.out_of_scope)), float)

@@ -1,20 +1,40 @@
-"""A version's answers to many texts, behind live traffic."""
+"""A version's answers to many texts, behind live traffic. Those of slow stages are stored."""
 
 import asyncio
-from collections.abc import Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import replace
+from typing import TypeVar
+
+import numpy as np
 
 from bicameral.decision.fan_out import fan_out
-from bicameral.decision.reader import BackgroundReader
-from bicameral.decision.types import Question, System1Result
+from bicameral.decision.reader import BackgroundReader, Reader
+from bicameral.decision.system2 import Reasoner
+from bicameral.decision.types import (
+    ModelInfo,
+    Question,
+    System1Result,
+    System2Result,
+    Thinking,
+    Usage,
+)
 from bicameral.errors import Conflict
 from bicameral.tasks.catalog import model_for, model_problem, task_info
 from bicameral.tasks.embeddings import Embedding
-from bicameral.tasks.fitting.resources import READ_AT_ONCE, Resources
+from bicameral.tasks.fitting.resources import Resources, space_of
 from bicameral.tasks.predict import TaskStage
 from bicameral.tasks.scorer import TaskScorer
+from bicameral.tasks.stages.ask import Asker, Call, Opinion
+from bicameral.tasks.stages.cascade import Cascade, Plan
 from bicameral.tasks.task import Task
+from bicameral.tasks.text import task_text, text_key
 from bicameral.tasks.version import TaskVersion
+
+Item = TypeVar("Item")
+T = TypeVar("T")
+
+_AT_ONCE = 64
+"""An engine decides how many of these it runs beside live traffic."""
 
 
 async def predict_all(
@@ -26,37 +46,94 @@ async def predict_all(
         raise Conflict(f"the version {problem}")
     owner = model.name if model else None
     info = task_info(task, name="the version", version=0, digest=version.digest, model=owner)
-    backend = _Backend(replace(resources, model=model))
-    await backend.prepare(texts, info.features)
-    stage, results = TaskStage(config, version, backend), list[System1Result]()
-    for start in range(0, len(texts), READ_AT_ONCE):
-        resources.progress("Answering held-out rows", start / len(texts))
-        questions = (
-            Question(task.kind, task.question, task.options, (text,), task=info)
-            for text in texts[start : start + READ_AT_ONCE]
-        )
-        results += await resources.in_time(fan_out(map(stage.answer, questions)))
-    return results
+    models = BackgroundModels(resources)
+    if info.features == "encoder":
+        await models.embed_all(texts)
+    cascade = (
+        Cascade(version, Plan(task.stages.stages), StoredAsker(models)) if task.stages else None
+    )
+    stage = TaskStage(config, version, models, cascade)
+
+    async def answer(text: str) -> System1Result:
+        question = Question(task.kind, task.question, task.options, (text,), task=info)
+        return await stage.answer(question)
+
+    return await each(answer, texts, resources, "Answering held-out rows")
 
 
-class _Backend:
+async def each(
+    work: Callable[[Item], Awaitable[T]], items: Sequence[Item], resources: Resources, stage: str
+) -> list[T]:
+    """`work` for each item, many at once, so that one long thought holds up no other."""
+    advance, waiting, results = resources.counter(stage), enumerate(items), dict[int, T]()
+
+    async def worker() -> None:
+        for index, item in waiting:
+            results[index] = await work(item)
+            advance(1 / len(items))
+            await asyncio.sleep(0)  # An answer that needs no call would never yield.
+
+    await fan_out(worker() for _ in range(_AT_ONCE))
+    return [results[index] for index in range(len(items))]
+
+
+class BackgroundModels:
+    """The encoder and the language models, as a job uses them."""
+
     def __init__(self, resources: Resources) -> None:
-        self._resources = resources
+        self.resources = resources
+        self._loading = asyncio.Lock()
+        self._loaded: dict[str, tuple[TaskScorer, Reasoner | None, Reader]] = {}
 
-    async def prepare(self, texts: Sequence[str], features: str) -> None:
+    async def embed_all(self, texts: Sequence[str]) -> None:
         """Embeddings are fetched together, since most of them are stored."""
-        if features == "encoder":
-            self._identity = await self._resources.encoder_identity()
-            self._vectors = dict(zip(texts, await self._resources.embeddings(texts), strict=True))
-        else:
-            model = await self._resources.language_model()
-            self._scorer = await asyncio.to_thread(TaskScorer, model.config, model.spec)
-            self._reader = BackgroundReader(model.reader)
+        self._identity = await self.resources.encoder_identity()
+        self._vectors = dict(zip(texts, await self.resources.embeddings(texts), strict=True))
 
     async def embed(self, text: str) -> Embedding:
         return Embedding(self._vectors[text], 0, self._identity)
 
+    async def info(self, model: str) -> ModelInfo:
+        return (await self._load(model))[0].info
+
     async def system1(
         self, model: str, question: Question, task: Task | None = None, weights: bytes | None = None
     ) -> System1Result:
-        return await self._scorer.decide(self._reader, question, task, weights)
+        scorer, _, reader = await self._load(model)
+        return await self.resources.in_time(scorer.decide(reader, question, task, weights))
+
+    async def system2(self, model: str, question: Question, thinking: Thinking) -> System2Result:
+        """With no time limit, since a thought may wait for many others."""
+        _, reasoner, reader = await self._load(model)
+        assert reasoner is not None
+        return await reasoner.think(reader, question, thinking)
+
+    async def _load(self, name: str) -> tuple[TaskScorer, Reasoner | None, Reader]:
+        async with self._loading:
+            if name not in self._loaded:
+                config = self.resources.config.find_model(name)
+                model = await replace(self.resources, model=config).language_model()
+                scorer, reasoner = await asyncio.to_thread(TaskScorer, config, model.spec), None
+                if scorer.info.system2_available:
+                    reasoner = await asyncio.to_thread(Reasoner, config, model.spec)
+                self._loaded[name] = scorer, reasoner, BackgroundReader(model.reader)
+        return self._loaded[name]
+
+
+class StoredAsker(Asker):
+    """Keeps each answer as soon as it has it, so that no job pays for one twice."""
+
+    def __init__(self, models: BackgroundModels) -> None:
+        super().__init__(models.resources.config, models)
+        self._cache = models.resources.cache
+
+    async def _opinion(self, call: Call) -> Opinion:
+        key = text_key(task_text(call.question.state))
+        asked = replace(call.question, state=(), fingerprint="")
+        space = space_of([call.source, asked, call.thinking, call.identity, call.conditions])
+        if (stored := (await self._cache.load(space, [key])).get(key)) is None:
+            found = await super()._opinion(call)
+            numbers = [found.finished, found.usage.computed_tokens, *found.probabilities]
+            await self._cache.save(space, {key: (stored := np.array(numbers, "<f8").tobytes())})
+        finished, tokens, *probabilities = np.frombuffer(stored, "<f8").tolist()
+        return Opinion(probabilities, Usage(int(tokens)), bool(finished))

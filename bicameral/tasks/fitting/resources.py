@@ -30,7 +30,7 @@ Progress = Callable[[str, float], None]
 It raises if the work has been cancelled, which also ends a thread."""
 
 _ENCODED_AT_ONCE = 512
-READ_AT_ONCE = 32
+_READ_AT_ONCE = 32
 # Enough that no job waits for another's. On Linux, a niceness applies to its own thread alone.
 _THREADS = ThreadPoolExecutor(64, "fit", os.nice, (10,))
 
@@ -47,6 +47,10 @@ class FeatureCache(Protocol):
     async def load(self, space: str, keys: Sequence[bytes]) -> dict[bytes, bytes]: ...
 
     async def save(self, space: str, vectors: Mapping[bytes, bytes]) -> None: ...
+
+
+def space_of(facts: Sequence[Any]) -> str:
+    return hashlib.sha256(json.dumps(facts, default=repr).encode()).hexdigest()[:32]
 
 
 class MemoryCache:
@@ -154,7 +158,7 @@ class Resources:
             return [await work(some[0]), *await fan_out(map(work, some[1:]))]
 
         facts = [stage, model.config.source, model.spec.fingerprint, *facts]
-        found = await self._cached(stage, facts, texts, several, READ_AT_ONCE)
+        found = await self._cached(stage, facts, texts, several, _READ_AT_ONCE)
         return found.astype(np.float64)
 
     async def _cached(
@@ -166,8 +170,7 @@ class Resources:
         at_once: int,
     ) -> NDArray[np.float32]:
         """A vector for each text, cached under `facts`: all else that the vector depends on."""
-        space = hashlib.sha256(json.dumps(facts, default=repr).encode()).hexdigest()[:32]
-        keys = list(map(text_key, texts))
+        space, keys = space_of(facts), list(map(text_key, texts))
         known = await self.cache.load(space, keys)
         missing = list(
             {k: text for k, text in zip(keys, texts, strict=True) if k not in known}.items()

@@ -1,11 +1,9 @@
 """A question and its labelled rows, as a fit sees them."""
 
-import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from functools import cached_property
-from pathlib import Path
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -18,10 +16,11 @@ from bicameral.data.labelled_rows import (
     distinct_rows,
     shortfall,
 )
+from bicameral.decision.options import spelled_out
 from bicameral.errors import BadRequest
 from bicameral.model.identity import Identity
 from bicameral.schemas.settings import TaskSettings
-from bicameral.tasks.classifiers.protocol import Fitted
+from bicameral.tasks.classifiers.protocol import Fitted, Tensors
 from bicameral.tasks.fitting.duplicates import near_duplicate_groups
 from bicameral.tasks.fitting.folds import FOLDS
 from bicameral.tasks.fitting.metrics import (
@@ -33,12 +32,12 @@ from bicameral.tasks.fitting.metrics import (
     score,
 )
 from bicameral.tasks.rows.labels import Labels
-from bicameral.tasks.task import Answerer, Task
+from bicameral.tasks.stages.record import StageRecord
+from bicameral.tasks.task import Answerer, Task, recorded_source
 from bicameral.tasks.version import TaskVersion
 
 _TRIAL_ROWS = 100
 _MAX_EXAMPLES = 20
-_WORD_BREAK = re.compile(r"[_-]+|(?<=[a-z])(?=[A-Z][a-z])")
 
 
 class Example(NamedTuple):
@@ -114,8 +113,7 @@ class TrainingSet:
     def name_rows(self) -> list[str]:
         """Options' names and descriptions. "true" or "3" says nothing of a text, and is not."""
         names = self.options if self.kind == "choice" else ()
-        spelled = [_WORD_BREAK.sub(" ", name).strip() or name for name in names]
-        return [*spelled, *self.descriptions.values()]
+        return [*map(spelled_out, names), *self.descriptions.values()]
 
     @property
     def name_answers(self) -> Ints:
@@ -180,9 +178,19 @@ class TrainingSet:
         return replace(self, options=options, rows=renumbered, descriptions=described, outside=())
 
     def version(
-        self, source: str, identity: Identity, fitted: Fitted, **report: Any
+        self,
+        source: str,
+        identity: Identity,
+        fitted: Fitted,
+        stages: StageRecord | None = None,
+        more: Tensors | None = None,
+        /,
+        **report: Any,
     ) -> TaskVersion:
-        """The files of a classifier that was fitted to these rows, on that model or encoder."""
+        """The files of a classifier that was fitted to these rows, on that model or encoder.
+
+        `more` has the tensors of the `stages`.
+        """
         method, held_out = fitted.classifier.method, fitted.held_out
         fields, tensors = fitted.classifier.save()
         figures = self._figures(held_out)
@@ -195,19 +203,20 @@ class TrainingSet:
             "model_labelled_rows": sum(row.by_model for row in self.rows),
         }
         task = Task(
-            version=3,
-            model=str(Path(source).resolve()) if Path(source).is_dir() else source,
+            version=4 if stages else 3,
+            model=recorded_source(source),
             kind=self.kind,
             question=self.question,
             options=self.options,
             answerer=Answerer(method=method, **fields),
+            stages=stages,
             fitted_with=identity,
             calibrated=held_out is not None and self.can_calibrate,
             descriptions=self.descriptions,
             none_label=self.none_label,
             report=summary | figures | report,
         )
-        return TaskVersion.of(task, tensors, [*self.texts, *fitted.outside])
+        return TaskVersion.of(task, {**tensors, **(more or {})}, [*self.texts, *fitted.outside])
 
     def _figures(self, held_out: HeldOut | None) -> dict[str, Any]:
         figures: dict[str, Any] = {"held_out": None}

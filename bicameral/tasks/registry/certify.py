@@ -10,7 +10,7 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from bicameral.errors import BicameralError, Conflict, listed
+from bicameral.errors import BicameralError, Conflict, Unavailable, listed
 from bicameral.schemas.promise import Budget, Certificate
 from bicameral.tasks.certify.evidence import Audit, HeldRow, Observation, merged, observations
 from bicameral.tasks.certify.sample import Sample
@@ -62,6 +62,8 @@ async def certify_new_version(state: State, job: RunningJob[Any]) -> str | None:
     try:
         found = await _Certification(state, task, number, version, budget, job.report).run()
     except BicameralError as error:
+        if job.saved and isinstance(error, Unavailable):
+            raise  # The job starts again.
         return error.message
     return None if found.status == "passed" else found.message
 
@@ -186,12 +188,15 @@ class _Certification:
         results = dict(zip(texts, answers, strict=True))
         if warning := next((one.warning for one in results.values() if one.warning), None):
             raise Conflict(f"it cannot be certified: {warning}", "version")
+        found = [results[row.text] for row in rows]
         sample = Sample.of(
             document.options,
-            probabilities=[results[row.text].probabilities for row in rows],
-            out_of_scope=[results[row.text].out_of_scope or 0 for row in rows],
+            probabilities=[one.probabilities for one in found],
+            # A text that is too long for a stage that it needs is never accepted.
+            out_of_scope=[1 if one.skipped else one.out_of_scope or 0 for one in found],
             labels=[row.label for row in rows],
             doubtful=[row.doubtful for row in rows],
+            tokens=[{step.stage: step.tokens for step in one.steps} for one in found],
         )
         return Evidence(rows, sample)
 

@@ -1,6 +1,7 @@
 """One fit on a running server, from the stored rows to the stored version."""
 
 import time
+from dataclasses import replace
 from typing import Any
 
 import sqlalchemy as sa
@@ -14,22 +15,41 @@ from bicameral.tasks.registry.certify import certify_new_version
 from bicameral.tasks.registry.comparison import compare, hold_back
 from bicameral.tasks.registry.jobs import RunningJob
 from bicameral.tasks.registry.promotion import promoting, verdict
+from bicameral.tasks.registry.saved_jobs import Fitted, SavedFit
 from bicameral.tasks.registry.state import State
-from bicameral.tasks.store import log_queries, promise_queries, queries, row_queries
+from bicameral.tasks.stages.fit import fit_stages
+from bicameral.tasks.store import job_queries, log_queries, promise_queries, queries, row_queries
 from bicameral.tasks.store.queries import StoredTask
 from bicameral.tasks.text import plain_text
 
 _CUT_OFF = "the fit was cut off before that step; certify and promote the version"
 
 
-async def fit_version(state: State, job: RunningJob[None], request: FitRequest) -> None:
+async def fit_version(state: State, job: RunningJob[None], fit: SavedFit) -> None:
     """Fits with the settings that the task had when the job began, and the rows that it has now."""
+    request, number = fit.request, job.record.version
+    fitted = fit.fitted or await _store_version(state, job, fit)
+    problem = await certify_new_version(state, job)
+    if not request.promote:
+        return
+    async with promoting(state, job.task, number) as promotion:
+        if request.promote is True:
+            outcome = await promotion.attempt(request.force, problem)
+        elif promotion.task.live not in (fitted.live, number):
+            outcome = verdict(False, "another version was made live during the fit")
+        else:
+            outcome = await promotion.if_better(fitted.comparison, problem)
+        await state.run(queries.save_promotion, job.task.id, number, outcome)
+
+
+async def _store_version(state: State, job: RunningJob[None], fit: SavedFit) -> Fitted:
     job.report("Reading rows", 0)
-    began, name, number = time.monotonic(), job.task.name, job.record.version
-    task, resources = await state.task(name, job.task.id), state.resources(job.task, job.report)
+    began, request, name, number = time.monotonic(), fit.request, job.task.name, job.record.version
+    task = await state.task(name, job.task.id)
+    resources = state.resources(replace(task, settings=fit.settings), job.report)
     stale_before = state.stale_before(task)
     examples, certifying, read_at = await state.run(_stored_rows, task, request, stale_before)
-    data = await resources.compute(TrainingSet.of, job.task.settings, examples)
+    data = await resources.compute(TrainingSet.of, fit.settings, examples)
     used = sum(not row.by_model for row in data.rows) + len(data.outside)
     unused = sum(not one.by_model for one in examples) - used
     counts = {"unused_rows": unused, "certifying_rows": certifying}
@@ -38,29 +58,26 @@ async def fit_version(state: State, job: RunningJob[None], request: FitRequest) 
     if request.promote == "if_better" and task.live:
         live = await state.ready_version(name, task.live)
         data, held = await resources.compute(hold_back, data, live)
-    version = await fit_task(data, request.features, resources)
+    if request.stages:
+        version = await fit_stages(data, request.stages, resources)
+    else:
+        version = await fit_task(data, request.features, resources)
     version = version.with_report(**counts, seconds=time.monotonic() - began)
     comparison = await compare(version, live, held, resources) if live else None
+    fitted = Fitted(live=task.live, comparison=comparison)
 
     def save(db: sa.Connection) -> None:
         queries.finish_version(db, task.id, number, version, read_at)
         if request.promote:
             queries.save_promotion(db, task.id, number, verdict(False, _CUT_OFF))
+        if job.saved:
+            job_queries.save(db, job.record.id, fit.model_copy(update={"fitted": fitted}).as_json())
 
     job.report("Saving", 0)
     async with state.changing():
         await state.run(save)
-    problem = await certify_new_version(state, job)
-    if not request.promote:
-        return
-    async with promoting(state, task, number) as promotion:
-        if request.promote is True:
-            outcome = await promotion.attempt(request.force, problem)
-        elif promotion.task.live != task.live:
-            outcome = verdict(False, "another version was made live during the fit")
-        else:
-            outcome = await promotion.if_better(comparison, problem)
-        await state.run(queries.save_promotion, task.id, number, outcome)
+        fit.fitted = fitted
+    return fitted
 
 
 def _stored_rows(

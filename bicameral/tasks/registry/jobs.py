@@ -16,12 +16,14 @@ from bicameral.errors import BicameralError, Conflict, NotFound, Overloaded, Una
 from bicameral.schemas.tasks import Job, JobKind
 from bicameral.tasks.registry.state import State
 from bicameral.tasks.store import job_queries, queries
-from bicameral.tasks.store.queries import StoredTask
+from bicameral.tasks.store.queries import Json, StoredTask
 
 T = TypeVar("T")
 
 LEASE_SECONDS = 30
 MAX_PER_TASK = 8
+RETRY_SECONDS = 5
+_RETRIES = 3
 _CANCELLED = "it was cancelled"
 logger = logging.getLogger("ray.serve")
 
@@ -32,6 +34,8 @@ class RunningJob(Generic[T]):
     record: Job
     request: object
     """What was asked for, by which an identical request is recognised."""
+    saved: Json | None = None
+    """What it takes to start it again. Without that, it fails if its registry or a model stops."""
     future: asyncio.Task[T] = field(init=False)
     stopped: bool = False
     ending: bool = False
@@ -56,8 +60,9 @@ class RunningJob(Generic[T]):
 
 
 class Jobs:
-    def __init__(self, state: State) -> None:
-        self._state, self._owner = state, uuid4().hex
+    def __init__(self, state: State, resume: Callable[[RunningJob[Any]], Awaitable[Any]]) -> None:
+        """`resume` does a job's work from what it has `saved`."""
+        self._state, self._resume, self._owner = state, resume, uuid4().hex
         self._running: dict[int, RunningJob[Any]] = {}
 
     def running(self, task: StoredTask, kind: JobKind | None = None) -> list[RunningJob[Any]]:
@@ -77,9 +82,9 @@ class Jobs:
         version: int | None,
         work: Callable[[RunningJob[T]], Awaitable[T]],
         request: object = None,
-        after: Sequence[RunningJob[Any]] = (),
+        saved: Json | None = None,
     ) -> RunningJob[T]:
-        """Starts `work` once `after` have ended. With no `version`, it begins a new one.
+        """Starts `work`. With no `version`, it begins a new one.
 
         The caller holds the registry's lock.
         """
@@ -88,7 +93,10 @@ class Jobs:
         def begin(db: sa.Connection) -> tuple[int, int]:
             number = version or queries.begin_version(db, task.id)
             lease_until = time.time() + LEASE_SECONDS
-            return job_queries.begin(db, task.id, kind, number, self._owner, lease_until), number
+            job_id = job_queries.begin(db, task.id, kind, number, self._owner, lease_until)
+            if saved:
+                job_queries.save(db, job_id, saved)
+            return job_id, number
 
         job_id, number = await self._state.run(begin)
         record = Job(
@@ -100,7 +108,14 @@ class Jobs:
             stage="Waiting for other fits",
             created=time.time(),
         )
-        job = self._running[job_id] = RunningJob[T](task, record, request)
+        return self._launch(RunningJob[T](task, record, request, saved), work)
+
+    def _launch(
+        self, job: RunningJob[T], work: Callable[[RunningJob[T]], Awaitable[T]]
+    ) -> RunningJob[T]:
+        # One task's fits run in order, so that the newest is promoted last.
+        after = self.running(job.task, "fit") if job.record.kind == "fit" else []
+        self._running[job.record.id] = job
         # In a context of its own, so that its calls belong to no request.
         job.future = asyncio.create_task(self._run(job, work, after), context=contextvars.Context())
         job.future.add_done_callback(lambda _: self._forget(job))
@@ -128,7 +143,7 @@ class Jobs:
         return await self.get(task, job_id)
 
     async def renew(self) -> None:
-        """Renews this registry's leases, and fails the jobs whose lease has run out.
+        """Renews this registry's leases, and takes over or fails the jobs whose lease has run out.
 
         The caller holds the registry's lock.
         """
@@ -138,6 +153,11 @@ class Jobs:
             # One that has just stored its own outcome still has to hand it to its caller.
             if (job := self._running.get(job_id)) and not job.ending:
                 job.stop()
+        for task, record, saved in await self._state.run(
+            job_queries.adopt, self._owner, lease_until
+        ):
+            if record.id not in self._running:  # Else it is still ending, and is taken next time.
+                self._launch(RunningJob(task, record, None, saved), self._resume)
 
     async def close(self) -> None:
         """Stops the jobs, and gives up their leases."""
@@ -156,7 +176,7 @@ class Jobs:
         try:
             if after:
                 await asyncio.wait([one.future for one in after])
-            result = await work(job)
+            result = await _with_retries(job, work)
         except BicameralError as error:
             await self._end(job, error.message)
             raise
@@ -178,3 +198,14 @@ class Jobs:
         del self._running[job.record.id]
         if not job.future.cancelled():
             job.future.exception()  # It is in the record, so asyncio need not log it.
+
+
+async def _with_retries(job: RunningJob[T], work: Callable[[RunningJob[T]], Awaitable[T]]) -> T:
+    """A job that can start again also does so if a model or the database has gone away."""
+    for _ in range(_RETRIES if job.saved else 0):
+        try:
+            return await work(job)
+        except Unavailable as error:
+            job.report(f"Waiting, because {error.message}", 0)
+            await asyncio.sleep(RETRY_SECONDS)
+    return await work(job)

@@ -15,7 +15,7 @@ from bicameral.errors import BadRequest, Conflict, NotFound, Unavailable
 from bicameral.schemas import tasks as replies
 from bicameral.schemas.promise import Budget, Certificate
 from bicameral.schemas.settings import FitRequest
-from bicameral.tasks.catalog import Catalog, model_for, model_problem
+from bicameral.tasks.catalog import Catalog, default_model, model_for, model_problem
 from bicameral.tasks.fitting.resources import Models
 from bicameral.tasks.log import LogBatch
 from bicameral.tasks.registry import certify, push, rows, settings, test_set, views
@@ -23,9 +23,11 @@ from bicameral.tasks.registry.decision_log import DecisionLog
 from bicameral.tasks.registry.jobs import Jobs, RunningJob
 from bicameral.tasks.registry.promotion import promoting
 from bicameral.tasks.registry.publisher import Publisher
+from bicameral.tasks.registry.saved_jobs import SavedCertification, SavedFit
 from bicameral.tasks.registry.state import State
 from bicameral.tasks.rows.labels import Labels
 from bicameral.tasks.rows.upload import Upload
+from bicameral.tasks.stages.defaults import stage_models
 from bicameral.tasks.store import promise_queries, queries, row_queries
 from bicameral.tasks.store.database import Database
 from bicameral.tasks.version import TaskVersion
@@ -43,7 +45,7 @@ class Registry:
     ) -> None:
         database = Database(config.state_dir, database_url())
         self._state = State(config, database, Publisher(running_routers), models)
-        self._jobs, self._log = Jobs(self._state), DecisionLog(self._state)
+        self._jobs, self._log = Jobs(self._state, self._resume), DecisionLog(self._state)
         self._views = views.Views(self._state, self._jobs, self._log)
         self._large_fits = asyncio.Semaphore(_LARGE_FITS_AT_ONCE)
         self._loops: list[asyncio.Task[None]] = []
@@ -147,13 +149,18 @@ class Registry:
                 raise BadRequest(problem, "options")
             if request.use_model_labels and not task.settings.log:
                 raise BadRequest("needs the task's log, which holds them", "use_model_labels")
-            # One task's fits run in order, so that the newest is promoted last.
+            if isinstance(request.stages, list):
+                model = default_model(state.config, task.settings.model)
+                stage_models(state.config, model, request.stages)
             earlier, asked = self._jobs.running(task, "fit"), (request, task.settings)
             if earlier and earlier[-1].request == asked and earlier[-1].record.status == "waiting":
                 job = earlier[-1]
             else:
-                work = partial(self._fit, request, sum(counts.values()) > LARGE_FIT_ROWS)
-                job = await self._jobs.start(task, "fit", None, work, asked, after=earlier)
+                fit = SavedFit(request=request, settings=task.settings, rows=sum(counts.values()))
+                saved = fit.as_json() if request.stages else None
+                job = await self._jobs.start(
+                    task, "fit", None, partial(self._fit, fit), asked, saved
+                )
         return replies.Version(
             task=name, version=job.record.version, job=job.record.id, status="fitting", progress=0
         )
@@ -188,7 +195,12 @@ class Registry:
         if task.settings.budget.is_set:
             async with state.lock:
                 work = partial(certify.certify_new_version, state)
-                job = await self._jobs.start(task, "certify", number, work)
+                saved = (
+                    SavedCertification.of(None, task.settings.budget)
+                    if version.task.stages
+                    else None
+                )
+                job = await self._jobs.start(task, "certify", number, work, saved=saved)
             problem = await job.result()
         if promote:
             await push.promote(state, task, number, force, problem)
@@ -244,13 +256,22 @@ class Registry:
         """No label skips the decision."""
         return await self._log.feedback(decision, label, by_admin)
 
-    async def _fit(self, request: FitRequest, is_large: bool, job: RunningJob[None]) -> None:
+    async def _resume(self, job: RunningJob[Any]) -> None:
+        if job.record.kind == "fit":
+            await self._fit(SavedFit.model_validate(job.saved), job)
+        else:
+            saved = SavedCertification.model_validate(job.saved)
+            await certify.certify_on_request(self._state, saved.upload, saved.budget, job)
+
+    async def _fit(self, fit: SavedFit, job: RunningJob[None]) -> None:
         # scikit-learn takes seconds to import, and most starts do not need it.
         await asyncio.to_thread(importlib.import_module, f"{__package__}.fit_version")
         from bicameral.tasks.registry.fit_version import fit_version
 
+        # A fit with stages spends its hours waiting for a model, and must not hold up others.
+        is_large = fit.rows > LARGE_FIT_ROWS and not fit.request.stages
         async with self._large_fits if is_large else nullcontext():
-            await fit_version(self._state, job, request)
+            await fit_version(self._state, job, fit)
 
     async def _start_certifying(
         self, name: str, number: int, upload: Upload | None, asked: Budget
@@ -259,9 +280,10 @@ class Registry:
         async with state.lock:
             task = await state.task(name)
             budget = await settings.budget_to_certify(state, task, asked)
-            await state.ready_version(name, number)
+            has_stages = (await state.ready_version(name, number)).task.stages is not None
             work = partial(certify.certify_on_request, state, upload, budget)
-            return await self._jobs.start(task, "certify", number, work)
+            saved = SavedCertification.of(upload, budget) if has_stages else None
+            return await self._jobs.start(task, "certify", number, work, saved=saved)
 
     async def _scan_folders(self) -> None:
         await asyncio.to_thread(self._state.folders.scan)
@@ -270,9 +292,9 @@ class Registry:
     async def _refresh(self) -> None:
         """Renews the jobs' leases, and publishes any change that a failure left unpublished."""
         async with self._state.lock:
+            await self._state.reload()  # First, since a job that is taken over needs the catalog.
             if self._state.database.exists:
                 await self._jobs.renew()
-            await self._state.reload()
 
 
 def _page(found: list[replies.Row], limit: int, task_id: int) -> replies.Page[replies.Row]:

@@ -161,7 +161,7 @@ class State:
             task_id=task.id,
             budget=settings.budget,
             # Without the figures, which no Router reads.
-            certificate=standing and standing.model_copy(update={"labels": []}),
+            certificate=standing and standing.model_copy(update={"labels": [], "stages": []}),
             withdrawn=any(one.status == "withdrawn" for one in self.certificates(task, number)),
             audit_rate=settings.audit_rate if settings.log else None,
             abstain_label=settings.abstain_label,

@@ -133,7 +133,7 @@ def with_details(view: replies.Version, version: TaskVersion) -> replies.Version
         mode="json", include={"kind", "question", "options", "model", "calibrated"}
     )
     details |= asdict(task.fitted_with) if task.fitted_with else {}
-    return view.model_copy(update=details | {"features": version.classifier.features})
+    return replies.Version(**dict(view) | details | {"features": version.classifier.features})
 
 
 def _without_decidable(value: Any) -> Any:

@@ -81,6 +81,9 @@ jobs = sa.Table(
     # The registry that runs it. Another may fail it once the lease has run out.
     sa.Column("owner", sa.Text, nullable=False),
     sa.Column("lease_until", sa.Double, nullable=False),
+    # What it takes to start the job again, for one that outlives its registry. Null once it ends.
+    sa.Column("saved", sa.JSON(none_as_null=True)),
+    sa.Column("restarts", sa.Integer, nullable=False, server_default="0"),
     sa.Index("jobs_by_task", "task_id"),
     sqlite_autoincrement=True,
 )

@@ -55,6 +55,8 @@ def upgrade() -> None:
         sa.Column("ended", sa.Double, index=True),
         sa.Column("owner", sa.Text, nullable=False),
         sa.Column("lease_until", sa.Double, nullable=False),
+        sa.Column("saved", sa.JSON(none_as_null=True)),
+        sa.Column("restarts", sa.Integer, nullable=False, server_default="0"),
         sa.Index("jobs_by_task", "task_id"),
         sqlite_autoincrement=True,
     )

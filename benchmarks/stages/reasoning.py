@@ -1,0 +1,126 @@
+"""BIG-Bench Hard: what a thinking stage gains, and the ways to shorten its thoughts."""
+
+import asyncio
+import json
+import sys
+from functools import partial
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import numpy as np
+
+from benchmarks.stages.bench import Bench, Json, by, limited, promise_cells, ratio, right, share
+from benchmarks.stages.data import BBH_OPTIONS, BBH_QUESTION, bbh
+from bicameral.cli.output import print_figures, print_stages, print_table
+
+THINK_BUDGET = 512
+EARLY_EXIT = {"reads": 1, "confidence": 0.99, "at": "sentence"}
+"""Chosen on the first 18 questions of the part `choose`."""
+STAGES = {
+    "System 1": ["model"],
+    "with thinking": [
+        "model",
+        {"stage": "thinking", "think_budget": THINK_BUDGET, "early_exit": EARLY_EXIT},
+    ],
+}
+_MAX_ERROR = 0.2
+_SHORTENED_ROWS = 50
+_SWEPT_ROWS = 12
+_SWEEPS = {"6-30": "0,-0.25,-0.5", "12-24": "-0.5,-1,-2"}
+"""The strengths for each range of layers."""
+_ANSWER_TOKENS = 64
+_AT_ONCE = 36
+
+
+async def _thought(bench: Bench, text: str, **settings: object) -> Json:
+    asked = {"kind": "choice", "question": BBH_QUESTION, "options": BBH_OPTIONS, "state": text}
+    asked |= {"think_budget": THINK_BUDGET, "return_reasoning": True}
+    return await bench.decide(system2_only=True, **asked, **settings)
+
+
+def _think_tokens(replies: list[Json]) -> list[int]:
+    return [reply.get("thinking", {}).get("think_tokens", 0) for reply in replies]
+
+
+async def stages(bench: Bench) -> None:
+    fit, certify, test = (bbh(bench.data, part) for part in ("fit", "certify", "test"))
+    settings, versions = {"question": BBH_QUESTION, "options": BBH_OPTIONS}, []
+    for name, own in STAGES.items():
+        version = await bench.fitted(f"bbh-{name.replace(' ', '-')}", settings, fit, own)
+        versions.append(version := await bench.certified(version, certify, _MAX_ERROR))
+        print_stages(version.model_dump())
+        print(version.certificate and version.certificate.message)
+
+    async def ask(text: str) -> list[Json]:
+        """One after another, so that they share what the cache holds of the prompts."""
+        replies = [await bench.decide(state=text, **by(version)) for version in versions]
+        return [*replies, await _thought(bench, text)]
+
+    found = await limited(_AT_ONCE, (ask(text) for text, _ in test))
+    alone, both, always = map(list, zip(*found, strict=True))
+    table = [
+        [name, *promise_cells(own, test), ratio(_think_tokens(own), _think_tokens(always))]
+        for name, own in zip([*STAGES, "always thinking"], (alone, both, always), strict=True)
+    ]
+    header = ["accuracy", "accepted", "their error", "thinking tokens, as a share of always"]
+    print_table([f"BBH, {len(test)} questions", *header], table)
+    print(f"The gain in accuracy: {ratio(right(both, test).astype(int) - right(alone, test))}")
+    print(f"The share that thinks: {share([reply['stage'] == 'thinking' for reply in both])}")
+
+
+async def shorter(bench: Bench) -> None:
+    arms: dict[str, Json] = {
+        "always": {},
+        "early exit": {"early_exit": EARLY_EXIT},
+        "NoWait": {"nowait": True},
+        "reflection direction": {"steering": await _swept_steering(bench)},
+    }
+    rows = bbh(bench.data, "test")[:_SHORTENED_ROWS]
+    calls = (_thought(bench, text, **own) for text, _ in rows for own in arms.values())
+    found = await limited(_AT_ONCE, calls)
+    always, table = found[:: len(arms)], []
+    for index, name in enumerate(arms):
+        own = found[index :: len(arms)]
+        change = right(own, rows).astype(int) - right(always, rows)
+        tokens = ratio(_think_tokens(own), _think_tokens(always))
+        waits = np.mean([reply["thinking"]["reasoning"].lower().count("wait") for reply in own])
+        table.append([name, share(right(own, rows)), ratio(change), tokens, f"{waits:.1f}"])
+    header = ["accuracy", "its change", "tokens, as a share of always", 'times "wait"']
+    print_table([f"BBH, {len(rows)} questions", *header], table)
+
+
+async def _swept_steering(bench: Bench) -> Json:
+    """The setting with the shortest thoughts, of those that lose at most one answer."""
+    points = []
+    for layers, strengths in _SWEEPS.items():
+        facts = ["sweep", layers, strengths, _SWEPT_ROWS, THINK_BUDGET]
+        swept = await bench.once(facts, partial(_sweep, bench, layers, strengths))
+        points += [{"layers": layers, **point} for point in swept]
+    print_figures(list(points[0]), points)
+    floor = next(p["accuracy"] for p in points if not p["strength"]) - 1.5 / _SWEPT_ROWS
+    steered = [point for point in points if point["strength"]]
+    best = min(steered, key=lambda point: (point["accuracy"] < floor, point["thinking_tokens"]))
+    return {"layers": best["layers"], "strength": best["strength"]}
+
+
+async def _sweep(bench: Bench, layers: str, strengths: str) -> list[Json]:
+    rows = [
+        {"question": f"{text}\n\nReply with the option's letter alone.", "answer": letter}
+        for text, letter in bbh(bench.data, "choose")[:_SWEPT_ROWS]
+    ]
+    with TemporaryDirectory() as folder:
+        (file := Path(folder, "questions.json")).write_text(json.dumps(rows))
+        command = [
+            str(Path(sys.executable).with_name("bicameral")),
+            "directions",
+            "sweep",
+            str(file),
+        ]
+        command += [f"--strengths={strengths}", "--layers", layers, "--url", bench.url, "--json"]
+        command += ["--max-tokens", str(THINK_BUDGET + _ANSWER_TOKENS)]
+        command += ["--concurrency", str(_AT_ONCE)]
+        process = await asyncio.create_subprocess_exec(
+            *command, cwd=folder, stdout=asyncio.subprocess.PIPE
+        )
+        printed, _ = await process.communicate()
+    return list(json.loads(printed))

@@ -1,0 +1,51 @@
+"""What is stored of a job with slow stages, so that it goes on after a restart."""
+
+from typing import Literal
+
+from pydantic import BaseModel
+
+from bicameral.schemas.promise import Budget
+from bicameral.schemas.settings import FitRequest, TaskSettings
+from bicameral.schemas.tasks import Promotion
+from bicameral.tasks.rows.upload import NewRow, Upload
+from bicameral.tasks.store.queries import Json
+
+
+class _Saved(BaseModel):
+    format_version: Literal[1] = 1
+
+    def as_json(self) -> Json:
+        # A setting that was left out must stay so, since some are refused if they are given.
+        return self.model_dump(mode="json", exclude_unset=True) | {"format_version": 1}
+
+
+class Fitted(BaseModel):
+    """What a fit still needs once its version is stored."""
+
+    live: int | None
+    """The version that was live, and that `comparison` is with."""
+    comparison: Promotion | None
+
+
+class SavedFit(_Saved):
+    request: FitRequest
+    settings: TaskSettings
+    """The task's, when the fit was asked for."""
+    rows: int
+    fitted: Fitted | None = None
+
+
+class SavedCertification(_Saved):
+    rows: list[tuple[str, str]] | None
+    budget: Budget
+
+    @classmethod
+    def of(cls, upload: Upload | None, budget: Budget) -> Json:
+        rows = [(row.state, row.label) for row in upload.rows] if upload else None
+        return cls(rows=rows, budget=budget).as_json()
+
+    @property
+    def upload(self) -> Upload | None:
+        if self.rows is None:
+            return None
+        return Upload([NewRow(text, label, "a row") for text, label in self.rows])
