@@ -23,7 +23,7 @@ from bicameral.backend.startup.engine_args import engine_arguments
 from bicameral.backend.startup.environment import set_environment
 from bicameral.backend.startup.failures import startup_errors
 from bicameral.backend.startup.lora_split import split_if_wide
-from bicameral.backend.startup.model_spec import build_spec, fingerprint
+from bicameral.backend.startup.model_spec import build_spec, with_digests
 from bicameral.backend.startup.startup_checks import (
     check_adapter,
     check_forward,
@@ -82,7 +82,7 @@ class VllmEngine:
             )
         self._thoughts = model.thoughts_within(batch_size)
         if self.spec:
-            self.spec = replace(self.spec, fingerprint=fingerprint(model, self.spec))
+            self.spec = with_digests(model, self.spec)
         scratch = Path(self._cleanup.enter_context(TemporaryDirectory(prefix="bicameral-")))
         self._output_lora = split_if_wide(model, self._arguments, self._config, scratch)
 

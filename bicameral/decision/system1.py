@@ -1,5 +1,6 @@
 """System 1: probabilities from forward passes alone."""
 
+import hashlib
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -56,6 +57,7 @@ class Scorer:
         # A file that does not say how it was asked is another tool's, or older than these two.
         plain = {"shortlist": 0} | ({"strategy": "single"} if config.strategy == "rotate" else {})
         unstated = defaults.model_copy(update=plain)
+        template = hashlib.sha256((spec.chat_template or "").encode()).hexdigest()[:16]
         self.info = ModelInfo(
             name=model.name,
             model_type=spec.model_type,
@@ -76,6 +78,8 @@ class Scorer:
             hybrid=spec.hybrid,
             readout=config.readout,
             fingerprint=spec.fingerprint,
+            template_digest=template,
+            prompt_files=template if self.prompt_form == "chat" else spec.adapter_files,
             family=family.name,
             markers=spec.profile.markers,
             efforts=family.efforts,

@@ -33,9 +33,11 @@ def with_defaults(
         if fields := [field for field, given in wanted.items() if given]:
             raise BadRequest("this server has no language model to think with", fields[0])
         return replace(asked, mode="off")
-    mode = mode or (
-        "off" if question.kind == "score" or question.ordered else model.decide.thinking
+    # The config's mode is not for a scale, nor for a version whose stages say when to think.
+    is_exempt = (
+        question.kind == "score" or question.ordered or (question.task and question.task.stages)
     )
+    mode = mode or ("off" if is_exempt else model.decide.thinking)
     default_budget, default_rule = default_limits(model, thinker)
     rule = exit_rule(asked.early_exit, default_rule)
     if mode == "off":

@@ -313,6 +313,9 @@ class ModelInfo:
     hybrid: bool
     readout: ReadoutName
     fingerprint: str
+    template_digest: str
+    prompt_files: str
+    """A digest of what System 1 uses beside the weights: a decision adapter, or the template."""
     family: str
     markers: Markers | None
     efforts: tuple[str, ...] | None

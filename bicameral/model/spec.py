@@ -56,6 +56,8 @@ class ModelSpec:
     """Whether some layers keep a recurrent state in place of keys and values."""
     steering: SteeringCatalog = field(default_factory=SteeringCatalog)
     identity: Identity = field(default_factory=Identity)
+    adapter_files: str = ""
+    """A digest of a decision adapter's weights, which `identity` does not cover."""
     fingerprint: str = ""
     """A digest of the files that were loaded. A later replica may find others in their place."""
 

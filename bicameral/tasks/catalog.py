@@ -149,7 +149,8 @@ def check_named(task: TaskInfo, question: Question, thinking: Thinking) -> None:
 
 def _unsupported(task: TaskInfo, question: Question, thinking: Thinking) -> BadRequest | None:
     given = [key for key in ("examples", "readout", "layout", "strategy") if getattr(question, key)]
-    if question.shortlist and (len(task.stages) < 2 or task.kind != "choice"):
+    own = Question(task.kind, task.question, task.options)
+    if question.shortlist and (len(task.stages) < 2 or not own.has_free_order):
         given.append("shortlist")
     if given or thinking.system2_only:
         return BadRequest("a task would not honour it", given[0] if given else "system2_only")

@@ -67,7 +67,7 @@ class TaskStage:
 
 def result_of(prediction: Prediction, task: Task, loaded: Identity, usage: Usage) -> System1Result:
     """With a warning if the model has changed."""
-    warning = task.mismatch(loaded)
+    warning = task.mismatch(loaded) or prediction.warning
     return System1Result(
         probabilities=prediction.probabilities,
         adaptation=prediction.adaptation,

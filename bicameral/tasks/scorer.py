@@ -42,7 +42,7 @@ class TaskScorer:
             raise Conflict(f"{info.name} {problem}", "task")
         counted = UsageReader(reader, question.cache_key, question.traced)
         given = ModelInput(
-            question=replace(question, text=task.question, options=task.options),
+            question=replace(question, text=task.question, options=task.options, ordered=False),
             scorer=partial(self._scorer_for, task.family_prompt),
             reader=counted,
             digest=info.digest,

@@ -4,6 +4,7 @@ import asyncio
 import json
 import math
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import pytest
@@ -300,7 +301,7 @@ async def test_its_files_carry_the_stages_and_are_checked(graph):
             await graph.client.upload("damaged", damaged, weights)
 
 
-async def restarted_midway(graph, start):
+async def restarted_midway(graph, start, meanwhile=None):
     """Gives the thoughts that were asked for, before the restart and after it."""
     done = len(graph.reader.generations)
     graph.reader.thoughts_left = 10
@@ -312,6 +313,8 @@ async def restarted_midway(graph, start):
 
     await eventually(is_waiting)
     await asyncio.sleep(0.3)  # For the last of them to be stored.
+    if meanwhile:
+        await meanwhile()
     await graph.kill_registry()
     graph.reader.thoughts_left = math.inf
     await graph.start_registry()
@@ -383,3 +386,93 @@ async def test_stages_that_cannot_be_honoured_are_refused_by_name(graph):
         assert problem in await graph.refusal("POST", "/v1/tasks/team/versions", 400, json=body)
     with pytest.raises(FitFailed, match="there is no 'reflect'"):
         await graph.client.fit("team", stages=[{"stage": "thinking", "steering": {"strength": 1}}])
+
+
+@pytest.mark.parametrize("stages", [ALL[:2], None])
+async def test_another_chat_template_is_noticed_and_no_old_answer_is_reused(graph, stages):
+    await begin(graph, graded_rows(12, degrees=[HARD]), max_error=0.1)
+    await graph.client.add_test_rows("team", graded_rows(20, 1, [HARD]))
+    how = {"stages": stages} if stages else {"features": "model"}
+    assert (await graph.client.fit("team", promote=True, **how)).accepts
+    graph.spec = replace(graph.spec, chat_template=graph.spec.chat_template + " ", fingerprint="2")
+    graph.routers[0]._scorer = TaskScorer(graph.config.models[0], graph.spec)
+    reply = await ask(graph, HARD)
+    assert (reply.not_accepted, "chat template" in reply.task_warning) == ("model_changed", True)
+    graph.reader.knows = False
+    assert not (await graph.client.fit("team", **how)).accepts
+
+
+async def test_a_dialects_scale_gets_the_prompt_that_was_certified(tmp_path):
+    async with task_graph(tmp_path, model={"decide": {"readout": "names"}}) as graph:
+        graph.spec = replace(graph.spec, prompt_version=2)
+        levels = list(TEAMS[::-1])
+        await staged(graph, ["model"], options=levels)
+        graph.reader.reads.clear()
+        await ask(graph, HARD)
+        question = {"type": "score", "instructions": "Which team?", "criteria": levels}
+        body = {"model": "m", "state": TEXTS[HARD], "questions": {"q": question}}
+        assert (await graph.client.post("/v1/systemone", body))["x_task"] == {"q": "team"}
+        first, second = graph.reader.reads
+        assert first.prompt.ids == second.prompt.ids
+
+
+async def test_the_configs_thinking_does_not_turn_an_outage_into_an_error(tmp_path):
+    async with task_graph(tmp_path, model={"decide": {"thinking": "auto"}}) as graph:
+        await certified(graph, ALL[:2])
+        assert (await ask(graph, HARDEST, thinking="on")).stage == "thinking"
+        graph.reader.failure = Unavailable("it is down")
+        assert (await ask(graph, HARDEST)).not_accepted == "stage_unavailable"
+
+
+async def test_a_resumed_certification_keeps_its_thoughts_and_a_newer_budget(graph):
+    await staged(graph, max_error=0.3)
+    await graph.client.put_task("other", question="Other?")
+    rows = [{"state": text, "label": label} for text, label in TRAFFIC]
+
+    async def meanwhile():
+        await graph.client.put_task("team", max_error=0.01)
+        await graph.client.delete_task("other")
+
+    start = partial(
+        graph.client.post, "/v1/tasks/team/versions/1/certify?wait=false", {"rows": rows}
+    )
+    thoughts = await restarted_midway(graph, start, meanwhile)
+    task = await graph.client.task("team")
+    assert (task.max_error, task.accepts, len(thoughts)) == (0.01, False, len(set(thoughts)))
+
+
+async def test_a_resumed_push_is_promoted_and_a_resumed_fit_survives_a_further_outage(graph):
+    await staged(graph, max_error=0.1)
+    files = await graph.client.download("team", 1)
+
+    async def push():
+        call = graph.client.upload("team", *files, test_rows=TRAFFIC, promote=True)
+        asyncio.create_task(call).add_done_callback(asyncio.Task.exception)
+
+    await restarted_midway(graph, push)
+    assert (await graph.client.task("team")).live == 2
+
+    generate, failures = graph.reader.generate, [Unavailable("it is down")]
+
+    async def fails_once_in_the_certification(generation):
+        if failures and any(text in graph.reader.text(generation) for text, _ in TRAFFIC):
+            raise failures.pop()
+        return await generate(generation)
+
+    graph.reader.generate = fails_once_in_the_certification
+    stages = [*ALL[:2], {"stage": "thinking", "think_budget": 41}]
+    await restarted_midway(
+        graph, partial(graph.client.fit, "team", stages=stages, promote=True, wait=False)
+    )
+    assert ((await graph.client.task("team")).live, failures) == (3, [])
+
+
+async def test_options_that_are_letters_are_never_narrowed(graph):
+    letters = dict(zip(TEAMS, "ABC", strict=True))
+    await begin(
+        graph, [(text, letters[label]) for text, label in ROWS], descriptions={"A": "money"}
+    )
+    version = await graph.client.fit("team", stages=ALL[:2], promote=True)
+    assert version.stages[1].settings["shortlist"] == 0
+    with pytest.raises(BadRequest, match="shortlist: a task would not honour it"):
+        await ask(graph, HARD, shortlist=2)

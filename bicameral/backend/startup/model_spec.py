@@ -3,6 +3,7 @@
 import hashlib
 import json
 from argparse import Namespace
+from dataclasses import replace
 
 from vllm.config import ModelConfig as VllmModelConfig
 from vllm.model_executor.model_loader import get_model_cls
@@ -78,16 +79,16 @@ def build_spec(
     )
 
 
-def fingerprint(model: ModelConfig, spec: ModelSpec) -> str:
-    """A hash of the files on which System1 and the Engine must agree."""
-    head = model.decide.head
-    adapter = sorted(head.adapter.glob("adapter_*")) if head and head.adapter else []
-    held = [spec.tokenizer_json, spec.chat_template, spec.temperatures, repr(spec.identity)]
-    held += [str(spec.prompt_version), repr(spec.conditions)]
-    digest = hashlib.sha256(json.dumps([*held, spec.adapter and spec.adapter.digest]).encode())
-    for file in adapter:
+def with_digests(model: ModelConfig, spec: ModelSpec) -> ModelSpec:
+    """Adds the hash of the adapter's files, and that of all the files that a replica loaded."""
+    head, digest = model.decide.head, hashlib.sha256()
+    for file in sorted(head.adapter.glob("adapter_*")) if head and head.adapter else ():
         digest.update(file.read_bytes())
-    return digest.hexdigest()[:16]
+    adapter_files = digest.hexdigest()[:16]
+    held = [spec.tokenizer_json, spec.chat_template, spec.temperatures, repr(spec.identity)]
+    held += [str(spec.prompt_version), repr(spec.conditions), spec.adapter and spec.adapter.digest]
+    digest.update(json.dumps(held).encode())
+    return replace(spec, adapter_files=adapter_files, fingerprint=digest.hexdigest()[:16])
 
 
 def _image_placeholder(loaded: VllmModelConfig) -> str | None:

@@ -36,6 +36,8 @@ class Correction(FileSchema):
 
     prompt: str
     """`chat` or `plain`, or `head` with the digest of a decision adapter's file."""
+    prompt_files: str | None = None
+    """None if it was fitted before this was recorded."""
     prompt_version: PromptVersion = 1
     readout: ReadoutName | None = None
     """None for a decision adapter."""
@@ -52,6 +54,7 @@ class Correction(FileSchema):
             raise BadRequest("a trained head takes no examples")
         return cls(
             prompt=scorer.prompt_form,
+            prompt_files=info.prompt_files,
             prompt_version=info.prompt_version,
             readout=None if info.has_adapter else info.readout,
             strategy=info.strategy,
@@ -124,7 +127,10 @@ class PriorClassifier(Classifier[ModelInput]):
         own = await scorer.decide(given.reader, correction.ask(given.question))
         pairs = zip(own.probabilities, correction.bias, strict=True)
         probabilities = softmax([log_floored(p) / correction.temperature + b for p, b in pairs])
-        return Prediction(probabilities, 1 - above_chance(probabilities), own.adaptation)
+        warning = None
+        if correction.prompt_files not in (None, scorer.info.prompt_files):
+            warning = "it was fitted with another chat template or adapter; fit it again"
+        return Prediction(probabilities, 1 - above_chance(probabilities), own.adaptation, warning)
 
     def save(self) -> tuple[dict[str, Any], Tensors]:
         return self.correction.model_dump(mode="json"), {}

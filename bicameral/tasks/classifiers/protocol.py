@@ -47,6 +47,8 @@ class Prediction:
     """In the order of the task's options."""
     out_of_scope: float
     adaptation: str = "native"
+    warning: str | None = None
+    """Why it cannot be trusted on the model as that is now."""
 
 
 @dataclass(frozen=True)

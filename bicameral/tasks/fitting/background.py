@@ -7,7 +7,7 @@ from typing import TypeVar
 
 import numpy as np
 
-from bicameral.decision.fan_out import fan_out
+from bicameral.decision.fan_out import fan_out, task_group
 from bicameral.decision.reader import BackgroundReader, Reader
 from bicameral.decision.system2 import Reasoner
 from bicameral.decision.types import (
@@ -33,6 +33,7 @@ from bicameral.tasks.version import TaskVersion
 Item = TypeVar("Item")
 T = TypeVar("T")
 
+_CHECK_SECONDS = 600
 _AT_ONCE = 64
 """An engine decides how many of these it runs beside live traffic."""
 
@@ -103,10 +104,14 @@ class BackgroundModels:
         return await self.resources.in_time(scorer.decide(reader, question, task, weights))
 
     async def system2(self, model: str, question: Question, thinking: Thinking) -> System2Result:
-        """With no time limit, since a thought may wait for many others."""
         _, reasoner, reader = await self._load(model)
         assert reasoner is not None
-        return await reasoner.think(reader, question, thinking)
+        async with task_group() as group:
+            thought = group.create_task(reasoner.think(reader, question, thinking))
+            # A thought may wait hours for others, so only its model is held to the time limit.
+            while not (await asyncio.wait([thought], timeout=_CHECK_SECONDS))[0]:
+                await self.resources.in_time(self.resources.models.language_model(model))
+        return thought.result()
 
     async def _load(self, name: str) -> tuple[TaskScorer, Reasoner | None, Reader]:
         async with self._loading:

@@ -18,6 +18,7 @@ from bicameral.tasks.certify.standing import Evidence
 from bicameral.tasks.fitting.background import predict_all
 from bicameral.tasks.fitting.resources import Progress
 from bicameral.tasks.registry.jobs import RunningJob
+from bicameral.tasks.registry.saved_jobs import SavedCertification
 from bicameral.tasks.registry.settings import voids_live
 from bicameral.tasks.registry.state import State
 from bicameral.tasks.registry.test_set import VersionRows
@@ -31,16 +32,17 @@ _MAX_UNKNOWN_LABELS = 100
 
 
 async def certify_on_request(
-    state: State, upload: Upload | None, budget: Budget, job: RunningJob[Certificate]
+    state: State, asked: SavedCertification, job: RunningJob[Certificate]
 ) -> Certificate:
-    """`budget` becomes the task's, unless that would stop the live version."""
+    """The request's budget becomes the task's, unless that would stop the live version."""
     job.report("Reading rows", 0)
     task, name, number = job.task, job.task.name, job.record.version
+    upload, budget = asked.upload, asked.budget
     version = await state.ready_version(name, number)
     certificate = await _Certification(state, task, number, version, budget, job.report).run(upload)
     if upload and number != task.live:
-        await check_live(state, name)
-    if budget == task.settings.budget:
+        await check_live(state, name, job.report)
+    if not asked.changes_budget:
         return certificate
     async with state.changing():
         task = await state.task(name, task.id)
@@ -68,13 +70,15 @@ async def certify_new_version(state: State, job: RunningJob[Any]) -> str | None:
     return None if found.status == "passed" else found.message
 
 
-async def check_live(state: State, name: str) -> None:
+async def check_live(
+    state: State, name: str, progress: Progress = lambda stage, done: None
+) -> None:
     """Withdraws the live certificate if the latest upload of test rows shows it to be wrong."""
     task = await state.task(name)
     if task.live and state.standing(task, task.live):
         version = await state.ready_version(name, task.live)
         with suppress(Conflict):  # Its model has changed, so it accepts nothing anyway.
-            await _Certification(state, task, task.live, version, Budget()).check()
+            await _Certification(state, task, task.live, version, Budget(), progress).check()
 
 
 @dataclass(frozen=True)
@@ -84,7 +88,7 @@ class _Certification:
     number: int
     version: TaskVersion
     budget: Budget
-    progress: Progress = lambda stage, done: None
+    progress: Progress
 
     async def run(self, upload: Upload | None = None) -> Certificate:
         """Nothing is stored until every row has been answered, so a bad file leaves no trace."""

@@ -65,18 +65,19 @@ async def _store_version(state: State, job: RunningJob[None], fit: SavedFit) -> 
     version = version.with_report(**counts, seconds=time.monotonic() - began)
     comparison = await compare(version, live, held, resources) if live else None
     fitted = Fitted(live=task.live, comparison=comparison)
+    saved = job.saved and fit.model_copy(update={"fitted": fitted}).as_json()
 
     def save(db: sa.Connection) -> None:
         queries.finish_version(db, task.id, number, version, read_at)
         if request.promote:
             queries.save_promotion(db, task.id, number, verdict(False, _CUT_OFF))
-        if job.saved:
-            job_queries.save(db, job.record.id, fit.model_copy(update={"fitted": fitted}).as_json())
+        if saved:
+            job_queries.save(db, job.record.id, saved)
 
     job.report("Saving", 0)
     async with state.changing():
         await state.run(save)
-        fit.fitted = fitted
+        fit.fitted, job.saved = fitted, saved
     return fitted
 
 

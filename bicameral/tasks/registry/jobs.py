@@ -24,6 +24,7 @@ LEASE_SECONDS = 30
 MAX_PER_TASK = 8
 RETRY_SECONDS = 5
 _RETRIES = 3
+"""In a row, with no progress between them."""
 _CANCELLED = "it was cancelled"
 logger = logging.getLogger("ray.serve")
 
@@ -39,11 +40,14 @@ class RunningJob(Generic[T]):
     future: asyncio.Task[T] = field(init=False)
     stopped: bool = False
     ending: bool = False
+    reached: set[tuple[str, int]] = field(default_factory=set)
+    """Each stage and hundredth of it that it has ever reported."""
 
     def report(self, stage: str, done: float) -> None:
         """Notes the progress. Raises once the job is stopped, so that its thread ends too."""
         if self.stopped:
             raise asyncio.CancelledError
+        self.reached.add((stage, int(100 * done)))
         progress = {"status": "running", "stage": stage, "progress": min(done, 1)}
         self.record = self.record.model_copy(update=progress)
 
@@ -202,10 +206,13 @@ class Jobs:
 
 async def _with_retries(job: RunningJob[T], work: Callable[[RunningJob[T]], Awaitable[T]]) -> T:
     """A job that can start again also does so if a model or the database has gone away."""
-    for _ in range(_RETRIES if job.saved else 0):
+    failures, reached = 0, 0
+    while True:
         try:
             return await work(job)
-        except Unavailable as error:
-            job.report(f"Waiting, because {error.message}", 0)
-            await asyncio.sleep(RETRY_SECONDS)
-    return await work(job)
+        except Unavailable:
+            job.report("Waiting for a model or the database", 0)
+            failures, reached = 1 if len(job.reached) > reached else failures + 1, len(job.reached)
+            if not job.saved or failures > _RETRIES:
+                raise
+        await asyncio.sleep(RETRY_SECONDS)

@@ -23,7 +23,7 @@ from bicameral.tasks.registry.decision_log import DecisionLog
 from bicameral.tasks.registry.jobs import Jobs, RunningJob
 from bicameral.tasks.registry.promotion import promoting
 from bicameral.tasks.registry.publisher import Publisher
-from bicameral.tasks.registry.saved_jobs import SavedCertification, SavedFit
+from bicameral.tasks.registry.saved_jobs import SAVED_JOB, SavedCertification, SavedFit, SavedPush
 from bicameral.tasks.registry.state import State
 from bicameral.tasks.rows.labels import Labels
 from bicameral.tasks.rows.upload import Upload
@@ -195,11 +195,8 @@ class Registry:
         if task.settings.budget.is_set:
             async with state.lock:
                 work = partial(certify.certify_new_version, state)
-                saved = (
-                    SavedCertification.of(None, task.settings.budget)
-                    if version.task.stages
-                    else None
-                )
+                pushed = SavedPush(promote=promote, force=force)
+                saved = pushed.as_json() if version.task.stages else None
                 job = await self._jobs.start(task, "certify", number, work, saved=saved)
             problem = await job.result()
         if promote:
@@ -257,11 +254,15 @@ class Registry:
         return await self._log.feedback(decision, label, by_admin)
 
     async def _resume(self, job: RunningJob[Any]) -> None:
-        if job.record.kind == "fit":
-            await self._fit(SavedFit.model_validate(job.saved), job)
+        state, saved = self._state, SAVED_JOB.validate_python(job.saved)
+        if isinstance(saved, SavedFit):
+            await self._fit(saved, job)
+        elif isinstance(saved, SavedCertification):
+            await certify.certify_on_request(state, saved, job)
         else:
-            saved = SavedCertification.model_validate(job.saved)
-            await certify.certify_on_request(self._state, saved.upload, saved.budget, job)
+            problem = await certify.certify_new_version(state, job)
+            if saved.promote:
+                await push.promote(state, job.task, job.record.version, saved.force, problem)
 
     async def _fit(self, fit: SavedFit, job: RunningJob[None]) -> None:
         # scikit-learn takes seconds to import, and most starts do not need it.
@@ -280,9 +281,14 @@ class Registry:
         async with state.lock:
             task = await state.task(name)
             budget = await settings.budget_to_certify(state, task, asked)
-            has_stages = (await state.ready_version(name, number)).task.stages is not None
-            work = partial(certify.certify_on_request, state, upload, budget)
-            saved = SavedCertification.of(upload, budget) if has_stages else None
+            rows = [(row.state, row.label) for row in upload.rows] if upload else None
+            changes = budget != task.settings.budget
+            asked_for = SavedCertification(rows=rows, budget=budget, changes_budget=changes)
+            version = await state.ready_version(name, number)
+            live = state.publisher.catalog.find(name).live  # New rows are checked against it too.
+            is_slow = version.task.stages or (rows and live and live.stages)
+            work = partial(certify.certify_on_request, state, asked_for)
+            saved = asked_for.as_json() if is_slow else None
             return await self._jobs.start(task, "certify", number, work, saved=saved)
 
     async def _scan_folders(self) -> None:

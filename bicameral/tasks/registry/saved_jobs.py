@@ -2,7 +2,7 @@
 
 from typing import Literal
 
-from pydantic import BaseModel
+from pydantic import BaseModel, TypeAdapter
 
 from bicameral.schemas.promise import Budget
 from bicameral.schemas.settings import FitRequest, TaskSettings
@@ -38,14 +38,19 @@ class SavedFit(_Saved):
 class SavedCertification(_Saved):
     rows: list[tuple[str, str]] | None
     budget: Budget
-
-    @classmethod
-    def of(cls, upload: Upload | None, budget: Budget) -> Json:
-        rows = [(row.state, row.label) for row in upload.rows] if upload else None
-        return cls(rows=rows, budget=budget).as_json()
+    changes_budget: bool
 
     @property
     def upload(self) -> Upload | None:
         if self.rows is None:
             return None
         return Upload([NewRow(text, label, "a row") for text, label in self.rows])
+
+
+class SavedPush(_Saved):
+    promote: bool
+    force: bool
+
+
+SavedJob = SavedFit | SavedCertification | SavedPush
+SAVED_JOB = TypeAdapter[SavedJob](SavedJob)

@@ -120,7 +120,9 @@ def stage_call(
     variables: dict[str, Any] | None = None,
 ) -> Call:
     """Asks with the stage's settings. Those that only the config can set become `conditions`."""
-    question = replace(question, task=None, shortlist=0, fingerprint=info.fingerprint)
+    question = replace(
+        question, task=None, ordered=False, shortlist=0, fingerprint=info.fingerprint
+    )
     steering, thinking = model.steering, None
     conditions: dict[str, Any] = {
         "profile": model.profile.model_dump(exclude_none=True),
@@ -138,6 +140,7 @@ def stage_call(
         own = model.decide.model_dump(include={"prune_below", "tournament_merge"})
         conditions |= {f"decide.{key}": value for key, value in own.items()}
         conditions["decide.prompt"] = info.defaults.prompt
+        conditions["chat template or adapter"] = info.prompt_files
     else:
         asked = Thinking(
             mode="on",
@@ -152,6 +155,7 @@ def stage_call(
         conditions["sampling"] = model.sampling.model_dump(
             exclude={"max_tokens"}, exclude_none=True
         )
+        conditions["chat template"] = info.template_digest
         conditions["decide.instruction"] = model.decide.instruction
         conditions["steering.nowait_bias"] = steering.nowait_bias if stage.nowait else None
         if applied := thinking.controls.steering:

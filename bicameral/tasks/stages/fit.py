@@ -136,11 +136,11 @@ class _Fit:
         info = await models.info(model.name)
         if self.is_auto and asked.stage == "thinking" and info.markers is None:
             raise BadRequest(f"{model.name} is not a reasoning model")
-        options = described(data.kind, data.options, data.descriptions)
-        question = Question(data.kind, data.question, options)
+        question = Question(data.kind, data.question, data.options)
         stage = with_defaults(asked, model, info, question, self.encoder is not None)
         if is_first:
             stage = stage.model_copy(update={"shortlist": 0})
+        question = replace(question, options=described(data.kind, data.options, data.descriptions))
         ask = partial(self._ask_rows, StoredAsker(models), stage, question)
         if self.is_auto and not is_first:
             brief = asked.model_copy(update={"trial_rows": FIRST_ROUND_ROWS})

@@ -28,6 +28,8 @@ def plan_for(
     own = stages[-1]
     if own.stage != "thinking":
         return Plan(stages, changed=stages != record.stages)
+    if own.threshold is None and thinking.threshold is not None:
+        raise BadRequest("has no effect, since thinking is this version's only stage", "threshold")
     if thinking.mode == "off":
         check_thinking_off(thinking, steering)
         if own.threshold is None:

@@ -8,7 +8,7 @@ from bicameral.errors import NotFound, TooLarge
 from bicameral.schemas.promise import Certificate
 from bicameral.schemas.settings import MAX_ROWS
 from bicameral.tasks.certify.evidence import HeldRow, merged
-from bicameral.tasks.store.queries import drop_unused_features
+from bicameral.tasks.store.queries import sweep_features
 from bicameral.tasks.store.schema import certificates, test_rows
 from bicameral.tasks.text import text_key
 
@@ -60,11 +60,12 @@ def check_test_size(rows: Sequence[HeldRow]) -> None:
 def delete_test_rows(db: sa.Connection, task: int, row: int | None) -> int:
     """One row, or with None all of them. Returns how many went."""
     deletion = test_rows.delete().where(test_rows.c.task_id == task)
-    count = db.execute(deletion if row is None else deletion.where(test_rows.c.id == row)).rowcount
-    if row is not None and not count:
+    deletion = deletion if row is None else deletion.where(test_rows.c.id == row)
+    keys = db.scalars(deletion.returning(test_rows.c.text_key)).all()
+    if row is not None and not keys:
         raise NotFound(f"the test set has no row {row}", "id")
-    drop_unused_features(db)
-    return count
+    sweep_features(db, keys)
+    return len(keys)
 
 
 def attempts(db: sa.Connection) -> list[Attempt]:

@@ -11,7 +11,7 @@ import sqlalchemy as sa
 from bicameral.errors import Conflict, NotFound
 from bicameral.schemas.settings import TaskSettings
 from bicameral.schemas.tasks import Promotion, Status
-from bicameral.tasks.store.schema import features, rows, tasks, test_rows, versions
+from bicameral.tasks.store.schema import decisions, features, jobs, rows, tasks, test_rows, versions
 from bicameral.tasks.task import Task
 from bicameral.tasks.version import TaskVersion
 
@@ -73,8 +73,13 @@ def put_task(db: sa.Connection, name: str, settings: TaskSettings) -> StoredTask
 
 
 def delete_task(db: sa.Connection, task: int) -> None:
+    own = (
+        sa.select(one.c.text_key).where(one.c.task_id == task)
+        for one in (rows, test_rows, decisions)
+    )
+    keys = db.scalars(sa.union(*own)).all()
     db.execute(tasks.delete().where(tasks.c.id == task))
-    drop_unused_features(db)
+    sweep_features(db, keys)
 
 
 def stored_versions(db: sa.Connection, task: int | None = None) -> dict[int, list[StoredVersion]]:
@@ -173,3 +178,15 @@ def _fitting(task: int, number: int) -> sa.Update:
 def drop_unused_features(db: sa.Connection, *among: sa.ColumnElement[bool]) -> None:
     used = (sa.exists().where(one.c.text_key == features.c.text_key) for one in (rows, test_rows))
     db.execute(features.delete().where(~sa.or_(*used), *among))
+
+
+def sweep_features(db: sa.Connection, deleted: Sequence[bytes]) -> None:
+    """Drops the features of the `deleted` texts, and of any others that no row has.
+
+    The others stay while a slow job runs, since its uploaded rows are stored only at its end.
+    """
+    if db.scalar(sa.select(jobs.c.id).where(jobs.c.saved.is_not(None)).limit(1)) is None:
+        drop_unused_features(db)
+        return
+    for some in chunks(deleted):
+        drop_unused_features(db, features.c.text_key.in_(some))
