@@ -34,8 +34,9 @@ _AT_ONCE = 36
 
 async def _thought(bench: Bench, text: str, **settings: object) -> Json:
     asked = {"kind": "choice", "question": BBH_QUESTION, "options": BBH_OPTIONS, "state": text}
-    asked |= {"think_budget": THINK_BUDGET, "return_reasoning": True}
-    return await bench.decide(system2_only=True, **asked, **settings)
+    return await bench.decide(
+        system2_only=True, think_budget=THINK_BUDGET, return_reasoning=True, **asked, **settings
+    )
 
 
 def _think_tokens(replies: list[Json]) -> list[int]:

@@ -85,8 +85,9 @@ def with_digests(model: ModelConfig, spec: ModelSpec) -> ModelSpec:
     for file in sorted(head.adapter.glob("adapter_*")) if head and head.adapter else ():
         digest.update(file.read_bytes())
     adapter_files = digest.hexdigest()[:16]
-    held = [spec.tokenizer_json, spec.chat_template, spec.temperatures, repr(spec.identity)]
-    held += [str(spec.prompt_version), repr(spec.conditions), spec.adapter and spec.adapter.digest]
+    held: list[object] = [spec.tokenizer_json, spec.chat_template, spec.temperatures]
+    held += [repr(spec.identity), spec.prompt_version, repr(spec.conditions)]
+    held += [spec.adapter and spec.adapter.digest]
     digest.update(json.dumps(held).encode())
     return replace(spec, adapter_files=adapter_files, fingerprint=digest.hexdigest()[:16])
 
