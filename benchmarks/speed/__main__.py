@@ -35,7 +35,10 @@ def main(
         raise typer.BadParameter(f"there is no part {min(unknown)}")
     set_local_environment()
     folder.mkdir(exist_ok=True)
-    bench = Bench(application_args(read_config(config))[0], folder.resolve(), uv)
+    args = application_args(read_config(config))[0]
+    # One pass of the model and nothing else, as on the other side of each comparison.
+    args["models"][0].setdefault("decide", {}).update(shortlist=0, strategy="single")
+    bench = Bench(args, folder.resolve(), uv)
     report = asyncio.run(run(bench, part or list(PARTS), rounds))
     device = bench.described.gpu or "no GPU"
     print(f"{bench.name}, {os.cpu_count()} cores, {device}, {rounds} rounds\n\n{report.table()}")

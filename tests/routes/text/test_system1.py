@@ -180,6 +180,7 @@ def test_info_describes_each_model(server):
     assert qwen["reasoning_controls"]["reasoning_effort"] == ["xhigh", "medium", "low"]
     assert server.get("/v1/decide/info?model=gemma").json()["defaults"] == {
         "strategy": "tournament",
+        "shortlist": 0,
         "thinking": "off",
         "threshold": 0.8,
         "mix": 0.5,
