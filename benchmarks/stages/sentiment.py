@@ -2,11 +2,13 @@
 
 import time
 from functools import partial
+from itertools import compress
 
 from benchmarks.stages.bench import Bench, Json, by, limited, promise_cells, ratio, right, share
 from benchmarks.stages.data import VADER_QUESTION, Rows, vader
 from bicameral.cli.output import print_stages, print_table
 from bicameral.client import Version
+from bicameral.tasks.text import plain_text
 
 STAGES = {
     "encoder": ["encoder"],
@@ -41,6 +43,11 @@ async def run(bench: Bench) -> None:
         for name, (took, answered) in timed.items():
             seconds[name].append(took)
             replies[name] += answered
+    # Some test texts differ from a training text only in case or punctuation.
+    seen = {plain_text(text) for text, _ in (*fit, *certify)}
+    is_new = [plain_text(text) not in seen for text, _ in test]
+    test = list(compress(test, is_new))
+    replies = {name: list(compress(own, is_new)) for name, own in replies.items()}
     table = [
         [
             name,
@@ -57,6 +64,16 @@ async def run(bench: Bench) -> None:
     pairs = zip(replies["both"], replies["encoder"], strict=True)
     more = [both["accepted"] - alone["accepted"] for both, alone in pairs]
     print(f"Both, less the encoder alone, in the share accepted: {ratio(more)}")
+    certificate = versions["both"].certificate
+    assert certificate is not None
+    in_outage = [
+        reply["stage"] == "encoder"
+        and certificate.accepts(
+            reply["choice"], max(reply["probabilities"]), reply["out_of_scope"], "model"
+        )
+        for reply in replies["both"]
+    ]
+    print(f"Both, if the model were down, would accept: {share(in_outage)}")
     print(f"Both over the model alone, in speed: {ratio(seconds['model'], seconds['both'])}")
 
 
