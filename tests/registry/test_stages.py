@@ -232,17 +232,45 @@ async def test_without_a_later_stage_the_earlier_answer_comes_back_not_accepted(
     assert (await ask(graph, HARDEST)).accepted
 
 
-async def test_a_stage_that_only_a_later_one_makes_up_for_accepts_nothing_in_an_outage(graph):
+async def carried_by_the_model(graph):
+    """Certifies a version whose encoder alone is over the budget."""
     await staged(graph, ALL[:2], graded_rows(10, degrees=[EASY, HARD]))
     easy, hard = graded_rows(20, 1, [EASY]), graded_rows(80, 2, [HARD])
     easy[::4] = [(text, TEAMS[TEAMS.index(label) - 1]) for text, label in easy[::4]]
     certificate = await graph.client.certify("team", 1, easy + hard, max_error=0.1)
     assert certificate.stages[0].errors > 0.15 * certificate.stages[0].accepted
+
+
+async def test_a_stage_that_only_a_later_one_makes_up_for_accepts_nothing_in_an_outage(graph):
+    await carried_by_the_model(graph)
     assert (await ask(graph, EASY)).accepted
     graph.reader.failure = Unavailable("it is down")
     assert [(await ask(graph, d)).not_accepted for d in (HARD, EASY)] == ["stage_unavailable"] * 2
     graph.reader.failure = None
     assert [(await ask(graph, degree)).accepted for degree in (HARD, EASY)] == [True] * 2
+
+
+async def test_nor_does_it_once_the_later_stages_model_has_changed(graph):
+    await carried_by_the_model(graph)
+    graph.spec = replace(graph.spec, identity=Identity("other"))
+    graph.routers[0]._scorer = TaskScorer(graph.config.models[0], graph.spec)
+    assert (await ask(graph, HARD)).not_accepted == "model_changed"
+    assert (await ask(graph, EASY)).not_accepted == "stage_unavailable"
+    # Another version's success says nothing of this one.
+    await graph.client.fit("team", stages=ALL[:2])
+    assert (await ask(graph, HARD, task_version=2)).accepted
+    assert not (await ask(graph, EASY)).accepted
+
+
+async def test_a_request_with_its_own_settings_neither_begins_nor_ends_an_outage(graph):
+    await carried_by_the_model(graph)
+    graph.reader.failure = Unavailable("it is down")
+    await ask(graph, HARD, shortlist=2)
+    assert (await ask(graph, EASY)).accepted
+    await ask(graph, HARD)
+    graph.reader.failure = None
+    await ask(graph, HARD, shortlist=2)
+    assert not (await ask(graph, EASY)).accepted
 
 
 async def test_a_text_too_long_for_a_later_stage_is_answered_and_never_accepted(graph):

@@ -13,7 +13,7 @@ from bicameral.tasks.stages.record import FittedStage
 from bicameral.tasks.version import TaskVersion
 
 Outages = set[tuple[str, str]]
-"""The stages, by model and kind, whose latest call from this Router failed."""
+"""By version's digest and stage: those whose latest call failed, or found its model changed."""
 
 
 @dataclass(frozen=True)
@@ -71,7 +71,7 @@ class Cascade:
             except (Unavailable, Overloaded, EngineFault) as error:
                 if self.outages is None:
                     raise
-                self.outages.add((stage.name, stage.stage))
+                self._note(stage, is_failing=True)
                 result = _without(stage, result, "stage_unavailable", error)
                 break
             is_blind = False
@@ -82,8 +82,7 @@ class Cascade:
     ) -> System1Result:
         shown, asked = narrowed(stage, question, before.probabilities, rows)
         opinion = await self.asker.ask(stage, asked, self.plan.variables)
-        if self.outages:
-            self.outages.discard((stage.name, stage.stage))
+        self._note(stage, is_failing=opinion.warning is not None)
         combined = stage.weights.combine(
             before.probabilities, shown, opinion.probabilities, opinion.finished
         )
@@ -103,6 +102,12 @@ class Cascade:
             warning=before.warning or opinion.warning,
         )
 
+    def _note(self, stage: FittedStage, *, is_failing: bool) -> None:
+        """A request's own settings say nothing of the stage that was certified."""
+        if self.outages is not None and not self.plan.changed:
+            change = self.outages.add if is_failing else self.outages.discard
+            change((self.version.digest, stage.stage))
+
     def _neighbours(self, vector: Vector | None) -> Iterable[Row]:
         """Lazy, since most stages and texts need none."""
         record = self.version.task.stages
@@ -110,7 +115,8 @@ class Cascade:
             yield from nearest(record.examples, self.version.tensors["examples"] @ vector)
 
     def _finished(self, result: System1Result, has_encoder: bool) -> System1Result:
-        failing = (s.stage for s in self.plan.stages if (s.name, s.stage) in (self.outages or ()))
+        outages, digest = self.outages or (), self.version.digest
+        failing = (one.stage for one in self.plan.stages if (digest, one.stage) in outages)
         answered = {step.stage for step in result.steps}
         if not has_encoder:
             result = replace(result, out_of_scope=1 - above_chance(result.probabilities))
