@@ -6,13 +6,14 @@ Each finished thought is kept in a journal, so a run goes on where it was interr
 import asyncio
 import hashlib
 from dataclasses import asdict
+from functools import partial
 from pathlib import Path
 from typing import Annotated, Any
 
 import numpy as np
 import typer
-from scipy import stats
 
+from benchmarks.figures import ratio, share
 from benchmarks.in_process import Journal, first_model
 from benchmarks.questions import yes_or_no
 from bicameral.cli.output import print_table
@@ -23,9 +24,10 @@ from bicameral.decision.system1 import Scorer
 from bicameral.decision.system2 import Reasoner
 from bicameral.decision.types import Question, Thinking
 from bicameral.steering.settings import Controls, Steering
-from bicameral.tasks.fitting.metrics import Floats, Ints, score
+from bicameral.tasks.fitting.metrics import Ints, score
 
 ALWAYS = "always"
+_share = partial(share, digits=2)
 # One of ReflCtrl's settings, which spares the first and last six layers. It was not tuned here.
 _LESS_REFLECTION = Steering("reflect", -0.48, layers="6-30", step_begin_only=True)
 _ARMS: dict[str, dict[str, Any]] = {
@@ -67,18 +69,6 @@ async def _measure(
     return model.decide, {name: found[i :: len(arms)] for i, name in enumerate(arms)}
 
 
-def _ratio(values: Floats, whole: Floats, digits: int) -> str:
-    """The ratio of the means, with a paired bootstrap interval at 95%."""
-    samples = np.random.default_rng(0).integers(len(values), size=(10_000, len(values)))
-    low, high = np.quantile(values[samples].sum(1) / whole[samples].sum(1), [0.025, 0.975])
-    return f"{values.sum() / whole.sum():.{digits}f} ({low:.{digits}f} to {high:.{digits}f})"
-
-
-def _share(hits: Any) -> str:
-    low, high = stats.binomtest(int(hits.sum()), len(hits)).proportion_ci(method="wilson")
-    return f"{hits.mean():.2f} ({low:.2f} to {high:.2f})"
-
-
 def _report(config: DecideConfig, results: Results, answers: Ints) -> None:
     def column(arm: str, key: str) -> Any:
         return np.array([one[key] for one in results[arm]])
@@ -94,7 +84,7 @@ def _report(config: DecideConfig, results: Results, answers: Ints) -> None:
         given = np.where(thinks[:, None], mixed, first)
         same = second.argmax(1) == column(ALWAYS, "probabilities").argmax(1)
         cells = [_share(given.argmax(1) == answers), f"{score(given, answers).log_loss:.2f}"]
-        cells += [_ratio(tokens, everybody, 0), _ratio(tokens, full, 2)]
+        cells += [ratio(tokens, everybody, 0), ratio(tokens, full, 2)]
         own = [_share(second.argmax(1) == answers), _share(same)] if name in _ARMS else ["-"] * 2
         cut = (thinks & ~column(arm, "finished")).sum()
         table.append([name, *cells, *own, f"{thinks.sum()} / {cut}"])

@@ -9,8 +9,8 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 import numpy as np
-from scipy import stats
 
+from benchmarks.figures import share
 from benchmarks.in_process import Journal
 from benchmarks.stages.data import Rows
 from bicameral.client import AsyncClient, Version
@@ -90,23 +90,6 @@ async def limited(at_once: int, calls: Iterable[Awaitable[T]]) -> list[T]:
 
 def right(replies: list[Json], rows: Rows) -> Any:
     return np.array([r["choice"] == label for r, (_, label) in zip(replies, rows, strict=True)])
-
-
-def share(hits: Any) -> str:
-    """With Wilson's interval at 95%."""
-    if not len(hits):
-        return "-"
-    low, high = stats.binomtest(int(np.sum(hits)), len(hits)).proportion_ci(method="wilson")
-    return f"{np.mean(hits):.3f} ({low:.3f} to {high:.3f})"
-
-
-def ratio(values: Any, whole: Any = None) -> str:
-    """The ratio of the sums, or the mean, with a paired bootstrap interval at 95%."""
-    values = np.asarray(values, float)
-    whole = np.ones(len(values)) if whole is None else np.asarray(whole, float)
-    samples = np.random.default_rng(0).integers(len(values), size=(10_000, len(values)))
-    low, high = np.quantile(values[samples].sum(1) / whole[samples].sum(1), [0.025, 0.975])
-    return f"{values.sum() / whole.sum():.3f} ({low:.3f} to {high:.3f})"
 
 
 def promise_cells(replies: list[Json], rows: Rows) -> list[str]:

@@ -1,8 +1,9 @@
 """Banking77: what `stages: "auto"` keeps, and whether the options' order decides."""
 
 from benchmarks.banking77 import QUESTION, rows_of, texts_by_intent
+from benchmarks.figures import ratio, share
 from benchmarks.questions import intents
-from benchmarks.stages.bench import Bench, Json, by, limited, ratio, right, share
+from benchmarks.stages.bench import Bench, Json, by, limited, right
 from bicameral.cli.output import print_stages, print_table
 
 _AT_ONCE = 8

@@ -6,9 +6,10 @@ import re
 import numpy as np
 
 from benchmarks.banking77 import QUESTION, rows_of, texts_by_intent
+from benchmarks.figures import ratio, share
 from benchmarks.in_process import json_lines
 from benchmarks.questions import intents
-from benchmarks.stages.bench import Bench, limited, ratio, share
+from benchmarks.stages.bench import Bench, limited
 from benchmarks.stages.data import BBH_OPTIONS, BBH_QUESTION, VADER_QUESTION, bbh
 from bicameral.cli.output import print_table
 from bicameral.tasks.fitting.metrics import reliability

@@ -9,7 +9,8 @@ from tempfile import TemporaryDirectory
 
 import numpy as np
 
-from benchmarks.stages.bench import Bench, Json, by, limited, promise_cells, ratio, right, share
+from benchmarks.figures import ratio, share
+from benchmarks.stages.bench import Bench, Json, by, limited, promise_cells, right
 from benchmarks.stages.data import BBH_OPTIONS, BBH_QUESTION, bbh
 from bicameral.cli.output import print_figures, print_stages, print_table
 

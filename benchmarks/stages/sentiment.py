@@ -4,7 +4,8 @@ import time
 from functools import partial
 from itertools import compress
 
-from benchmarks.stages.bench import Bench, Json, by, limited, promise_cells, ratio, right, share
+from benchmarks.figures import ratio, share
+from benchmarks.stages.bench import Bench, Json, by, limited, promise_cells, right
 from benchmarks.stages.data import VADER_QUESTION, Rows, vader
 from bicameral.cli.output import print_stages, print_table
 from bicameral.client import Version

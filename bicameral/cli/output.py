@@ -150,13 +150,9 @@ def print_figures(keys: Sequence[str], rows: Iterable[Mapping[str, Any]]) -> Non
     print_table(keys, [[cell(row[key]) for key in keys] for row in rows])
 
 
-def cell(value: object) -> str:
+def cell(value: object, digits: int = 4, limit: int | None = None) -> str:
     if isinstance(value, bool):
         return "yes" if value else "no"
-    return (
-        "-"
-        if value is None
-        else f"{value:.4g}"
-        if isinstance(value, float)
-        else one_line(str(value))
-    )
+    if isinstance(value, float):
+        return f"{value:.{digits}g}"
+    return "-" if value is None else one_line(str(value), limit)

@@ -16,7 +16,7 @@ from bicameral.decision.narrowing import Weights, likeliest
 from bicameral.decision.options import spelled_out
 from bicameral.decision.probability import softmax, temper
 from bicameral.decision.stages import ModelStage, Result, Stage, Systems
-from bicameral.decision.types import Example, Question, System1Result, Thinking
+from bicameral.decision.types import Question, System1Result, Thinking
 from bicameral.errors import BadRequest, PromptTooLong
 from bicameral.model.prompt import Image
 from bicameral.schemas.decisions import Shortlist
@@ -75,10 +75,8 @@ class ShortlistStage:
         found = await self.systems.similarities(_text(question.state), names, question.cache_key)
         if found is None:
             return await self.systems.system1(self.model, replace(question, shortlist=0))
-        question, prior = (
-            replace(question, shortlist=self.count),
-            softmax(found, _ENCODER_TEMPERATURE),
-        )
+        question = replace(question, shortlist=self.count)
+        prior = softmax(found, _ENCODER_TEMPERATURE)
         # Ties are broken by name, so that the request's order cannot decide them.
         order = question.sorted_order
         shown = sorted(order[i] for i in likeliest([prior[i] for i in order], self.count))
@@ -96,7 +94,7 @@ class ShortlistStage:
         if whole and (trust >= _SETTLED or len(shown) == len(prior)):
             result, shown = whole, list(range(len(prior)))
         else:
-            result = await ask(_among(question, shown))
+            result = await ask(question.showing(shown))
         combined = Weights(own=_label_mass(result)).combine(prior, shown, result.probabilities)
         if whole:
             pairs = zip(whole.probabilities, combined, strict=True)
@@ -121,12 +119,3 @@ def _label_mass(result: System1Result) -> float:
 def _trust(result: System1Result) -> float:
     """The share of the result that the model decides alone."""
     return _label_mass(result) * (1 + max(result.probabilities)) / 2
-
-
-def _among(question: Question, shown: list[int]) -> Question:
-    examples = (one for one in question.examples if one.answer in shown)
-    return replace(
-        question,
-        options=tuple(question.options[index] for index in shown),
-        examples=tuple(Example(one.state, shown.index(one.answer)) for one in examples),
-    )

@@ -44,11 +44,7 @@ def overall_label_mass(strategy: str, masses: Sequence[float]) -> float:
 async def permute(ask: Pass, count: int, question: str) -> Distribution:
     random = Random(zlib.crc32(question.encode()))
     orders = [list(range(count))] + [random.sample(range(count), count) for _ in range(SHUFFLES)]
-    totals = [0.0] * count
-    for order, answer in zip(orders, await fan_out(map(ask, orders)), strict=True):
-        for option, probability in zip(order, answer, strict=True):
-            totals[option] += probability
-    return normalise(totals)
+    return normalise(map(sum, await _by_option(ask, orders)))
 
 
 async def rotate(ask: Pass, count: int) -> Distribution:
@@ -57,11 +53,19 @@ async def rotate(ask: Pass, count: int) -> Distribution:
     The mean is of log-probabilities, because that is where a label's prior is added.
     """
     orders = [[*range(start, count), *range(start)] for start in (0, count // 2)]
-    totals = [0.0] * count
-    for order, answer in zip(orders, await fan_out(map(ask, orders)), strict=True):
-        for option, probability in zip(order, answer, strict=True):
-            totals[option] += log_floored(probability)
+    totals = [sum(map(log_floored, own)) for own in await _by_option(ask, orders)]
     return softmax(totals, len(orders))
+
+
+async def _by_option(ask: Pass, orders: list[list[int]]) -> list[tuple[float, ...]]:
+    """Each option's probabilities, from one pass in each order."""
+    answers = await fan_out(map(ask, orders))
+    return list(zip(*map(in_given_order, orders, answers), strict=True))
+
+
+def in_given_order(order: Sequence[int], answer: Distribution) -> Distribution:
+    """Undoes the `order` in which the options were shown."""
+    return [probability for _, probability in sorted(zip(order, answer, strict=True))]
 
 
 async def tournament(ask: Pass, count: int, merge: TournamentMerge) -> Distribution:

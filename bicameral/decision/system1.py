@@ -10,8 +10,13 @@ from bicameral.config.types import Strategy, TournamentMerge
 from bicameral.decision.adapter_pass import AdapterPass
 from bicameral.decision.reader import Reader, UsageReader
 from bicameral.decision.stock_pass import StockPass
-from bicameral.decision.strategies import count_passes, overall_label_mass, run_strategy
-from bicameral.decision.types import Distribution, Example, ModelInfo, Question, System1Result
+from bicameral.decision.strategies import (
+    count_passes,
+    in_given_order,
+    overall_label_mass,
+    run_strategy,
+)
+from bicameral.decision.types import Distribution, ModelInfo, Question, System1Result
 from bicameral.errors import ConfigError
 from bicameral.model.calibration import Conditions
 from bicameral.model.decision_adapter import DecisionAdapter
@@ -93,7 +98,7 @@ class Scorer:
         order, adaptation = self._pass.order(question), self.info.adaptation(question)
         if adaptation == "rotate":
             order = question.sorted_order
-        arranged, masses = _arranged(question, order), []
+        arranged, masses = question.showing(order), []
 
         async def ask(shown: Sequence[int]) -> Distribution:
             probabilities, mass = await self._pass.ask(counted, arranged, shown)
@@ -103,7 +108,7 @@ class Scorer:
 
         found = await run_strategy(adaptation, ask, len(order), question.text, self._merge)
         return System1Result(
-            [probability for _, probability in sorted(zip(order, found, strict=True))],
+            in_given_order(order, found),
             adaptation,
             self._is_calibrated(question, adaptation),
             counted.usage,
@@ -123,9 +128,3 @@ class Scorer:
         used = {one if count_passes(one, count) > 1 else "single" for one in strategies}
         same_model = (fitted.model, fitted.prompt) == (info.identity, self.prompt_form)
         return same_model and len(used) == 1 and self._pass.same_prompt(question, fitted)
-
-
-def _arranged(question: Question, order: Sequence[int]) -> Question:
-    position = {option: index for index, option in enumerate(order)}
-    examples = tuple(Example(one.state, position[one.answer]) for one in question.examples)
-    return replace(question, options=tuple(question.options[i] for i in order), examples=examples)

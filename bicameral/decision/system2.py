@@ -15,7 +15,7 @@ from bicameral.decision.affinity import prompt_affinity
 from bicameral.decision.labels import labels_between, option_lines
 from bicameral.decision.probability import softmax
 from bicameral.decision.reader import ExitReads, Generated, Generation, Read, Reader, UsageReader
-from bicameral.decision.strategies import overall_label_mass, run_strategy
+from bicameral.decision.strategies import in_given_order, overall_label_mass, run_strategy
 from bicameral.decision.types import Distribution, Question, System2Result, Thinking, Usage
 from bicameral.errors import BadRequest
 from bicameral.model.prompt import Image
@@ -64,7 +64,7 @@ class Reasoner:
         order = question.sorted_order if strategy == "rotate" else range(count)
 
         async def ask(shown: Sequence[int]) -> Distribution:
-            part = replace(question, options=tuple(question.options[order[i]] for i in shown))
+            part = question.showing([order[index] for index in shown])
             passes.append(own := asyncio.create_task(self._think_once(reader, part, thinking)))
             return (await own).probabilities
 
@@ -72,9 +72,7 @@ class Reasoner:
         found = await run_strategy(strategy, ask, count, question.text, self._merge)
         thoughts = [one.result() for one in passes]  # In the order shown, whichever ended first.
         return System2Result(
-            probabilities=[
-                probability for _, probability in sorted(zip(order, found, strict=True))
-            ],
+            probabilities=in_given_order(order, found),
             reasoning=_BETWEEN_THOUGHTS.join(one.reasoning for one in thoughts),
             tokens=sum(one.tokens for one in thoughts),
             seconds=time.perf_counter() - started,

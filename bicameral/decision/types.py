@@ -1,9 +1,9 @@
 """The questions and results that pass between deployments."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
-from typing import Any, Literal
+from typing import Any, Literal, Self
 
 from bicameral.config.decide import EarlyExit
 from bicameral.config.types import Kind, Layout, PromptVersion, Strategy, ThinkingMode
@@ -145,6 +145,14 @@ class Question:
         """The options' indices in an order that the request's does not affect, if it is free."""
         given = range(len(self.options))
         return sorted(given, key=self.options.__getitem__) if self.has_free_order else list(given)
+
+    def showing(self, shown: Sequence[int]) -> Self:
+        """With only those options, in that order, and the examples that they answer."""
+        place = {option: index for index, option in enumerate(shown)}
+        examples = (Example(e.state, place[e.answer]) for e in self.examples if e.answer in place)
+        return replace(
+            self, options=tuple(self.options[i] for i in shown), examples=tuple(examples)
+        )
 
     @property
     def has_budget(self) -> bool:

@@ -20,6 +20,10 @@ class Identity:
     def __str__(self) -> str:
         return f"revision {self.revision[:12]} in {self.precision}"
 
+    def change_to(self, loaded: "Identity", source: str) -> str:
+        """Ends a warning that begins "it was fitted"."""
+        return f"to {source} at {self}, and the server now has {loaded}; fit it again"
+
 
 def revision_of(source: str, revision: str | None) -> str:
     """The hub's commit. For a folder, a digest of samples spread over its weight files."""

@@ -149,14 +149,17 @@ def check_named(task: TaskInfo, question: Question, thinking: Thinking) -> None:
 
 def _unsupported(task: TaskInfo, question: Question, thinking: Thinking) -> BadRequest | None:
     given = [key for key in ("examples", "readout", "layout", "strategy") if getattr(question, key)]
-    own = Question(task.kind, task.question, task.options)
-    if question.shortlist and (len(task.stages) < 2 or not own.has_free_order):
+    if question.shortlist and not _can_narrow(task):
         given.append("shortlist")
     if given or thinking.system2_only:
         return BadRequest("a task would not honour it", given[0] if given else "system2_only")
     if any(isinstance(part, Image) for part in question.state):
         return BadRequest("a task is fitted to text, not to images", "state")
     return None
+
+
+def _can_narrow(task: TaskInfo) -> bool:
+    return len(task.stages) > 1 and Question(task.kind, task.question, task.options).has_free_order
 
 
 def uses_model(task: Task) -> bool:

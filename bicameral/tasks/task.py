@@ -64,10 +64,9 @@ class Task(FileSchema):
 
     def mismatch(self, loaded: Identity) -> str | None:
         """A warning if the task records a model, and that is not the one that is loaded."""
-        if self.fitted_with in (None, loaded):
+        if self.fitted_with is None or self.fitted_with == loaded:
             return None
-        fitted = f"it was fitted to {self.model} at {self.fitted_with}"
-        return f"{fitted}, and the server now has {loaded}; fit it again"
+        return f"it was fitted {self.fitted_with.change_to(loaded, self.model)}"
 
 
 def described(kind: Kind, options: tuple[str, ...], texts: dict[str, str]) -> tuple[str, ...]:

@@ -1,11 +1,14 @@
 """The tables of `bicameral eval`, for the terminal and for the report."""
 
 from collections.abc import Mapping, Sequence
+from functools import partial
 from typing import Any
 
-from bicameral.cli.output import SCORE_HEADER, one_line, score_cells
+from bicameral.cli.output import SCORE_HEADER, cell, score_cells
 
 Table = tuple[Sequence[str], Sequence[Sequence[str]]]
+
+_cell = partial(cell, digits=3, limit=120)
 
 _ACCEPTANCE = (
     "",
@@ -57,9 +60,3 @@ def evaluation_tables(results: Mapping[str, Any], thinking: bool, mix: float) ->
             if rows := [list(map(_cell, one.values())) for one in result[key]]:
                 tables[f"{title}: {name}"] = header, rows
     return tables
-
-
-def _cell(value: object) -> str:
-    if isinstance(value, float):
-        return f"{value:.3g}"
-    return "-" if value is None else one_line(str(value), 120)

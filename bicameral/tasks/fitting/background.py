@@ -3,10 +3,11 @@
 import asyncio
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import replace
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 
+from bicameral.config.model import ModelConfig
 from bicameral.decision.fan_out import fan_out, task_group
 from bicameral.decision.reader import BackgroundReader, Reader
 from bicameral.decision.system2 import Reasoner
@@ -19,9 +20,10 @@ from bicameral.decision.types import (
     Usage,
 )
 from bicameral.errors import Conflict
+from bicameral.model.spec import ModelSpec
 from bicameral.tasks.catalog import model_for, model_problem, task_info
 from bicameral.tasks.embeddings import Embedding
-from bicameral.tasks.fitting.resources import Resources, space_of
+from bicameral.tasks.fitting.resources import LanguageModel, Resources, space_of
 from bicameral.tasks.predict import TaskStage
 from bicameral.tasks.scorer import TaskScorer
 from bicameral.tasks.stages.ask import Asker, Call, Opinion
@@ -84,7 +86,8 @@ class BackgroundModels:
     def __init__(self, resources: Resources) -> None:
         self.resources = resources
         self._loading = asyncio.Lock()
-        self._loaded: dict[str, tuple[TaskScorer, Reasoner | None, Reader]] = {}
+        self._models: dict[str, LanguageModel] = {}
+        self._logic: dict[tuple[str, object], Any] = {}
 
     async def embed_all(self, texts: Sequence[str]) -> None:
         """Embeddings are fetched together, since most of them are stored."""
@@ -95,17 +98,16 @@ class BackgroundModels:
         return Embedding(self._vectors[text], 0, self._identity)
 
     async def info(self, model: str) -> ModelInfo:
-        return (await self._load(model))[0].info
+        return (await self._load(model, TaskScorer))[0].info
 
     async def system1(
         self, model: str, question: Question, task: Task | None = None, weights: bytes | None = None
     ) -> System1Result:
-        scorer, _, reader = await self._load(model)
+        scorer, reader = await self._load(model, TaskScorer)
         return await self.resources.in_time(scorer.decide(reader, question, task, weights))
 
     async def system2(self, model: str, question: Question, thinking: Thinking) -> System2Result:
-        _, reasoner, reader = await self._load(model)
-        assert reasoner is not None
+        reasoner, reader = await self._load(model, Reasoner)
         async with task_group() as group:
             thought = group.create_task(reasoner.think(reader, question, thinking))
             # A thought may wait hours for others, so only its model is held to the time limit.
@@ -113,16 +115,18 @@ class BackgroundModels:
                 await self.resources.in_time(self.resources.models.language_model(model))
         return thought.result()
 
-    async def _load(self, name: str) -> tuple[TaskScorer, Reasoner | None, Reader]:
+    async def _load(
+        self, name: str, build: Callable[[ModelConfig, ModelSpec], T]
+    ) -> tuple[T, Reader]:
+        """Each is built at its first use, since it loads a tokenizer of its own."""
         async with self._loading:
-            if name not in self._loaded:
+            if name not in self._models:
                 config = self.resources.config.find_model(name)
-                model = await replace(self.resources, model=config).language_model()
-                scorer, reasoner = await asyncio.to_thread(TaskScorer, config, model.spec), None
-                if scorer.info.system2_available:
-                    reasoner = await asyncio.to_thread(Reasoner, config, model.spec)
-                self._loaded[name] = scorer, reasoner, BackgroundReader(model.reader)
-        return self._loaded[name]
+                self._models[name] = await replace(self.resources, model=config).language_model()
+            model = self._models[name]
+            if (name, build) not in self._logic:
+                self._logic[name, build] = await asyncio.to_thread(build, model.config, model.spec)
+        return self._logic[name, build], BackgroundReader(model.reader)
 
 
 class StoredAsker(Asker):

@@ -74,11 +74,8 @@ def narrowed(
     shown = likeliest(earlier, stage.shortlist)
     on_offer = (row for row in neighbours if row[1] in shown)
     rows = list(islice(on_offer, stage.examples))[::-1]
-    return shown, replace(
-        question,
-        options=tuple(question.options[index] for index in shown),
-        examples=tuple(Example((text,), shown.index(answer)) for text, answer in rows),
-    )
+    examples = tuple(Example((text,), answer) for text, answer in rows)
+    return shown, replace(question, examples=examples).showing(shown)
 
 
 class Asker:

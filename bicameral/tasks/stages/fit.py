@@ -49,7 +49,7 @@ async def fit_stages(
     models = stage_models(config, resources.model, asked)
     if not models:
         return await fit_task(data, "encoder", resources)
-    fit = _Fit(data, resources, is_auto, _chance(data))
+    fit = _Fit(data, resources, BackgroundModels(resources), is_auto, _chance(data))
     if asked[0].stage == "encoder":
         await fit.begin_with(await fit_on_encoder(data, resources))
     for stage in asked:
@@ -74,6 +74,7 @@ def _chance(data: TrainingSet) -> Answers:
 class _Fit:
     data: TrainingSet
     resources: Resources
+    models: BackgroundModels
     is_auto: bool
     answers: Answers
     encoder: Best | None = None
@@ -132,7 +133,7 @@ class _Fit:
             self.answers = trial.after
 
     async def _trial(self, asked: StageSettings, model: ModelConfig, is_first: bool) -> Trial:
-        data, models = self.data, BackgroundModels(self.resources)
+        data, models = self.data, self.models
         info = await models.info(model.name)
         if self.is_auto and asked.stage == "thinking" and info.markers is None:
             raise BadRequest(f"{model.name} is not a reasoning model")
@@ -142,13 +143,12 @@ class _Fit:
             stage = stage.model_copy(update={"shortlist": 0})
         question = replace(question, options=described(data.kind, data.options, data.descriptions))
         ask = partial(self._ask_rows, StoredAsker(models), stage, question)
+        attempt = partial(try_stage, stage, self.answers, ask, self.resources, is_first=is_first)
         if self.is_auto and not is_first:
-            brief = asked.model_copy(update={"trial_rows": FIRST_ROUND_ROWS})
-            if not (
-                trial := await try_stage(stage, brief, self.answers, ask, is_first=False)
-            ).helps:
-                return trial
-        return await try_stage(stage, asked, self.answers, ask, is_first=is_first)
+            brief = await attempt(asked.model_copy(update={"trial_rows": FIRST_ROUND_ROWS}))
+            if not brief.helps:
+                return brief
+        return await attempt(asked)
 
     async def _ask_rows(
         self, asker: StoredAsker, stage: FittedStage, question: Question, rows: Ints, before: Floats

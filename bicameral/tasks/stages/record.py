@@ -46,8 +46,7 @@ class FittedStage(FileSchema):
         """A warning if the model is not as it was at the fit."""
         subject = f"its {self.stage} stage was fitted"
         if loaded != self.fitted_with:
-            fitted = f"{subject} to {self.model} at {self.fitted_with}"
-            return f"{fitted}, and the server now has {loaded}; fit it again"
+            return f"{subject} {self.fitted_with.change_to(loaded, self.model)}"
         keys = self.conditions.keys() | conditions.keys()
         if changed := [key for key in keys if self.conditions.get(key) != conditions.get(key)]:
             return f"{subject} with another {min(changed)} of {self.name}; fit it again"

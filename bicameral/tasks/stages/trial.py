@@ -1,6 +1,5 @@
 """Tries one stage on the held-out answers of those before it, and reports what it adds."""
 
-import asyncio
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass, fields, replace
 from typing import Any, Self
@@ -12,6 +11,7 @@ from bicameral.errors import BadRequest
 from bicameral.schemas.stages import CostPoint, StageReport, StageSettings
 from bicameral.tasks.fitting.folds import Mask
 from bicameral.tasks.fitting.metrics import Floats, Ints, clearly_lower
+from bicameral.tasks.fitting.resources import Resources
 from bicameral.tasks.stages.combination import (
     Case,
     combined_held_out,
@@ -142,7 +142,13 @@ class Trial:
 
 
 async def try_stage(
-    stage: FittedStage, asked: StageSettings, before: Answers, ask: AskRows, *, is_first: bool
+    stage: FittedStage,
+    before: Answers,
+    ask: AskRows,
+    resources: Resources,
+    asked: StageSettings,
+    *,
+    is_first: bool,
 ) -> Trial:
     """It is asked about at most `trial_rows` rows, and about none that it would never get."""
     confidence = before.confidence[before.reached]
@@ -157,7 +163,7 @@ async def try_stage(
     before, own = before[sample], np.flatnonzero(wanted[sample])
 
     found = await ask(before.rows[own], before.probabilities[own])
-    return await asyncio.to_thread(_fitted, stage, asked, before, limit, own, found)
+    return await resources.compute(_fitted, stage, asked, before, limit, own, found)
 
 
 def _fitted(
