@@ -8,14 +8,14 @@ from pathlib import Path
 QUESTION = "What is the customer's intent?"
 
 
-def texts_by_intent(path: Path) -> dict[str, list[str]]:
+def texts_by_intent(path: Path, seed: int = 0) -> dict[str, list[str]]:
     """In a shuffled order that is always the same, so that a smaller sample is part of a larger."""
     found = defaultdict(list)
     with path.open(newline="", encoding="utf-8") as file:
         for row in csv.DictReader(file):
             found[row["category"].replace("_", " ")].append(row["text"].strip())
     for texts in found.values():
-        random.Random(0).shuffle(texts)
+        random.Random(seed).shuffle(texts)
     return dict(sorted(found.items()))
 
 

@@ -69,22 +69,30 @@ def banking77(data: Path, url: str = DEFAULT_URL) -> None:
     share, error = accepted[_CERTIFIED:].mean(), wrong[others].mean()
     print(f"Of the other rows, {share:.3f} are accepted, and {error:.3f} of those are wrong")
 
-    # The test file is the population. Its error above a threshold is what a certificate promises.
+    shares, broken, broken_on_rest = certified_splits(replies, test)
+    print(f"{_SPLITS} splits: mean accepted {fmean(shares):.3f}, median {np.median(shares):.3f}")
+    print(f"Over 5% wrong: {broken} on the whole file, {broken_on_rest} on the other rows alone")
+
+
+def certified_splits(replies: list[Decision], test: Rows) -> tuple[list[float], int, int]:
+    """Each random split's share accepted at 5% error, and how many splits break that limit.
+
+    The test file is the population. Its error above a threshold is what a certificate promises.
+    """
     options, labels = replies[0].options, [label for _, label in test]
     probabilities, scopes = (
         [r.probabilities for r in replies],
         [r.out_of_scope or 0 for r in replies],
     )
     whole = Sample.of(options, probabilities, scopes, labels, [False] * len(test))
-    shares, broken, broken_on_rest = [], 0, 0
+    wrong, shares, broken, broken_on_rest = whole.wrong, [], 0, 0
     for seed in range(_SPLITS):
         sample, rest = np.split(np.random.default_rng(seed).permutation(len(test)), [_CERTIFIED])
         above = whole.accepted(certify(whole[sample], options, Budget(max_error=0.05)))
         shares.append(above[rest].mean())
         broken += wrong[above].sum() > 0.05 * above.sum()
         broken_on_rest += wrong[rest][above[rest]].sum() > 0.05 * above[rest].sum()
-    print(f"{_SPLITS} splits: mean accepted {fmean(shares):.3f}, median {np.median(shares):.3f}")
-    print(f"Over 5% wrong: {broken} on the whole file, {broken_on_rest} on the other rows alone")
+    return shares, broken, broken_on_rest
 
 
 @app.command()

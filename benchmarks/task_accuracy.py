@@ -3,7 +3,7 @@
 import csv
 import json
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Annotated
 
@@ -75,7 +75,7 @@ def fitted(
     return client.fit(name, features=features, promote=True)
 
 
-def decisions(client: Client, name: str, rows: Rows) -> list[Decision]:
+def decisions(client: Client, name: str, rows: Sequence[tuple[str, object]]) -> list[Decision]:
     replies = client.decide_batch((text for text, _ in rows), task=name)
     for error in (reply for reply in replies if not isinstance(reply, Decision)):
         raise error

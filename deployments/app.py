@@ -38,7 +38,7 @@ def bind(config: Config, cluster_gpus: float, engine: type = Engine) -> serve.Ap
         system1 = serve.deployment(System1, **options.system1).bind(config, engines)
         system2 = serve.deployment(System2, **options.system2).bind(config, engines)
     if options.encoder:
-        encoder = serve.deployment(Encoder, **options.encoder).bind(config.encoder)
+        encoder = serve.deployment(Encoder, **options.encoder).bind(config)
     registry = serve.deployment(TaskRegistry, **options.registry).bind(config, engines, encoder)
     router = serve.deployment(serve.ingress()(Router), **options.router)
     application: serve.Application = router.bind(

@@ -43,7 +43,7 @@ class Router:
         self._replicas = ReplicaWatcher(config, engines)
         self._infos: dict[str, ModelInfo] = {}
         self.metrics = RayMetrics()
-        self._encoder = encoder and RemoteEncoder(encoder.encode)
+        self._encoder = encoder and encoder.encode
         self.registry = RemoteRegistry(registry, self._replicas)
         self.tasks = TaskCache(config, self.registry)
         self.tasks.start()
@@ -72,10 +72,10 @@ class Router:
     async def system2(self, model: str, question: Question, thinking: Thinking) -> System2Result:
         return await self._call(self._think, System2Result, model, question, thinking)
 
-    async def encode(self, texts: Sequence[str]) -> Embeddings:
+    async def encode(self, encoder: str, texts: Sequence[str]) -> Embeddings:
         assert self._encoder is not None
         async with self._replicas.serving(Service.ENCODER):
-            return await self._encoder.encode(texts)
+            return await RemoteEncoder(self._encoder, encoder).encode(texts)
 
     async def relay(self, model: str, request: HttpRequest) -> Reply:
         reply = stream(self._http[model], request, affinity=request.affinity)

@@ -26,9 +26,9 @@ class RemoteModels:
     ) -> None:
         self._engines, self._encoder = engines, encoder
 
-    async def encoder(self) -> TextEncoder:
+    async def encoder(self, source: str) -> TextEncoder:
         assert self._encoder is not None
-        return RemoteEncoder(self._encoder.encode)
+        return RemoteEncoder(self._encoder.encode, source)
 
     async def language_model(self, name: str) -> tuple[ModelSpec, FeatureReader]:
         spec = await call(self._engines[name].describe, ModelSpec)

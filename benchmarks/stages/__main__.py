@@ -8,7 +8,7 @@ import typer
 
 from benchmarks.in_process import Journal
 from benchmarks.stages import intents, no_rows, reasoning, sentiment
-from benchmarks.stages.bench import Bench
+from benchmarks.stages.bench import Bench, limited
 from bicameral.cli.options import DEFAULT_URL, Url
 from bicameral.client import AsyncClient
 
@@ -26,6 +26,9 @@ def main(
     data: Annotated[Path, typer.Argument(help="A folder with a subfolder for each data set.")],
     journal: Annotated[Path, typer.Argument(help="Keep it with the server's state_dir.")],
     parts: Annotated[list[str], typer.Argument(help=", ".join(PARTS))],
+    together: Annotated[
+        bool, typer.Option(help="Run the parts at once. Rates then mean nothing.")
+    ] = False,
     url: Url = DEFAULT_URL,
 ) -> None:
     if unknown := set(parts) - PARTS.keys():
@@ -33,8 +36,8 @@ def main(
 
     async def run() -> None:
         async with AsyncClient(url, concurrency=64) as client:
-            for part in parts:
-                await PARTS[part](Bench(url, client, Journal(journal), data))
+            bench = Bench(url, client, Journal(journal), data)
+            await limited(len(parts) if together else 1, (PARTS[part](bench) for part in parts))
 
     asyncio.run(run())
 

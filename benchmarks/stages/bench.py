@@ -4,7 +4,7 @@ import asyncio
 import hashlib
 import json
 from collections.abc import Awaitable, Callable, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -28,12 +28,15 @@ class Bench:
     client: AsyncClient
     journal: Journal
     data: Path
+    _running: dict[str, asyncio.Future[Any]] = field(default_factory=dict)
 
     async def once(self, facts: object, work: Callable[[], Awaitable[Any]]) -> Any:
         """`facts` are all that the result depends on."""
         key = hashlib.sha256(json.dumps(facts, sort_keys=True).encode()).hexdigest()
         if key not in self.journal:
-            self.journal[key] = await work()
+            if key not in self._running:  # Two parts may want it at once.
+                self._running[key] = asyncio.ensure_future(work())
+            self.journal[key] = await self._running[key]
         return self.journal[key]
 
     async def ask(self, **body: Any) -> Json:

@@ -12,7 +12,7 @@ from benchmarks.questions import intents
 from benchmarks.stages.bench import Bench, limited
 from benchmarks.stages.data import BBH_OPTIONS, BBH_QUESTION, VADER_QUESTION, bbh
 from bicameral.cli.output import print_table
-from bicameral.tasks.fitting.metrics import reliability
+from bicameral.tasks.fitting.metrics import outcomes, reliability
 
 Case = tuple[str, list[str], str, int]
 """A question, its options, the state and the answer."""
@@ -57,7 +57,7 @@ async def run(bench: Bench) -> None:
         width, cells, hits = max(len(case[1]) for case in cases), [], []
         for side in zip(*found, strict=True):
             probabilities = np.array([np.pad(one, (0, width - len(one))) for one in side])
-            bins = reliability(probabilities, answers)
+            bins = reliability(*outcomes(probabilities, answers))
             error = sum(one.rows * abs(one.confidence - one.accuracy) for one in bins) / len(cases)
             hits.append((probabilities.argmax(1) == answers).astype(int))
             cells += [share(hits[-1]), f"{error:.3f}"]

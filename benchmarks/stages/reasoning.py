@@ -27,7 +27,7 @@ STAGES = {
 _MAX_ERROR = 0.2
 _SHORTENED_ROWS = 50
 _SWEPT_ROWS = 12
-_SWEEPS = {"6-30": "0,-0.25,-0.5", "12-24": "-0.5,-1,-2"}
+_SWEEPS = {"6-30": (0, -0.25, -0.5), "12-24": (-0.5, -1, -2)}
 """The strengths for each range of layers."""
 _ANSWER_TOKENS = 64
 _AT_ONCE = 36
@@ -75,11 +75,16 @@ async def shorter(bench: Bench) -> None:
         "always": {},
         "early exit": {"early_exit": EARLY_EXIT},
         "NoWait": {"nowait": True},
-        "reflection direction": {"steering": await _swept_steering(bench)},
     }
     rows = bbh(bench.data, "test")[:_SHORTENED_ROWS]
-    calls = (_thought(bench, text, **own) for text, _ in rows for own in arms.values())
-    found = await limited(_AT_ONCE, calls)
+
+    async def ask(settings: list[Json]) -> list[Json]:
+        calls = (_thought(bench, text, **own) for text, _ in rows for own in settings)
+        return await limited(_AT_ONCE, calls)
+
+    steering, _ = await asyncio.gather(_swept_steering(bench), ask(list(arms.values())))
+    arms["reflection direction"] = {"steering": steering}
+    found = await ask(list(arms.values()))
     always, table = found[:: len(arms)], []
     for index, name in enumerate(arms):
         own = found[index :: len(arms)]
@@ -93,11 +98,16 @@ async def shorter(bench: Bench) -> None:
 
 async def _swept_steering(bench: Bench) -> Json:
     """The setting with the shortest thoughts, of those that lose at most one answer."""
-    points = []
-    for layers, strengths in _SWEEPS.items():
+
+    async def sweep(layers: str, strengths: str) -> list[Json]:
         facts = ["sweep", layers, strengths, _SWEPT_ROWS, THINK_BUDGET]
         swept = await bench.once(facts, partial(_sweep, bench, layers, strengths))
-        points += [{"layers": layers, **point} for point in swept]
+        return [{"layers": layers, **point} for point in swept]
+
+    # A command for each, so that the engine has them all in one batch.
+    settings = ((layers, str(one)) for layers, strengths in _SWEEPS.items() for one in strengths)
+    swept = await asyncio.gather(*(sweep(*one) for one in settings))
+    points = [point for own in swept for point in own]
     print_figures(list(points[0]), points)
     floor = next(p["accuracy"] for p in points if not p["strength"]) - 1.5 / _SWEPT_ROWS
     steered = [point for point in points if point["strength"]]

@@ -45,8 +45,8 @@ class AdmittedBackend:
         self._places = Reservations(config, graph, loads)
         self._infos: dict[str, ModelInfo] = {}
         self._asking_info = asyncio.Lock()
-        self._embeddings: dict[str, tuple[asyncio.Task[Embeddings], int]] = {}
-        self._unsent: list[str] = []
+        self._embeddings: dict[tuple[str, str], tuple[asyncio.Task[Embeddings], int]] = {}
+        self._unsent: dict[str, list[str]] = {}
 
     async def relay(
         self,
@@ -94,27 +94,27 @@ class AdmittedBackend:
         async with self._places.reserve(model, "thoughts", places, prefill):
             return await self._graph.system2(model, question, thinking)
 
-    async def embed(self, text: str) -> Embedding:
+    async def embed(self, encoder: str, text: str) -> Embedding:
         """Each text is encoded once, and texts that are wanted at the same moment share a call."""
-        if text not in self._embeddings:
-            if self._unsent:
-                call = self._embeddings[self._unsent[0]][0]
+        if (encoder, text) not in self._embeddings:
+            if unsent := self._unsent.setdefault(encoder, []):
+                call = self._embeddings[encoder, unsent[0]][0]
             else:
-                call = asyncio.create_task(self._encode_unsent())
-            self._embeddings[text] = call, len(self._unsent)
-            self._unsent.append(text)
-        call, index = self._embeddings[text]
+                call = asyncio.create_task(self._encode_unsent(encoder))
+            self._embeddings[encoder, text] = call, len(unsent)
+            unsent.append(text)
+        call, index = self._embeddings[encoder, text]
         return (await call)[index]
 
     async def similarities(
-        self, text: str, groups: Sequence[Sequence[str]], cache_key: str | None
+        self, encoder: str, text: str, groups: Sequence[Sequence[str]], cache_key: str | None
     ) -> list[float] | None:
-        own = await self.embed(text)
+        own = await self.embed(encoder, text)
 
         async def vector(name: str) -> NDArray[np.float32]:
             key = cache_key, text_key(name)
             if (known := self._names.get(key)) is None or known.identity != own.identity:
-                found = await self.embed(name)
+                found = await self.embed(encoder, name)
                 # A copy, or it would keep the whole of its batch in memory.
                 self._names[key] = known = replace(found, vector=found.vector.copy())
             return known.vector
@@ -127,8 +127,8 @@ class AdmittedBackend:
             return None
         return [float(cosine) for cosine in sums @ own.vector / lengths]
 
-    async def _encode_unsent(self) -> Embeddings:
-        texts, self._unsent = self._unsent, []
+    async def _encode_unsent(self, encoder: str) -> Embeddings:
+        texts = self._unsent.pop(encoder)
         cost = sum(1 + len(text) // _CHARACTERS_PER_PLACE for text in texts)
         async with self._places.reserve("the encoder", "texts", cost):
-            return await self._graph.encode(texts)
+            return await self._graph.encode(encoder, texts)

@@ -7,13 +7,15 @@ from dataclasses import replace
 from starlette.requests import Request
 
 from bicameral.api.admission import Load, Loads
-from bicameral.api.auth import caller_of
+from bicameral.api.auth import Caller, caller_of
 from bicameral.api.backend import AdmittedBackend, NameCache
 from bicameral.api.dialects.decision_fields import deciding_model
 from bicameral.api.graph import Graph
 from bicameral.chat.cache_salt import caller_salt
 from bicameral.config.model import ModelConfig
 from bicameral.config.server import DEFAULT_MODEL_ALIAS, Config
+from bicameral.decision.fan_out import fan_out
+from bicameral.decision.multilabel import each_option, merged
 from bicameral.decision.pipeline import Decision, decide
 from bicameral.decision.shortlist import first_stage
 from bicameral.decision.stages import Stage
@@ -45,8 +47,8 @@ class Contexts:
         self._names, self._outages = NameCache(_CACHED_NAMES), Outages()
 
     def new(self, request: Request) -> "RequestContext":
-        config, graph, caller = self._config, self._graph, caller_of(request).id
-        backend = AdmittedBackend(config, graph, self._loads, self._names, caller)
+        config, graph, caller = self._config, self._graph, caller_of(request)
+        backend = AdmittedBackend(config, graph, self._loads, self._names, caller.id)
         return RequestContext(config, graph, backend, self._outages, caller)
 
 
@@ -57,7 +59,7 @@ class RequestContext:
         graph: Graph,
         backend: AdmittedBackend,
         outages: Outages,
-        caller: str | None,
+        caller: Caller,
     ) -> None:
         self._config, self._graph, self._caller = config, graph, caller
         self.backend, self._outages = backend, outages
@@ -78,11 +80,8 @@ class RequestContext:
         if config.models:
             names_none = model is None and task is not None
         else:  # The SDKs always send a model.
-            names_none = model in (
-                None,
-                DEFAULT_MODEL_ALIAS,
-                config.encoder and config.encoder.source,
-            )
+            sources = (encoder.source for encoder in config.all_encoders)
+            names_none = model in (None, DEFAULT_MODEL_ALIAS, *sources)
         named = None if names_none else deciding_model(config, model)
         if task is None:
             if version is not None:
@@ -110,7 +109,7 @@ class RequestContext:
     ) -> Decision:
         started = time.perf_counter()
         task, skipped = await self.match(model, question, thinking)
-        salt = caller_salt(self._caller, question.cache_key)
+        salt = caller_salt(self._caller.id, question.cache_key)
         question = replace(question, task=task, cache_key=salt)
         if task:
             _refuse_showing_rows(task, question, thinking)
@@ -146,6 +145,12 @@ class RequestContext:
             first = TaskStage(config, version, backend, cascade)
             if model and cascade and "thinking" in task.stages:
                 return await decide_in_stages(first, cascade, model, question, thinking)
+        elif model and question.kind == "multilabel":
+            asked = each_option(question)
+            answers = (self._answer(model, one, thinking, steering, None) for one in asked[1:])
+            # The first goes alone, so that a state which is too long is refused only once.
+            first_answer = await self._answer(model, asked[0], thinking, steering, None)
+            return merged([first_answer, *await fan_out(answers)])
         elif model:
             first = first_stage(config, model, backend, question, thinking)
         else:
@@ -167,7 +172,9 @@ class RequestContext:
 
     async def was_fitted_to(self, task: TaskInfo, question: Question) -> bool:
         version = await self._graph.tasks.version(task.digest)
-        return version.was_fitted_to(task_text(question.state))
+        text = task_text(question.state)
+        # The pool has other callers' traffic in it.
+        return version.was_fitted_to(text) or (self._caller.is_admin and version.had_in_pool(text))
 
 
 def _refuse_showing_rows(task: TaskInfo, question: Question, thinking: Thinking) -> None:

@@ -127,7 +127,8 @@ class Graph(Protocol):
         self, model: str, question: Question, thinking: Thinking
     ) -> System2Result: ...
 
-    async def encode(self, texts: Sequence[str]) -> Embeddings: ...
+    async def encode(self, encoder: str, texts: Sequence[str]) -> Embeddings:
+        """`encoder` is a configured encoder's source."""
 
     def relay(self, model: str, request: HttpRequest) -> Reply:
         """The reply of the model's Engine to an OpenAI API request."""

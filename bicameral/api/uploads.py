@@ -2,9 +2,10 @@
 
 import asyncio
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from pathlib import Path, PurePosixPath
 from tempfile import TemporaryDirectory
 from typing import Annotated, Any, TypeVar
@@ -17,6 +18,7 @@ from starlette.requests import Request
 from bicameral.api.body import is_form, parse_object, parsed_form
 from bicameral.api.dialects.decision_fields import Fields
 from bicameral.api.dialects.states import read_state, truncated_state
+from bicameral.api.graph import Graph
 from bicameral.api.images import ImageLoader
 from bicameral.api.limits import check_parts
 from bicameral.config.server import Config
@@ -24,10 +26,11 @@ from bicameral.config.validation import validate
 from bicameral.data.bad_rows import Fault
 from bicameral.data.columns import Columns
 from bicameral.data.label_values import one_label
+from bicameral.data.several_labels import is_list, label_set
 from bicameral.data.sources import Source
 from bicameral.data.tables import inflates_past
 from bicameral.errors import BadFile, BadRequest, TooLarge, Unavailable
-from bicameral.schemas.settings import MAX_ROWS
+from bicameral.schemas.settings import MAX_ROWS, MAX_TEXTS
 from bicameral.tasks.rows.files import rows_in
 from bicameral.tasks.rows.upload import NewRow, Upload
 from bicameral.tasks.text import task_text
@@ -57,10 +60,18 @@ class RowsRequest(Fields):
     rows: Annotated[list[RowFields], Field(min_length=1, max_length=MAX_ROWS)]
 
 
+class TextsRequest(Fields):
+    model_config = ConfigDict(extra="forbid")
+
+    texts: Annotated[list[Any], Field(min_length=1, max_length=MAX_TEXTS)]
+    sample: bool = False
+
+
 async def _columns(
     request: Request,
     state_column: Annotated[list[str] | None, Query()] = None,
-    label_column: str | None = None,
+    label_column: Annotated[list[str] | None, Query()] = None,
+    label_separator: str | None = None,
     header: bool = True,
     rows_key: str | None = None,
     truncate_state: Annotated[int | None, Query(ge=1)] = None,
@@ -68,23 +79,29 @@ async def _columns(
     encoding: str | None = None,
     skip_bad_rows: bool = False,
 ) -> Columns:
-    for key in request.query_params.keys() - {"state_column"}:
+    for key in request.query_params.keys() - {"state_column", "label_column"}:
         if len(set(request.query_params.getlist(key))) > 1:
             raise BadRequest("takes one value, and was given several", key[:100])
     named = tuple(filter(None, state_column or ()))
     return Columns(
         state=named,
-        label=label_column,
         header=header,
         rows_key=rows_key,
         truncate=truncate_state,
         sheet=sheet,
         encoding=encoding,
         skip_bad_rows=skip_bad_rows,
-    )
+    ).with_labels(label_column, label_separator)
 
 
 QueryColumns = Annotated[Columns, Depends(_columns)]
+
+
+async def for_task(columns: Columns, graph: Graph, name: str) -> Columns:
+    """With labels read as the task's kind has them."""
+    entries = (await graph.tasks.catalog()).entries
+    entry = next((entry for entry in entries if entry.name == name), None)
+    return columns.for_kind(entry.is_multilabel) if entry else columns
 
 
 async def read_upload(request: Request, body: bytes, config: Config, columns: Columns) -> Upload:
@@ -94,18 +111,35 @@ async def read_upload(request: Request, body: bytes, config: Config, columns: Co
 
 async def read_unchecked(request: Request, body: bytes, config: Config, columns: Columns) -> Upload:
     """Keeps the bad rows in `faults`, so that one error can list them with those a task refuses."""
-    fields = None if is_form(request) else await asyncio.to_thread(_json_fields, request, body)
-    if fields is None:
-        limit = _MAX_INFLATION * config.max_body_bytes
-        upload, name = await read_file(
-            request, body, config, lambda path: rows_in(path, columns, limit)
-        )
-        upload = replace(upload, file_name=name)
-    elif columns != Columns(truncate=columns.truncate, skip_bad_rows=columns.skip_bad_rows):
-        problem = "columns, sheet and encoding are for a file; JSON rows have state and label"
-        raise BadRequest(problem, "query")
-    else:
-        upload = await _from_json(fields, config, columns)
+    if (fields := await _json_fields(request, body, "rows")) is None:
+        return await _from_upload(request, body, config, columns, labelled=True)
+    rows = (await asyncio.to_thread(validate, RowsRequest, fields)).rows
+    return await _from_json([(row.state, row.label) for row in rows], config, columns, "rows")
+
+
+async def read_texts(
+    request: Request, body: bytes, config: Config, columns: Columns
+) -> tuple[Upload, bool]:
+    """Rows with no label, and whether the JSON calls them a sample."""
+    if columns != replace(columns, label=None, marks=(), label_separator=None):
+        raise BadRequest("texts have no labels; send labelled ones as rows", "label_column")
+    if (fields := await _json_fields(request, body, "texts")) is None:
+        return (await _from_upload(request, body, config, columns, labelled=False)).checked(), False
+    asked = await asyncio.to_thread(validate, TextsRequest, fields)
+    upload = await _from_json([(text, "") for text in asked.texts], config, columns, "texts")
+    return upload.checked(), asked.sample
+
+
+async def _from_upload(
+    request: Request, body: bytes, config: Config, columns: Columns, *, labelled: bool
+) -> Upload:
+    limit = _MAX_INFLATION * config.max_body_bytes
+    read = partial(rows_in, columns=columns, max_characters=limit, labelled=labelled)
+    upload, name = await read_file(request, body, config, read)
+    return _with_truncated(replace(upload, file_name=name), columns)
+
+
+def _with_truncated(upload: Upload, columns: Columns) -> Upload:
     if columns.truncate:
         upload.report["truncated"] = sum(row.truncated for row in upload.rows)
     return upload
@@ -131,33 +165,48 @@ async def read_file(
         raise Unavailable(problem) from None
 
 
-def _json_fields(request: Request, body: bytes) -> dict[str, Any] | None:
+async def _json_fields(request: Request, body: bytes, key: str) -> dict[str, Any] | None:
     """None for a file. curl sends both as a form, so the content type alone does not tell."""
+    if is_form(request):
+        return None
     if request.headers.get("content-type", "").partition(";")[0].strip() == "application/json":
         is_list = body.lstrip(b"\xef\xbb\xbf \t\r\n").startswith(b"[")
-        return None if is_list else parse_object(body)
+        return None if is_list else await asyncio.to_thread(parse_object, body)
     with suppress(BadRequest):
-        if "rows" in (fields := parse_object(body)):
+        if key in (fields := await asyncio.to_thread(parse_object, body)):
             return fields
     return None
 
 
-async def _from_json(fields: dict[str, Any], config: Config, columns: Columns) -> Upload:
+async def _from_json(
+    given: Sequence[tuple[Any, Any]], config: Config, columns: Columns, key: str
+) -> Upload:
+    """`given` has each row's state and label, and `key` is the field that they were in."""
+    for_files = columns.named, columns.rows_key, columns.sheet, columns.encoding, not columns.header
+    if any(for_files):
+        problem = f"columns, sheet and encoding are for a file, and not for JSON {key}"
+        raise BadRequest(problem, "query")
+    separator = columns.label_separator
+    read_label = partial(label_set, separator=separator) if columns.is_multilabel else one_label
     rows, faults, images = [], [], ImageLoader(config.media)
-    for index, row in enumerate((await asyncio.to_thread(validate, RowsRequest, fields)).rows):
-        origin, field = f"rows[{index}]", f"rows[{index}].state"
-        check_parts({field: row.state}, [field])
+    for index, (value, label) in enumerate(given):
+        origin = f"{key}[{index}]"
+        field = f"{origin}.state" if key == "rows" else origin
+        check_parts({field: value}, [field])
         await asyncio.sleep(0)  # Decisions go on between the rows.
         try:
-            state = await read_state(row.state, images, field)
+            state = await read_state(value, images, field)
             kept = truncated_state(state, columns.truncate)
-            text = task_text(kept, field)
-            rows.append(NewRow(text, one_label(row.label), origin, kept != state, index))
+            row = NewRow(task_text(kept, field), read_label(label), origin, kept != state, index)
+            rows.append(row._replace(has_list=is_list(label)))
         except BadRequest as error:
             faults.append(Fault(index, error.param or origin, error.message))
         except ValueError as error:
             faults.append(Fault(index, origin, str(error)))
-    return Upload(rows, {}, faults, columns.skip_bad_rows)
+    upload = _with_truncated(
+        Upload(rows, {}, faults, columns.skip_bad_rows, json_field=key), columns
+    )
+    return await asyncio.to_thread(upload.as_label_sets) if columns.is_multilabel else upload
 
 
 def _from_file(data: bytes, name: str, max_bytes: int, read: Callable[[Path], T]) -> T:

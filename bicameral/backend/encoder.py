@@ -1,18 +1,22 @@
 """A sentence encoder, which batches its callers' texts and pools over the windows of long ones."""
 
 import asyncio
+import hashlib
+import inspect
 import math
 import os
 from collections import deque
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from pathlib import Path
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 from sentence_transformers import SentenceTransformer
 from sentence_transformers.base.modules import Transformer
+from sentence_transformers.sentence_transformer.modules import StaticEmbedding
 
 from bicameral.backend.encoder_tokens import WindowTokenizer
 from bicameral.config.encoder import EncoderConfig
@@ -22,6 +26,8 @@ from bicameral.tasks.embeddings import Embeddings
 
 _DEFAULT_THREADS = 4
 _MAX_WINDOW = 512
+_STATIC_WINDOW = 1 << 20
+"""Static embeddings have no limit, and their text is not split."""
 _PROBE = "a"
 _BATCH_TOKENS = {"cpu": 768, "cuda": 32_768}
 """With padding. A live request waits for one batch at the most."""
@@ -48,17 +54,20 @@ class SentenceEncoder:
                 config.source,
                 revision=config.revision,
                 device=self._device,
+                trust_remote_code=config.trust_remote_code,
                 model_kwargs={"dtype": torch.float32},
             ).eval()
             prompt = self._model.prompts.get(self._model.default_prompt_name) or ""
-            window = min(self._model.max_seq_length, _MAX_WINDOW)
-            self._tokenizer = WindowTokenizer(self._model.tokenizer, prompt, window)
-        except (OSError, ValueError, AttributeError, RuntimeError) as error:
+            prompt = prompt if config.prompt is None else config.prompt
+            self._is_static = isinstance(self._model[0], StaticEmbedding)
+            self._tokenizer = self._window_tokenizer(prompt)
+        except (OSError, ValueError, AttributeError, RuntimeError, ImportError) as error:
             raise ConfigError(f"cannot load {config.source}: {error}", "encoder.source") from None
         probe = self._tokenizer.tokenize([_PROBE])[0].windows
         self._prompt_features = self._checked_prompt(prompt, probe[0]) if prompt else {}
         self._check_weights(config.source, probe)
         settings = {"prompt": prompt, "truncate_dim": self._model.truncate_dim}
+        settings["code"] = config.trust_remote_code and self._code_digests()
         applied = {name: value for name, value in settings.items() if value}
         revision = encoder_revision(config.source, config.revision, applied)
         self._identity = Identity(revision, "float32")
@@ -92,11 +101,28 @@ class SentenceEncoder:
         tokens = [sum(map(len, one.windows)) for one in tokenized]
         return Embeddings(vectors, tokens, self._identity)
 
+    def _window_tokenizer(self, prompt: str) -> WindowTokenizer:
+        own = self._model.tokenizer
+        if self._is_static:
+            # A Unigram model does not tell its unknown token, which is then taken for a known one.
+            unknown = getattr(own.model, "unk_token", None)
+            unknown_id = own.token_to_id(unknown) if unknown else None
+            return WindowTokenizer(own, unknown_id, prompt, _STATIC_WINDOW, add_special=False)
+        window = min(self._model.max_seq_length, _MAX_WINDOW)
+        return WindowTokenizer(own.backend_tokenizer, own.unk_token_id, prompt, window)
+
+    def _code_digests(self) -> list[str]:
+        """Of the model's own code, which may come from another repository than its weights."""
+        classes = {type(module) for module in self._model.modules()}
+        own = (one for one in classes if one.__module__.startswith("transformers_modules."))
+        files = {Path(inspect.getfile(one)).read_bytes() for one in own}
+        return sorted(hashlib.sha256(code).hexdigest() for code in files)
+
     def _checked_prompt(self, prompt: str, probe_ids: list[int]) -> dict[str, int]:
         """What pooling needs to leave the prompt out. Raises if ours is not the library's."""
         features = self._model.preprocess([_PROBE], prompt=prompt)
         if features["input_ids"].flatten().tolist() != probe_ids:
-            problem = "its default prompt is not plain text ahead of the input, and is unsupported"
+            problem = "its prompt is not plain text ahead of the input, and is unsupported"
             raise ConfigError(problem, "encoder.source")
         return {"prompt_length": features.get("prompt_length", 0)}
 
@@ -118,7 +144,7 @@ class SentenceEncoder:
         if used := [name for name, one in zip(missing, gradients, strict=True) if one is not None]:
             raise ConfigError(
                 f"{source} lacks {len(used)} of its model's weights, such as {used[0]}, which "
-                "would be random; a model that needs code of its own is not supported",
+                "would be random; a model that has code of its own needs trust_remote_code: true",
                 "encoder.source",
             )
 
@@ -176,9 +202,14 @@ class SentenceEncoder:
         return np.asarray(self._sentence_embeddings(windows).float().cpu())
 
     def _sentence_embeddings(self, windows: list[list[int]]) -> torch.Tensor:
-        padding = {"padding_side": "right", "return_tensors": "pt", "verbose": False}
-        padded = self._model.tokenizer.pad({"input_ids": windows}, **padding).to(self._device)
-        output: torch.Tensor = self._model({**padded, **self._prompt_features})[
+        if self._is_static:
+            ids = torch.tensor([token for window in windows for token in window])
+            offsets = torch.tensor([0, *map(len, windows[:-1])]).cumsum(0)
+            inputs = {"input_ids": ids.to(self._device), "offsets": offsets.to(self._device)}
+        else:
+            padding = {"padding_side": "right", "return_tensors": "pt", "verbose": False}
+            inputs = self._model.tokenizer.pad({"input_ids": windows}, **padding).to(self._device)
+        output: torch.Tensor = self._model({**inputs, **self._prompt_features})[
             "sentence_embedding"
         ]
         return output[:, : self._model.truncate_dim]

@@ -7,7 +7,6 @@ from itertools import takewhile
 
 import numpy as np
 from tokenizers import Tokenizer
-from transformers import PreTrainedTokenizerFast
 
 from bicameral.errors import ConfigError
 
@@ -21,19 +20,26 @@ class TokenizedText:
 
 
 class WindowTokenizer:
-    def __init__(self, tokenizer: PreTrainedTokenizerFast, prompt: str, window: int) -> None:
-        self._tokenizer = Tokenizer.from_str(tokenizer.backend_tokenizer.to_str())
+    def __init__(
+        self,
+        tokenizer: Tokenizer,
+        unknown_id: int | None,
+        prompt: str,
+        window: int,
+        add_special: bool = True,
+    ) -> None:
+        self._tokenizer = Tokenizer.from_str(tokenizer.to_str())
         self._tokenizer.no_padding()
         self._tokenizer.no_truncation()
-        self._unknown = tokenizer.unk_token_id
-        opening, self._closing = self._special_ids()
+        self._unknown = unknown_id
+        opening, self._closing = self._special_ids() if add_special else ([], [])
         markup, self._prompt = self._split_prompt(prompt)
         self._opening = [*opening, *markup]
         self._tokenizer.encode_special_tokens = True  # A user's "[SEP]" is text.
         (self._prompt_ids,) = self._ids([self._prompt])
         self._room = window - len(self._opening) - len(self._closing)
         if self._room <= len(self._prompt_ids):
-            problem = f"its default prompt leaves no room for a text in its {window} tokens"
+            problem = f"its prompt leaves no room for a text in its {window} tokens"
             raise ConfigError(problem, "encoder.source")
 
     def tokenize(self, texts: Sequence[str]) -> list[TokenizedText]:

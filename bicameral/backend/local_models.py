@@ -3,6 +3,7 @@
 import os
 import sys
 from contextlib import AsyncExitStack
+from typing import TYPE_CHECKING
 
 from bicameral.backend.output_capture import captured_output
 from bicameral.config.server import Config
@@ -11,6 +12,9 @@ from bicameral.errors import BadRequest
 from bicameral.model.spec import ModelSpec
 from bicameral.tasks.embeddings import TextEncoder
 
+if TYPE_CHECKING:
+    from bicameral.backend.encoders import Encoders
+
 # Hidden states come from one engine, which must compute all of them.
 _NOT_FOR_FITTING = ("data_parallel_size", "kv_sharing_fast_prefill")
 
@@ -18,18 +22,17 @@ _NOT_FOR_FITTING = ("data_parallel_size", "kv_sharing_fast_prefill")
 class LocalModels:
     def __init__(self, config: Config, cleanup: AsyncExitStack) -> None:
         self._config, self._cleanup = config, cleanup
-        self._encoder: TextEncoder | None = None
+        self._encoders: Encoders | None = None
         self._loaded: dict[str, tuple[ModelSpec, FeatureReader]] = {}
 
-    async def encoder(self) -> TextEncoder:
-        if self._encoder is None:
-            assert self._config.encoder is not None
-            print(f"Loading {self._config.encoder.source}", file=sys.stderr)
-            with captured_output(lambda _: None, show=False):
-                from bicameral.backend.encoder import SentenceEncoder
+    async def encoder(self, source: str) -> TextEncoder:
+        if self._encoders is None:
+            print(f"Loading {source}", file=sys.stderr)
+        with captured_output(lambda _: None, show=False):
+            from bicameral.backend.encoders import Encoders
 
-                self._encoder = SentenceEncoder(self._config.encoder)
-        return self._encoder
+            self._encoders = self._encoders or Encoders(self._config)
+            return self._encoders.load(source)
 
     async def language_model(self, name: str) -> tuple[ModelSpec, FeatureReader]:
         if name not in self._loaded:

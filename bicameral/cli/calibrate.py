@@ -25,13 +25,15 @@ from bicameral.data.files import check_writable, replace_file
 def calibrate(
     file: opt.File,
     question: opt.QuestionText = None,
-    kind: opt.KindName = None,
+    kind: opt.SingleKindName = None,
     options: opt.OptionsOrLabels = None,
     out: Annotated[Path, typer.Option(help="The file to write.")] = Path("calibration.json"),
     thinking: Thinks = False,
     think_budget: opt.ThinkBudget = None,
     state_column: opt.StateColumn = None,
-    label_column: opt.LabelColumn = None,
+    label_column: Annotated[
+        str | None, typer.Option(help="Default: label, answer or category.")
+    ] = None,
     question_column: opt.QuestionColumn = None,
     header: opt.Header = True,
     rows_key: opt.RowsKey = None,

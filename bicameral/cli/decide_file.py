@@ -39,7 +39,11 @@ class DecidedFile:
             self.total += 1
         spread = [f"p({one})" for one in query.options] if self._delimiter else ["probabilities"]
         self._truncates = query.columns.truncate is not None
-        self._added = ["choice", "probability", *spread]
+        self._added = [
+            "choices" if query.kind == "multilabel" else "choice",
+            "probability",
+            *spread,
+        ]
         if self._truncates:
             self._added.append("truncated")
         self._added.append("error")
@@ -138,7 +142,10 @@ class DecidedFile:
             probabilities = outcome.probabilities
             by_option = dict(zip(outcome.options, probabilities, strict=True))
             spread = probabilities if self._delimiter else [by_option]
-            added = [outcome.choice, max(probabilities), *spread]
+            choice: Any = outcome.choice if outcome.choices is None else outcome.choices
+            if self._delimiter and outcome.choices is not None:
+                choice = json.dumps(choice, ensure_ascii=False)
+            added = [choice, outcome.probability, *spread]
             if self._truncates:
                 added.append(self._query.columns.is_truncated(row))
             added.append(None)  # No error.

@@ -43,6 +43,7 @@ def evaluate(
     report: Annotated[Path, typer.Option(help="The page to write.")] = Path("report.html"),
     state_column: opt.StateColumn = None,
     label_column: opt.LabelColumn = None,
+    label_separator: opt.LabelSeparator = None,
     question_column: opt.QuestionColumn = None,
     header: opt.Header = True,
     rows_key: opt.RowsKey = None,
@@ -59,7 +60,7 @@ def evaluate(
 ) -> None:
     """Measure a running server's accuracy and calibration on labelled rows."""
     from bicameral.api.dialects.decision_fields import DecisionControls
-    from bicameral.cli.evaluation.figures import Evaluation
+    from bicameral.cli.evaluation.figures import ChoiceEvaluation, SetEvaluation
     from bicameral.cli.evaluation.report import html_report
 
     check_writable(report)
@@ -68,8 +69,16 @@ def evaluate(
     variants = [dict(zip(axes, values, strict=True)) for values in product(*axes.values())]
     for variant in variants:
         validate(DecisionControls, variant)
-    named = state_column or (), label_column, question_column
-    columns = Columns(*named, header, rows_key, truncate_state, sheet, encoding, skip_bad_rows)
+    columns = Columns(
+        state=state_column or (),
+        question=question_column,
+        header=header,
+        rows_key=rows_key,
+        truncate=truncate_state,
+        sheet=sheet,
+        encoding=encoding,
+        skip_bad_rows=skip_bad_rows,
+    ).with_labels(label_column, label_separator)
     flags = QuestionFlags(question, kind, options, columns, task, none_label)
     asking = url, model, concurrency, thinking, think_budget, examples, reverse, shortlist
     job = LabelledRun(file, flags, limit, *asking)
@@ -81,7 +90,8 @@ def evaluate(
     ]
     runs = dict(zip(names, found, strict=True))
     mix = info["defaults"]["mix"]
-    evaluations = {name: Evaluation(run, query, answers, mix) for name, run in runs.items()}
+    kind_of = SetEvaluation if query.kind == "multilabel" else ChoiceEvaluation
+    evaluations = {name: kind_of(run, query, answers, mix) for name, run in runs.items()}
     results = {name: one.figures for name, one in evaluations.items()}
     tables = evaluation_tables(results, thinking, mix)
     asked = query.question or "Each row has its own question."

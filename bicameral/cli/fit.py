@@ -11,8 +11,8 @@ from bicameral.cli.output import (
     report_reading,
     stage_bar,
 )
-from bicameral.cli.stages import check_plot, parse_stages, plot_costs
-from bicameral.cli.uploads import checked_rows, file_fields, refuse_unrelated
+from bicameral.cli.stages import check_plot, parse_stages, parse_teacher, plot_costs
+from bicameral.cli.uploads import checked_rows, file_fields, is_multilabel, refuse_unrelated
 from bicameral.client import Client, Version
 from bicameral.client.asynchronous import Settings
 from bicameral.config.validation import validate
@@ -52,11 +52,20 @@ def fit(
     kind: opt.KindName = None,
     options: opt.OptionsOrLabels = None,
     none_label: opt.NoneLabel = None,
+    texts: Annotated[
+        Path | None, typer.Option(help="A file of unlabelled texts, with the same text column.")
+    ] = None,
+    pool: Annotated[bool, typer.Option(help="Learn from the unlabelled texts and the log.")] = True,
+    teacher: Annotated[
+        str | None,
+        typer.Option(help="A model to label the pool first; or a JSON object with its settings."),
+    ] = None,
     use_model_labels: Annotated[
-        bool, typer.Option("--use-model-labels", help="With --url: learn from System 2 too.")
+        bool, typer.Option("--use-model-labels", help="With --url: learn from suggestions too.")
     ] = False,
     state_column: opt.StateColumn = None,
     label_column: opt.LabelColumn = None,
+    label_separator: opt.LabelSeparator = None,
     header: opt.Header = True,
     rows_key: opt.RowsKey = None,
     truncate_state: opt.TruncateState = None,
@@ -67,6 +76,9 @@ def fit(
         Path | None, typer.Option(help="With --out: the config that will serve the task.")
     ] = None,
     model: opt.ModelName = None,
+    encoder: Annotated[
+        str | None, typer.Option(help="A configured encoder. Default: the first.")
+    ] = None,
     overwrite: Annotated[bool, typer.Option(help="Replace the task in --out.")] = False,
     as_json: opt.AsJson = False,
 ) -> None:
@@ -75,23 +87,28 @@ def fit(
         raise BadRequest("give exactly one of --url and --out")
     columns = Columns(
         state=state_column or (),
-        label=label_column,
         header=header,
         rows_key=rows_key,
         truncate=truncate_state,
         sheet=sheet,
         encoding=encoding,
         skip_bad_rows=skip_bad_rows,
-    )
+    ).with_labels(label_column, label_separator)
     given = {
         "question": question,
         "kind": kind,
         "options": options,
         "model": model,
+        "encoder": encoder,
         "none_label": none_label,
     }
     settings = {key: value for key, value in given.items() if value}
     how = {"features": features, "stages": None if stages is None else parse_stages(stages)}
+    how |= {"use_pool": pool, "teacher": None if teacher is None else parse_teacher(teacher)}
+    if texts and not pool:
+        raise BadRequest("would not be used with --no-pool", "--texts")
+    if texts and features == "model" and teacher is None:
+        raise BadRequest("only the encoder learns from these, or a teacher", "--texts")
     if plot:
         _refuse({"--plot": stages is None}, "--stages")
         check_plot(plot)
@@ -100,18 +117,21 @@ def fit(
         how |= {"promote": _PROMOTE[promote or "true"], "force": force}
         how |= {"use_model_labels": use_model_labels}
         validate(FitRequest, how)
-        fitted, reading = _fit_on_server(url, task, file, columns, cast(Settings, settings), how)
+        fitted, reading = _fit_on_server(
+            url, task, (file, texts), columns, cast(Settings, settings), how
+        )
         print_version(fitted, as_json, reading)
         report = fitted.model_dump()
     else:
         server_flags = {"--task": task, "--promote": promote, "--force": force}
         _refuse({**server_flags, "--use-model-labels": use_model_labels}, "--url")
-        if file is None or question is None or out is None:
+        if not (file or texts) or question is None or out is None:
             raise BadRequest("needs a file and --question", "--out")
         from bicameral.cli.fit_folder import fit_folder  # It needs the server's packages.
 
         report = fit_folder(
             file,
+            texts,
             columns,
             validate(TaskSettings, settings),
             validate(FitRequest, how),
@@ -134,16 +154,22 @@ def _refuse(flags: dict[str, object], needed: str) -> None:
 def _fit_on_server(
     url: str,
     task: str | None,
-    file: Path | None,
+    files: tuple[Path | None, Path | None],
     columns: Columns,
     settings: Settings,
     how: dict[str, Any],
 ) -> tuple[Version, dict[str, Any]]:
-    """The version, and what --json says about the file."""
+    """The version, and what --json says about the file. `files` are the rows and the texts."""
+    file, texts = files
     if (name := task or (Source(file).name.stem if file else None)) is None:
         raise BadRequest("give a file of rows, or --task to fit the rows that the server has")
-    rows, reading = checked_rows(file, columns), {}
+    reading: dict[str, Any] = {}
     with Client(url) as client, stage_bar() as report:
+        kind = settings.get("kind")
+        several = kind == "multilabel" if kind else is_multilabel(client, name)
+        rows = checked_rows(file, columns, several) if file or not texts else []
+        if texts:
+            checked_rows(texts, columns.for_texts(file), labelled=False)
         if not task:
             refuse_unrelated(client, name, rows, settings.get("question"))
         client.put_task(name, **settings)
@@ -151,6 +177,10 @@ def _fit_on_server(
             upload = client.add_rows(name, file, **file_fields(columns)).model_dump()
             report_reading(upload)
             reading = {"encoding": upload["encoding"], "upload": upload}
+        if texts:
+            added = client.add_texts(name, texts, **file_fields(columns.for_texts(file)))
+            reading["texts"] = added.model_dump()
+            report_reading(reading["texts"])
         version = client.fit(
             name,
             **how,

@@ -3,7 +3,9 @@
 import asyncio
 import json
 import signal
+from collections.abc import Sequence
 from contextlib import AsyncExitStack
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +18,7 @@ from bicameral.cli.output import (
     report_truncated,
     stage_bar,
 )
+from bicameral.cli.uploads import checked_rows
 from bicameral.config.environment import set_local_environment
 from bicameral.config.model import ModelConfig
 from bicameral.config.serve_config import application_args, choose_config
@@ -26,17 +29,19 @@ from bicameral.errors import BadFile, BadRequest
 from bicameral.schemas.settings import FitRequest, TaskSettings
 from bicameral.tasks.catalog import default_model
 from bicameral.tasks.files import check_task_folder, write_files
-from bicameral.tasks.fitting.fit import fit_task
+from bicameral.tasks.fitting.as_asked import fit_as_asked
 from bicameral.tasks.fitting.resources import Resources
 from bicameral.tasks.fitting.training_set import Example, TrainingSet
 from bicameral.tasks.rows.files import rows_in
 from bicameral.tasks.rows.labels import Labels, labelled_texts
-from bicameral.tasks.stages.fit import fit_stages
+from bicameral.tasks.rows.upload import NewRow
+from bicameral.tasks.text import plain_text, text_key
 from bicameral.tasks.version import TaskVersion
 
 
 def fit_folder(
-    file: Path,
+    file: Path | None,
+    texts: Path | None,
     columns: Columns,
     settings: TaskSettings,
     request: FitRequest,
@@ -47,7 +52,14 @@ def fit_folder(
     as_json: bool,
 ) -> dict[str, Any]:
     """Returns the version's report."""
-    data, reading = read_training_set(file, columns, settings)
+    request.check_for(settings)
+    data, reading = (
+        read_training_set(file, columns, settings) if file else (TrainingSet.of(settings, []), {})
+    )
+    if texts:
+        data = _with_pool(data, checked_rows(texts, columns.for_texts(file), labelled=False))
+    elif request.teacher:
+        raise BadRequest("has nothing to label; give --texts", "--teacher")
     check_task_folder(out, overwrite)
     config = parse_config(application_args(choose_config(config_file))[0])
     model = config.find_model(settings.model) if settings.model else default_model(config)
@@ -55,14 +67,16 @@ def fit_folder(
         find_readout(model.decide.readout)
         if not model.decide.enabled:
             raise BadRequest(f"decisions are turned off for {model.name}", "--model")
+    if settings.encoder:
+        config.find_encoder(settings.encoder)
     has_names = config.encoder and request.features != "model" and data.kind == "choice"
-    if data.shortfall and not (has_names or request.stages):
+    if data.shortfall and not (has_names or request.is_slow):
         raise BadFile(data.shortfall)
 
     set_local_environment()
     # Without this, SIGTERM would leave the engine's process running.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
-    version = asyncio.run(_fit(config, model, data, request))
+    version = asyncio.run(_fit(config, model, data, request, settings.encoder))
     write_files(out, version.document, version.weights)
     _print_report(out, version, reading, as_json)
     return version.task.report
@@ -72,7 +86,7 @@ def read_training_set(
     file: Path, columns: Columns, settings: TaskSettings
 ) -> tuple[TrainingSet, dict[str, Any]]:
     """The rows that an upload of the file would store, and what --json says about the file."""
-    upload = rows_in(file, columns)
+    upload = rows_in(file, columns.for_kind(settings.is_multilabel))
     try:
         by_text, report = labelled_texts(upload, Labels(settings))
     except BadRequest as error:
@@ -85,15 +99,24 @@ def read_training_set(
     return data, {"encoding": report["encoding"], "upload": report}
 
 
+def _with_pool(data: TrainingSet, rows: Sequence[NewRow]) -> TrainingSet:
+    """The texts that have no label, in the random order in which a server would read them."""
+    labelled = set(map(plain_text, (*data.texts, *data.outside)))
+    texts = {row.state for row in rows if plain_text(row.state) not in labelled}
+    return replace(data, pool=sorted(texts, key=text_key))
+
+
 async def _fit(
-    config: Config, model: ModelConfig | None, data: TrainingSet, request: FitRequest
+    config: Config,
+    model: ModelConfig | None,
+    data: TrainingSet,
+    request: FitRequest,
+    encoder: str | None,
 ) -> TaskVersion:
     async with AsyncExitStack() as cleanup:
         models, report = LocalModels(config, cleanup), cleanup.enter_context(stage_bar())
-        resources = Resources(config, model, models, progress=report)
-        if request.stages:
-            return await fit_stages(data, request.stages, resources)
-        return await fit_task(data, request.features, resources)
+        resources = Resources(config, model, models, progress=report, encoder_name=encoder)
+        return await fit_as_asked(data, request, resources)
 
 
 def _print_report(out: Path, version: TaskVersion, reading: dict[str, Any], as_json: bool) -> None:

@@ -1,15 +1,24 @@
-"""`bicameral tasks certify`, `test-rows`, `review` and `feedback`."""
+"""`bicameral tasks certify`, `test-rows`, `texts`, `review` and `feedback`."""
 
 import json
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from bicameral.cli import options as opt
-from bicameral.cli.output import one_line, print_figures, print_table, report_reading, stage_bar
+from bicameral.cli.output import (
+    label_text,
+    one_line,
+    print_figures,
+    print_table,
+    report_reading,
+    stage_bar,
+)
 from bicameral.cli.tasks import Name
-from bicameral.cli.uploads import checked_upload
+from bicameral.cli.uploads import checked_rows, file_fields, is_multilabel
 from bicameral.client import Certificate, Client
 from bicameral.data.columns import Columns
 from bicameral.errors import BadRequest
@@ -35,6 +44,7 @@ def certify(
     ] = None,
     state_column: opt.StateColumn = None,
     label_column: opt.LabelColumn = None,
+    label_separator: opt.LabelSeparator = None,
     header: opt.Header = True,
     rows_key: opt.RowsKey = None,
     truncate_state: opt.TruncateState = None,
@@ -46,22 +56,21 @@ def certify(
 ) -> None:
     """Find what a version can accept within the task's error budget. Exits with 1 if nothing."""
     columns = Columns(
-        state_column or (),
-        label_column,
-        None,
-        header,
-        rows_key,
-        truncate_state,
-        sheet,
-        encoding,
-        skip_bad_rows,
-    )
+        state=state_column or (),
+        header=header,
+        rows_key=rows_key,
+        truncate=truncate_state,
+        sheet=sheet,
+        encoding=encoding,
+        skip_bad_rows=skip_bad_rows,
+    ).with_labels(label_column, label_separator)
     errors, recalls = _limits(max_error, "--max-error"), _limits(min_recall, "--min-recall")
     if recalls and OTHER_LABELS in recalls:
         raise BadRequest("needs a label, as in true=0.9", "--min-recall")
     one_error = errors[OTHER_LABELS] if errors and errors.keys() == {OTHER_LABELS} else None
-    reading = checked_upload(file, columns)
     with Client(url) as client, stage_bar() as report:
+        checked_rows(file, columns, is_multilabel(client, name))
+        reading = file_fields(columns) if file else {}
         live = client.task(name).live
         if (number := live if version is None else version) is None:
             raise BadRequest(f"is needed, because {name} has no live version", "--version")
@@ -119,18 +128,74 @@ def list_test_rows(
         raise BadRequest("give either --delete or --delete-all")
     with Client(url) as client:
         if delete or delete_all:
-            counts = [client.delete_test_rows(name, row) for row in delete or ()]
-            count = client.delete_test_rows(name) if delete_all else sum(counts)
-            print(json.dumps({"deleted": count}) if as_json else f"Deleted {count} test rows.")
+            _delete(partial(client.delete_test_rows, name), delete, "test rows", as_json)
             return
         rows = client.test_rows(name)
     if as_json:
         print(json.dumps({"rows": [row.model_dump() for row in rows]}))
         return
     cells = [
-        [str(r.id), one_line(r.label), one_line(r.state, 100), "stale" * r.stale] for r in rows
+        [str(r.id), label_text(r.label), one_line(r.state, 100), "stale" * r.stale] for r in rows
     ]
     print_table(["id", "label", "text", ""], cells)
+
+
+@app.command()
+def texts(
+    name: Name,
+    file: Annotated[Path | None, typer.Argument(help="Unlabelled texts, to add.")] = None,
+    sample: Annotated[
+        bool, typer.Option("--sample", help="They are a random sample of traffic: draw audits.")
+    ] = False,
+    delete: Annotated[list[int] | None, typer.Option(help="Delete the text with this id.")] = None,
+    delete_all: Annotated[bool, typer.Option("--delete-all", help="Delete them all.")] = False,
+    state_column: opt.StateColumn = None,
+    header: opt.Header = True,
+    rows_key: opt.RowsKey = None,
+    truncate_state: opt.TruncateState = None,
+    sheet: opt.Sheet = None,
+    encoding: opt.Encoding = None,
+    skip_bad_rows: opt.SkipBadRows = False,
+    url: opt.Url = opt.DEFAULT_URL,
+    as_json: opt.AsJson = False,
+) -> None:
+    """Add to a task's pool of unlabelled texts, list it, or delete from it."""
+    if sum(map(bool, (file, delete, delete_all))) > 1:
+        raise BadRequest("give only one of a file, --delete and --delete-all")
+    if sample and not file:
+        raise BadRequest("needs a file", "--sample")
+    columns = Columns(
+        state=state_column or (),
+        header=header,
+        rows_key=rows_key,
+        truncate=truncate_state,
+        sheet=sheet,
+        encoding=encoding,
+        skip_bad_rows=skip_bad_rows,
+    )
+    checked_rows(file, columns, labelled=False)
+    with Client(url) as client:
+        if file:
+            added = client.add_texts(name, file, sample=sample, **file_fields(columns))
+            report_reading(added.model_dump())
+            said = f"Added {added.added} texts, and drew {added.audits} audits."
+            print(added.model_dump_json() if as_json else f"{said} The pool has {added.texts}.")
+        elif delete or delete_all:
+            _delete(partial(client.delete_texts, name), delete, "texts", as_json)
+        elif as_json:
+            print(json.dumps({"rows": [text.model_dump() for text in client.texts(name)]}))
+        else:
+            found = client.texts(name)
+            cells = [[str(t.id), label_text(t.suggestion), one_line(t.state, 100)] for t in found]
+            print_table(["id", "suggestion", "text"], cells)
+
+
+def _delete(
+    one: Callable[[int | None], int], ids: list[int] | None, noun: str, as_json: bool
+) -> None:
+    """With no ids, all of them."""
+    count = sum(map(one, ids)) if ids else one(None)
+    print(json.dumps({"deleted": count}) if as_json else f"Deleted {count} {noun}.")
 
 
 @app.command()
@@ -140,15 +205,18 @@ def review(
     url: opt.Url = opt.DEFAULT_URL,
     as_json: opt.AsJson = False,
 ) -> None:
-    """List logged decisions that wait for a label. Label the audits in their order."""
+    """List decisions and texts that wait for a label. Label the audits in their order."""
     with Client(url) as client:
         waiting = client.review(name, limit)
     if as_json:
         print(json.dumps({"decisions": [one.model_dump() for one in waiting]}))
         return
     for one in waiting:
-        notes = [f"{one.choice} at {one.probability:.2f}", *["audit"] * one.audit]
-        notes += [f"the model suggests {one.suggestion}"] * bool(one.suggestion)
+        notes = ["from the pool"] * (one.source == "pool") + ["audit"] * one.audit
+        if one.choice is not None:
+            notes.insert(0, f"{label_text(one.choice)} at {one.probability:.2f}")
+        if one.suggestion is not None:
+            notes.append(f"the model suggests {label_text(one.suggestion)}")
         print(f"{one.id}  {one_line(', '.join(notes))}\n    {one_line(one.state)}")
     if not waiting:
         print("No decision waits for a label.")
@@ -157,7 +225,9 @@ def review(
 @app.command()
 def feedback(
     decision: Annotated[str, typer.Argument(help="A decision's id.")],
-    label: Annotated[str | None, typer.Argument(help="An option, or the none_label.")] = None,
+    label: Annotated[
+        str | None, typer.Argument(help="An option, the none_label, or a multilabel's JSON list.")
+    ] = None,
     skip: Annotated[bool, typer.Option("--skip", help="An audit then counts as an error.")] = False,
     url: opt.Url = opt.DEFAULT_URL,
     as_json: opt.AsJson = False,
@@ -167,5 +237,9 @@ def feedback(
         raise BadRequest("give either a label or --skip")
     with Client(url) as client:
         reply = client.skip(decision) if label is None else client.feedback(decision, label)
-    said = "Skipped." if skip else f"It is a row of {reply.task}, labelled {reply.row_label}."
+    said = (
+        "Skipped."
+        if skip
+        else f"It is a row of {reply.task}, labelled {label_text(reply.row_label)}."
+    )
     print(reply.model_dump_json() if as_json else said)

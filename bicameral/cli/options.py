@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from bicameral.client import transport
-from bicameral.config.types import Kind
+from bicameral.config.types import Kind, SingleKind
 
 DEFAULT_URL = transport.DEFAULT_URL
 
@@ -15,6 +15,7 @@ Url = Annotated[str, typer.Option(help="The running server.")]
 File = Annotated[Path, typer.Argument(help=FILE_FORMATS)]
 QuestionText = Annotated[str | None, typer.Option(help="What to ask about each row.")]
 KindName = Annotated[Kind | None, typer.Option(help="Default: choice.")]
+SingleKindName = Annotated[SingleKind | None, typer.Option(help="Default: choice.")]
 _OPTION = "One option of a choice. Repeat the flag for each."
 Options = Annotated[list[str] | None, typer.Option("--option", help=_OPTION)]
 OptionsOrLabels = Annotated[
@@ -40,7 +41,15 @@ SkipBadRows = Annotated[
 TruncateState = Annotated[
     int | None, typer.Option(min=1, help="Keep only this many characters of each text.")
 ]
-LabelColumn = Annotated[str | None, typer.Option(help="Default: label, answer or category.")]
+LabelColumn = Annotated[
+    list[str] | None,
+    typer.Option(
+        help="Default: label, answer or category. Repeat it for a column of 0 and 1 for each."
+    ),
+]
+LabelSeparator = Annotated[
+    str | None, typer.Option(help="What joins a multilabel's labels in a cell.")
+]
 QuestionColumn = Annotated[str | None, typer.Option(help="A column with each row's own question.")]
 ModelName = Annotated[str | None, typer.Option(help="A configured model. Default: the first.")]
 Concurrency = Annotated[

@@ -1,5 +1,6 @@
 """What the commands share: progress on standard error, results on standard output."""
 
+import json
 import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -11,6 +12,7 @@ from rich.table import Table
 from rich.text import Text
 
 from bicameral.client import Version
+from bicameral.schemas.tasks import ShownLabel
 
 T = TypeVar("T")
 _BAR_WIDTH = 30
@@ -68,8 +70,20 @@ def print_version(version: Version, as_json: bool, more: Mapping[str, Any] = {})
 
 
 def baseline_notes(report: Mapping[str, Any]) -> list[str]:
-    """What a fit's accuracy is to be read against."""
+    """What a fit learnt from, and what its accuracy is to be read against."""
     notes = []
+    if (micro_f1 := (report.get("held_out") or {}).get("micro_f1")) is not None:
+        notes.append(f"Accuracy is that of whole sets. Label by label, micro-F1 is {micro_f1:.3f}.")
+    if report.get("held_out_by_model"):
+        notes.append("Those figures are only its agreement with a model's labels.")
+    if teacher := report.get("teacher"):
+        sure = f"and was sure enough of {teacher['confident']}"
+        notes.append(f"{teacher['model']} labelled {teacher['texts']} texts, {sure}.")
+    if report.get("ngrams"):
+        notes.append("It uses character n-grams beside the embedding.")
+    if pool := report.get("pool"):
+        verdict = "learnt from" if pool["used"] else "did not keep"
+        notes.append(f"It {verdict} the pool of {pool['texts']} texts: {pool['reason']}.")
     if (accuracy := report.get("constant_accuracy")) is not None:
         notes.append(f"Always answering {report['constant_answer']!r} would score {accuracy:.3f}.")
     if labels := report.get("never_given"):
@@ -85,6 +99,12 @@ def one_line(text: str, limit: int | None = None) -> str:
     """Without the control characters by which a stranger's text could drive a terminal."""
     plain = " ".join("".join(c if c.isprintable() else " " for c in text).split())
     return plain if limit is None or len(plain) <= limit else plain[: limit - 1] + "…"
+
+
+def label_text(label: ShownLabel | None) -> str:
+    if isinstance(label, list):
+        return one_line(json.dumps(label, ensure_ascii=False))
+    return "-" if label is None else one_line(label)
 
 
 def print_table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> None:

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from bicameral.config.types import Kind
+from bicameral.config.types import FIXED_OPTIONS, Kind
 from bicameral.data.columns import Columns
 from bicameral.data.questions import RowQuery, options_for
 from bicameral.errors import BadRequest, NotFound
@@ -30,17 +30,18 @@ class QuestionFlags:
             raise BadRequest("give exactly one of --question, --question-column and --task")
         if self.task and (self.kind or self.options):
             raise BadRequest("a task has its own kind and options", "--task")
-        if self.options and self.kind not in (None, "choice"):
-            raise BadRequest("only a choice has options of its own", "--option")
+        if self.options and self.kind in FIXED_OPTIONS:
+            raise BadRequest("only a choice or a multilabel has options of its own", "--option")
         if self.options and len(set(self.options)) < max(2, len(self.options)):
             raise BadRequest("give at least two, all different", "--option")
-        if not (labelled or self.task or self.options) and self.kind in (None, "choice"):
-            raise BadRequest("a choice needs at least two", "--option")
+        if not (labelled or self.task or self.options) and self.kind not in FIXED_OPTIONS:
+            raise BadRequest(f"a {self.kind or 'choice'} needs at least two", "--option")
 
     def query(self, file: Path, tasks: dict[str, Any], *, labelled: bool) -> RowQuery:
         columns = self.columns.found_in(file, labelled=labelled)
         if self.task is None:
             kind = self.kind or "choice"
+            columns = columns.for_kind(kind == "multilabel")
             options = options_for(kind, self.options or (), columns, file, self.none_label)
             if any(is_none(option, self.none_label) for option in options):
                 raise BadRequest("cannot be an option too", "--none-label")
@@ -48,6 +49,7 @@ class QuestionFlags:
         if self.task not in tasks:
             raise NotFound(f"the server's tasks are: {', '.join(tasks) or 'none'}", "--task")
         task = tasks[self.task]
+        columns = columns.for_kind(task["kind"] == "multilabel")
         return RowQuery(task["kind"], task["question"], tuple(task["options"]), columns, self.task)
 
     async def on_server(

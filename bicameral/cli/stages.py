@@ -1,4 +1,4 @@
-"""The commands' side of stages: the flag and the plot."""
+"""The commands' side of stages and teachers: their flags, and the plot."""
 
 import json
 from collections.abc import Mapping, Sequence
@@ -15,10 +15,19 @@ def parse_stages(text: str) -> Any:
     """`auto`, names with commas between them, or the JSON list that the API takes."""
     if not text.lstrip().startswith("["):
         return "auto" if text == "auto" else [name.strip() for name in text.split(",")]
+    return _parsed(text, "--stages")
+
+
+def parse_teacher(text: str) -> Any:
+    """A model's name, or the JSON object that the API takes."""
+    return _parsed(text, "--teacher") if text.lstrip().startswith("{") else {"model": text}
+
+
+def _parsed(text: str, flag: str) -> Any:
     try:
         return json.loads(text)
     except ValueError as error:
-        raise BadRequest(f"is not JSON: {error}", "--stages") from None
+        raise BadRequest(f"is not JSON: {error}", flag) from None
 
 
 def check_plot(path: Path) -> None:

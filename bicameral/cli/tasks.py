@@ -11,7 +11,7 @@ from pydantic_core import from_json
 from bicameral.cli import options as opt
 from bicameral.cli.output import one_line, print_table, print_version
 from bicameral.cli.uploads import checked_rows
-from bicameral.client import Client, Job, StoredRow, Task
+from bicameral.client import Client, Job, StoredRow, StoredText, Task
 from bicameral.config.validation import load_file, validate
 from bicameral.data.columns import Columns
 from bicameral.errors import BadRequest, Conflict
@@ -21,6 +21,7 @@ from bicameral.tasks.files import (
     ROWS_FILE,
     SETTINGS_FILE,
     TEST_ROWS_FILE,
+    TEXTS_FILE,
     check_task_folder,
     document_of,
     read_files,
@@ -117,15 +118,18 @@ def push(
     url: opt.Url = opt.DEFAULT_URL,
     as_json: opt.AsJson = False,
 ) -> None:
-    """Store a folder's task on the server as a new version, with its rows and its test set."""
+    """Store a folder's task on the server as a new version, with its rows, test set and pool."""
     task, weights = read_files(folder)
     name = name or folder.resolve().name
     test_file = folder / TEST_ROWS_FILE
-    test_rows = checked_rows(test_file, Columns(encoding="utf-8")) if test_file.exists() else []
+    several, columns = task.get("kind") == "multilabel", Columns(encoding="utf-8")
+    test_rows = checked_rows(test_file, columns, several) if test_file.exists() else []
 
     def add_rows() -> None:
         if (folder / ROWS_FILE).exists():
             client.add_rows(name, folder / ROWS_FILE, encoding="utf-8")
+        if (folder / TEXTS_FILE).exists():
+            client.add_texts(name, folder / TEXTS_FILE, encoding="utf-8")
 
     with Client(url) as client:
         if (folder / SETTINGS_FILE).exists() and name not in (one.name for one in client.tasks()):
@@ -153,7 +157,9 @@ def pull(
     name: Name,
     out: Annotated[Path | None, typer.Option(help="The folder. Default: tasks/NAME.")] = None,
     version: Annotated[int | None, typer.Option(help="Default: the live one.")] = None,
-    rows: Annotated[bool, typer.Option(help="Write the task's rows and its test set too.")] = True,
+    rows: Annotated[
+        bool, typer.Option(help="Write the task's rows, test set and pool too.")
+    ] = True,
     overwrite: Annotated[bool, typer.Option(help="Replace the task in --out.")] = False,
     url: opt.Url = opt.DEFAULT_URL,
     as_json: opt.AsJson = False,
@@ -164,12 +170,13 @@ def pull(
         if (number := held.live if version is None else version) is None:
             raise BadRequest(f"is needed, because {name} has no live version", "--version")
         out = (out or Path("tasks", name)).resolve()
-        check_task_folder(out, overwrite, ROWS_FILE, TEST_ROWS_FILE, SETTINGS_FILE)
+        check_task_folder(out, overwrite, ROWS_FILE, TEST_ROWS_FILE, TEXTS_FILE, SETTINGS_FILE)
         task, weights = client.download(name, number)
         stored = client.rows(name) if rows else []
         # On another server, stale rows would pass for today's traffic.
         test_rows = [row for row in client.test_rows(name) if not row.stale] if rows else []
-    more = {ROWS_FILE: _lines(stored), TEST_ROWS_FILE: _lines(test_rows)}
+        texts = client.texts(name) if rows else []
+    more = {ROWS_FILE: _lines(stored), TEST_ROWS_FILE: _lines(test_rows), TEXTS_FILE: _lines(texts)}
     if held.source == "registry":
         more[SETTINGS_FILE] = _saved_settings(held)
     write_files(out, document_of(task), weights, more)
@@ -214,13 +221,14 @@ def delete(
     print(json.dumps({"name": name, "deleted": True}) if as_json else f"Deleted {name}.")
 
 
-def _lines(rows: Sequence[StoredRow]) -> bytes:
+def _lines(rows: Sequence[StoredRow | StoredText]) -> bytes:
     return "".join(row.model_dump_json(include={"state", "label"}) + "\n" for row in rows).encode()
 
 
 def _saved_settings(task: Task) -> bytes:
-    """Without the model, whose name is one server's, and options that the rows gave."""
-    fields = task.model_dump(include=set(TaskSettings.model_fields) - {"model", "options"})
+    """Without the models, whose names are one server's, and options that the rows gave."""
+    left_out = {"model", "encoder", "options"}
+    fields = task.model_dump(include=set(TaskSettings.model_fields) - left_out)
     fields["options"] = task.options if task.options_fixed else None
     return SavedSettings(settings=validate(TaskSettings, fields)).model_dump_json(indent=2).encode()
 
@@ -245,7 +253,8 @@ def _print_task(task: Task, as_json: bool) -> None:
         print(task.model_dump_json())
         return
     print(f"{task.name} ({task.source}): {task.question}")
-    print(f"{len(task.options)} options, {task.rows} rows, {task.test_rows} test rows")
+    held = f"{task.rows} rows, {task.test_rows} test rows, {task.texts} texts"
+    print(f"{len(task.options)} options, {held}")
     if task.drift:
         print(f"Drift: {task.drift_reason}.")
     rows = [

@@ -7,34 +7,41 @@ from bicameral.cli.output import report_truncated
 from bicameral.client import Client
 from bicameral.client.asynchronous import FileFields
 from bicameral.data.columns import Columns
-from bicameral.errors import BadRequest, Conflict, NotFound
+from bicameral.errors import BadRequest, BicameralError, Conflict, NotFound
+from bicameral.schemas.label_sets import join_labels
 from bicameral.schemas.labels import BOOLEAN_LABELS, fold_label
+from bicameral.schemas.tasks import ShownLabel
 from bicameral.tasks.rows.files import rows_in
 from bicameral.tasks.rows.upload import NewRow
 
 
-def checked_rows(file: Path | None, columns: Columns) -> list[NewRow]:
+def is_multilabel(client: Client, name: str) -> bool:
+    """False if the server cannot tell, so that a file's own faults still show first."""
+    try:
+        return client.task(name).kind == "multilabel"
+    except BicameralError:
+        return False
+
+
+def checked_rows(
+    file: Path | None, columns: Columns, is_multilabel: bool = False, *, labelled: bool = True
+) -> list[NewRow]:
     """The rows that the server will read from the file."""
     if file is None:
         if columns != Columns():
             raise BadRequest("the flags that say how to read a file need a file")
         return []
-    upload = rows_in(file, columns)
+    upload = rows_in(file, columns.for_kind(is_multilabel), labelled=labelled)
     columns.refuse_unless_skipped(file, upload.faults, len(upload.rows))
     report_truncated(sum(row.truncated for row in upload.rows), len(upload.rows))
     return upload.rows
 
 
-def checked_upload(file: Path | None, columns: Columns) -> FileFields:
-    """Checks the file, and gives the fields with which the server reads it in the same way."""
-    checked_rows(file, columns)
-    return file_fields(columns) if file else {}
-
-
 def file_fields(columns: Columns) -> FileFields:
     return FileFields(
         state_column=list(columns.state),
-        label_column=columns.label,
+        label_column=list(columns.marks) or columns.label,
+        label_separator=columns.label_separator,
         header=columns.header,
         rows_key=columns.rows_key,
         truncate_state=columns.truncate,
@@ -71,7 +78,7 @@ def refuse_unrelated(
         )
 
 
-def _meaning(label: str) -> str | int:
+def _meaning(label: ShownLabel) -> str | int:
     """A yes-or-no task stores `yes` as `true`."""
-    folded = fold_label(label)
+    folded = fold_label(label if isinstance(label, str) else join_labels(label))
     return BOOLEAN_LABELS.get(folded, folded)

@@ -11,7 +11,9 @@ from bicameral.schemas.tasks import (
     LoggedDecision,
     RowsAdded,
     StoredRow,
+    StoredText,
     Task,
+    TextsAdded,
     Version,
 )
 
@@ -26,6 +28,8 @@ __all__ = [
     "LoggedDecision",
     "RowsAdded",
     "StoredRow",
+    "StoredText",
     "Task",
+    "TextsAdded",
     "Version",
 ]

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any, Literal, Self, TypedDict, Unpack
 from urllib.parse import quote
 
-from bicameral.client.inputs import batch_items, labelled_rows, one_state, plain
+from bicameral.client.inputs import batch_items, labelled_rows, one_state, plain, unlabelled_texts
 from bicameral.client.transport import ATTEMPTS, DEFAULT_URL, Transport, error_from
 from bicameral.config.types import Kind
 from bicameral.errors import BadFile, BadRequest, BicameralError, Conflict, TooLarge, Unavailable
@@ -23,7 +23,9 @@ from bicameral.schemas.tasks import (
     RowsAdded,
     StoredRow,
     StoredTestRow,
+    StoredText,
     Task,
+    TextsAdded,
     Version,
 )
 
@@ -44,6 +46,7 @@ class Settings(TypedDict, total=False):
     descriptions: Mapping[str, str] | None
     none_label: str | None
     model: str | None
+    encoder: str | None
     max_error: float | Mapping[str, float] | None
     min_recall: Mapping[str, float] | None
     abstain_label: str | None
@@ -55,7 +58,8 @@ class FileFields(TypedDict, total=False):
     """How rows are read."""
 
     state_column: str | Sequence[str] | None
-    label_column: str | None
+    label_column: str | Sequence[str] | None
+    label_separator: str | None
     header: bool
     rows_key: str | None
     truncate_state: int | None
@@ -153,6 +157,22 @@ class AsyncClient:
         steps = () if row is None else (row,)
         return int((await self._http.once("DELETE", _path(name, "test_rows", *steps)))["deleted"])
 
+    async def add_texts(
+        self, name: str, texts: Rows, *, sample: bool = False, **reading: Unpack[FileFields]
+    ) -> TextsAdded:
+        """Adds unlabelled texts to the pool. `sample` declares them a random sample of traffic."""
+        request = _rows_request(texts, reading, labelled=False)
+        request["params"] |= {"sample": sample}
+        return TextsAdded(**await self._http.retried("POST", _path(name, "texts"), **request))
+
+    async def texts(self, name: str) -> list[StoredText]:
+        return [StoredText(**row) for row in await self._pages(_path(name, "texts"))]
+
+    async def delete_texts(self, name: str, text: int | None = None) -> int:
+        """Deletes one text of the pool, or all of them. Returns how many went."""
+        steps = () if text is None else (text,)
+        return int((await self._http.once("DELETE", _path(name, "texts", *steps)))["deleted"])
+
     async def fit(
         self,
         name: str,
@@ -161,6 +181,8 @@ class AsyncClient:
         stages: Literal["auto"] | Sequence[str | Mapping[str, Any]] | None = None,
         promote: bool | Literal["if_better"] = False,
         force: bool = False,
+        use_pool: bool = True,
+        teacher: Mapping[str, Any] | None = None,
         use_model_labels: bool = False,
         min_model_confidence: float | None = None,
         wait: bool = True,
@@ -172,7 +194,7 @@ class AsyncClient:
         """
         body = {"features": features, "promote": promote, "use_model_labels": use_model_labels}
         body |= _given({"min_model_confidence": min_model_confidence, "force": force})
-        body |= _plain_fields(_given({"stages": stages}))
+        body |= _plain_fields(_given({"stages": stages, "teacher": teacher, "use_pool": use_pool}))
         version = Version(**await self._http.once("POST", _path(name, "versions"), json=body))
         began = time.monotonic()
         while wait and version.status == "fitting":
@@ -245,7 +267,7 @@ class AsyncClient:
         reply = await self.get(_path(name, "review"), {"limit": limit})
         return [LoggedDecision(**one) for one in reply["decisions"]]
 
-    async def feedback(self, decision: str, label: str | bool | int) -> Feedback:
+    async def feedback(self, decision: str, label: str | bool | int | Sequence[str]) -> Feedback:
         body = {"id": decision, "label": plain(label, "label")}
         return Feedback(**await self.post("/v1/feedback", body))
 
@@ -327,12 +349,15 @@ def _plain_fields(fields: Mapping[str, Any]) -> Json:
     return {key: plain(value, key) for key, value in fields.items()}
 
 
-def _rows_request(rows: Rows | None, reading: FileFields) -> Json:
+def _rows_request(rows: Rows | None, reading: FileFields, *, labelled: bool = True) -> Json:
     if unknown := reading.keys() - FileFields.__optional_keys__:
         raise TypeError(f"unexpected keyword argument {min(unknown)!r}")
     params = _given(reading)
     if rows is None:
         return {"params": params}
+    if not (isinstance(rows, str | Path) or labelled):
+        texts = unlabelled_texts(rows, params.pop("state_column", None))
+        return {"params": params, "json": {"texts": texts}}
     if not isinstance(rows, str | Path):
         listed = labelled_rows(
             rows, params.pop("state_column", None), params.pop("label_column", None)

@@ -7,7 +7,11 @@ import math
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
+from bicameral.data.several_labels import marked_set
 from bicameral.errors import BadRequest
+from bicameral.schemas.label_sets import split_labels
+
+Names = str | Sequence[str] | None
 
 _STATE_COLUMNS = ("text", "state")
 _LABEL_COLUMNS = ("label", "answer", "category")
@@ -24,6 +28,8 @@ def plain(value: Any, field: str) -> Any:
         return None
     if isinstance(value, Mapping):
         return {plain(key, field): plain(inner, field) for key, inner in value.items()}
+    if isinstance(value, set | frozenset):
+        value = sorted(value, key=str)
     if isinstance(value, list | tuple):
         return [plain(inner, field) for inner in value]
     if isinstance(value, float) and math.isinf(value):
@@ -51,19 +57,52 @@ def batch_items(items: Any) -> list[dict[str, Any]]:
     return [_item(one, f"items[{index}]") for index, one in enumerate(_several(items, "items"))]
 
 
-def labelled_rows(
-    rows: Any, state_column: str | Sequence[str] | None, label_column: str | None
-) -> list[dict[str, Any]]:
+def labelled_rows(rows: Any, state_column: Names, label_column: Names) -> list[dict[str, Any]]:
     """The `state` and `label` of each pair, of each dict, or of each row of a table."""
     if _is_table(rows):
         rows = _records(rows)
-    states = [state_column] if isinstance(state_column, str) else list(state_column or ())
+    states, labels = _listed(state_column), _listed(label_column)
     listed = []
     for index, row in enumerate(_several(rows, "rows")):
         field = f"rows[{index}]"
-        state, label = _state_and_label(row, states, label_column, field)
+        state, label = _state_and_label(row, states, labels, field)
         listed.append({"state": plain(state, field), "label": plain(label, field)})
     return listed
+
+
+def unlabelled_texts(texts: Any, state_column: Names) -> list[Any]:
+    """Each text, or that of each dict or of each row of a table."""
+    states, found = _listed(state_column), []
+    for index, one in enumerate(_several(_records(texts) if _is_table(texts) else texts, "texts")):
+        field = f"texts[{index}]"
+        if states and not hasattr(one, "keys"):
+            raise BadRequest("has no columns, so state_column does not apply", field)
+        found.append(plain(_state(one, states, field) if hasattr(one, "keys") else one, field))
+    return found
+
+
+def _listed(names: Names) -> list[str]:
+    return [names] if isinstance(names, str) else list(names or ())
+
+
+def _state(row: Any, states: Sequence[str], field: str) -> Any:
+    names = list(row.keys())
+    texts = [plain(row[_column(names, name, _STATE_COLUMNS, field)], field) for name in states]
+    if len(texts) > 1:
+        return "\n\n".join(str(text).strip() for text in texts if text not in (None, ""))
+    return texts[0] if texts else row[_column(names, None, _STATE_COLUMNS, field)]
+
+
+def _label(row: Any, labels: Sequence[str], field: str) -> Any:
+    """Several columns are each a label's marks, as in a file."""
+    wanted: Sequence[str | None] = labels or [None]
+    columns = [_column(list(row.keys()), name, _LABEL_COLUMNS, field) for name in wanted]
+    if len(columns) == 1:
+        return row[columns[0]]
+    try:
+        return list(split_labels(marked_set({str(c): plain(row[c], field) for c in columns})))
+    except ValueError as error:
+        raise BadRequest(str(error), field) from None
 
 
 def _item(item: Any, field: str) -> dict[str, Any]:
@@ -80,19 +119,13 @@ def _item(item: Any, field: str) -> dict[str, Any]:
 
 
 def _state_and_label(
-    row: Any, states: Sequence[str], label: str | None, field: str
+    row: Any, states: Sequence[str], labels: Sequence[str], field: str
 ) -> tuple[Any, Any]:
     if set(getattr(row, "_fields", ())) & {*_STATE_COLUMNS, *states}:
         row = row._asdict()
     if hasattr(row, "keys"):  # A dict, or a DataFrame's row.
-        names = list(row.keys())
-        chosen = [_column(names, name, _STATE_COLUMNS, field) for name in states]
-        texts = [plain(row[name], field) for name in chosen]
-        if len(texts) > 1:
-            texts = ["\n\n".join(str(text).strip() for text in texts if text not in (None, ""))]
-        state = texts[0] if texts else row[_column(names, None, _STATE_COLUMNS, field)]
-        return state, row[_column(names, label, _LABEL_COLUMNS, field)]
-    if states or label:
+        return _state(row, states, field), _label(row, labels, field)
+    if states or labels:
         raise BadRequest("has no columns, so state_column and label_column do not apply", field)
     pair = row.tolist() if hasattr(row, "tolist") else row
     if not isinstance(pair, list | tuple) or len(pair) != 2 or hasattr(pair[1], "keys"):

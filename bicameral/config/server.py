@@ -15,7 +15,7 @@ from pydantic import (
 )
 
 from bicameral.config.autoscaling import GraphAutoscaling
-from bicameral.config.encoder import EncoderConfig
+from bicameral.config.encoder import EncoderConfig, linked
 from bicameral.config.model import ModelConfig
 from bicameral.config.steering import STRENGTH_SUFFIX
 from bicameral.config.types import MEBIBYTE, LocalPath, Name, Seconds, Section
@@ -41,7 +41,9 @@ class Config(Section):
     version: Literal[1, 2, 3] = 2
     """The format's version. It only sets defaults: `decide.prompt_version` and `strategy`."""
     models: tuple[ModelConfig, ...] = ()
-    encoder: EncoderConfig | None = None
+    encoders: Annotated[tuple[EncoderConfig, ...], AfterValidator(linked)] = ()
+    encoder: EncoderConfig | None = Field(None, validate_default=True)
+    """The only one, or the first of `encoders`. It serves whatever names no other."""
     tasks: LocalPath | None = None
     """A folder of tasks that belong to no model."""
     state_dir: LocalPath = Field(Path(".bicameral"), validate_default=True)
@@ -52,6 +54,16 @@ class Config(Section):
     autoscaling: GraphAutoscaling = GraphAutoscaling()
     router_on_head: bool = True
     timeouts: Timeouts = Timeouts()
+
+    @field_validator("encoder")
+    @classmethod
+    def _default_encoder(
+        cls, given: EncoderConfig | None, info: ValidationInfo
+    ) -> EncoderConfig | None:
+        listed: tuple[EncoderConfig, ...] = info.data.get("encoders", ())
+        if given and listed:
+            raise ValueError("give either encoder or encoders")
+        return linked([given])[0] if given else next(iter(listed), None)
 
     @field_validator("models")
     @classmethod
@@ -118,6 +130,17 @@ class Config(Section):
         if not found.decide.enabled or found.decide.system2 is False:
             raise BadRequest(f"{found.name} has no System 2", "system2_model")
         return found
+
+    @property
+    def all_encoders(self) -> tuple[EncoderConfig, ...]:
+        return self.encoders or ((self.encoder,) if self.encoder else ())
+
+    def find_encoder(self, name: str) -> EncoderConfig:
+        for encoder in self.all_encoders:
+            if name in (encoder.name, encoder.source):
+                return encoder
+        served = ", ".join(encoder.name for encoder in self.all_encoders) or "none"
+        raise NotFound(f"no encoder is named {name[:200]!r}; this server has {served}", "encoder")
 
     def find_model(self, name: str | None) -> ModelConfig:
         """The model with this name or alias, or the first for None. Raises NotFound."""

@@ -25,9 +25,12 @@ class Section(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
 
 
-Kind = Literal["noul", "score", "choice"]  # "noul" is TypeSafe's name for a yes-or-no question.
+SingleKind = Literal["noul", "score", "choice"]
+"""The kinds that have one answer. "noul" is TypeSafe's name for a yes-or-no question."""
+Kind = Literal[SingleKind, "multilabel"]
 
 KINDS: tuple[Kind, ...] = ("noul", "score", "choice")
+"""Those that a model answers in one pass."""
 MAX_OPTIONS = 256
 FIXED_OPTIONS: dict[Kind, tuple[str, ...]] = {
     "noul": ("false", "true"),

@@ -1,6 +1,6 @@
 // Shows a decision: the winner, each option's probability, and any thought.
 
-import { counted, element, foldedThought, markCut, table, wrapping } from "./dom.js";
+import { counted, element, foldedThought, labelText, markCut, table, wrapping } from "./dom.js";
 
 const FIRST_ROWS = 10;
 
@@ -11,7 +11,7 @@ function bar(probability, className) {
   return element("div", {}, probability.toFixed(3), track);
 }
 
-function bars({ options, probabilities, thinking, choice_index: chosen }) {
+function bars({ options, probabilities, thinking, choice_index: chosen, choices }) {
   const columns = [["Probability", probabilities, "result"]];
   if (thinking?.system1 && thinking.system2) {
     columns[0][0] = "Result";
@@ -19,7 +19,7 @@ function bars({ options, probabilities, thinking, choice_index: chosen }) {
   }
   const order = [...options.keys()].sort((a, b) => probabilities[b] - probabilities[a]);
   const rows = order.map((i) => [
-    wrapping(options[i], { className: i === chosen ? "chosen" : "" }),
+    wrapping(options[i], { className: i === chosen || choices?.includes(options[i]) ? "chosen" : "" }),
     ...columns.map(([, values, className]) => bar(values[i], className)),
   ]);
   const made = table(["Option", ...columns.map(([heading]) => heading)], rows);
@@ -36,8 +36,8 @@ function bars({ options, probabilities, thinking, choice_index: chosen }) {
 }
 
 export function answerOf(reply) {
-  const probability = reply.probabilities[reply.choice_index].toFixed(3);
-  const winner = element("p", { className: "headline" }, wrapping(reply.choice), `: ${probability}`);
+  const probability = reply.choices ? "" : `: ${reply.probabilities[reply.choice_index].toFixed(3)}`;
+  const winner = element("p", { className: "headline" }, wrapping(labelText(reply.choices ?? reply.choice)), probability);
   if (reply.thinking?.reasoning === undefined) return [winner, ...bars(reply)];
   const thought = Object.assign(foldedThought(reply.thinking.reasoning), { open: true });
   if (!reply.thinking.finished_within_budget) markCut(thought);

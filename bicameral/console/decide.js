@@ -6,6 +6,7 @@ import { byId, fillSelect, numberIn } from "./dom.js";
 import { checkFields, clearErrors, fieldError, keepAcrossReloads, restore, showError } from "./forms.js";
 
 const PATH = "v1/decide";
+const OWN_OPTIONS = ["choice", "multilabel"];
 const FROM_TASK = ["kind", "question", "options"];
 const form = byId("decide-form");
 const fields = form.elements;
@@ -36,12 +37,13 @@ function followTask() {
     if (shown) fields[name].value = shown[name];
     fields[name].disabled = Boolean(task);
   }
-  fields.options.parentElement.hidden = fields.kind.value !== "choice";
-  fields.thinking.closest(".row").hidden = !byId("model").value || hasThinkingStage();
+  fields.options.parentElement.hidden = !OWN_OPTIONS.includes(fields.kind.value);
+  fields.thinking.closest(".row").hidden = !byId("model").value || decidesOwnThinking();
 }
 
-function hasThinkingStage() {
-  return Boolean(tasks.get(fields.task.value)?.stages.includes("thinking"));
+function decidesOwnThinking() {
+  const task = tasks.get(fields.task.value);
+  return Boolean(task?.stages.includes("thinking")) || task?.kind === "multilabel";
 }
 
 function takeImage(file) {
@@ -83,13 +85,13 @@ function requestBody() {
   } else {
     Object.assign(body, { kind: fields.kind.value, question: fields.question.value });
     const lines = fields.options.value.split("\n").map((line) => line.trim());
-    if (body.kind === "choice") body.options = lines.filter(Boolean);
+    if (OWN_OPTIONS.includes(body.kind)) body.options = lines.filter(Boolean);
     if (body.options?.length < 2) throw fieldError("options", "give at least two options");
   }
   const thinking = fields.thinking.value;
   const budget = numberIn(fields.think_budget);
-  // A version's own thinking stage is asked as it was certified.
-  if (model && !hasThinkingStage()) Object.assign(body, { thinking, think_budget: budget, return_reasoning: true });
+  // A version's own thinking stage is asked as it was certified, and a multilabel task never thinks.
+  if (model && !decidesOwnThinking()) Object.assign(body, { thinking, think_budget: budget, return_reasoning: true });
   body.debug = true;
   const written = Object.entries(body)
     .filter(([, value]) => value !== undefined)

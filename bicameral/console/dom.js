@@ -51,3 +51,5 @@ export const numberIn = (input) => (input.value === "" ? undefined : input.value
 export const percent = (share) => (share === null ? "–" : `${Number((100 * share).toFixed(1))}%`);
 
 export const counted = (count, noun) => `${count} ${noun}${count === 1 ? "" : "s"}`;
+
+export const labelText = (label) => (Array.isArray(label) ? label.join(", ") || "no label" : label);

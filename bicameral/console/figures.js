@@ -1,6 +1,6 @@
 // How good a version is, on the rows that its fit held out.
 
-import { card, counted, element, hint, percent, scrollingTable, wrapping } from "./dom.js";
+import { card, counted, element, hint, labelText, percent, scrollingTable, wrapping } from "./dom.js";
 
 const PLOT = { left: 48, right: 300, top: 10, bottom: 150 };
 
@@ -27,7 +27,7 @@ function errorChart(points) {
   return shape("svg", attributes, ...axes, title, line);
 }
 
-export function figuresOf({ version, held_out: figures, reason, constant_answer: constant, constant_accuracy: baseline, never_given: never }) {
+export function figuresOf({ version, held_out: figures, reason, constant_answer: constant, constant_accuracy: baseline, never_given: never, held_out_by_model: byModel }) {
   const title = `How good version ${version} is`;
   if (!figures) return [card(title, hint("It has too few rows to measure. Add at least three for each label, and ten in all."))];
   const [low, high] = figures.accuracy_interval.map(percent);
@@ -35,7 +35,8 @@ export function figuresOf({ version, held_out: figures, reason, constant_answer:
     title,
     element("p", { className: "headline" }, `${percent(figures.accuracy)} right`),
     hint(`Likely between ${low} and ${high}, from ${counted(figures.rows, "row")}, each scored by a fit that had not seen it. Real traffic is often harder, so certify before you act on answers.`),
-    hint(constant ? `Always answering “${constant}” would be ${percent(baseline)} right.` : ""),
+    hint(byModel ? "That is only its agreement with a model's labels." : ""),
+    hint(constant ? `Always answering “${labelText(constant)}” would be ${percent(baseline)} right.` : ""),
     hint(never?.length ? `It never gave these labels: ${never.join(", ")}.` : ""),
     hint(reason ? `Method: ${reason}.` : ""),
   );

@@ -1,7 +1,7 @@
-// A task's logged decisions, to be labelled one after another from the keyboard.
+// A task's logged decisions and unlabelled texts, to be labelled one after another from the keyboard.
 
 import { call, taskPath } from "./api.js";
-import { byId, counted, fillSelect } from "./dom.js";
+import { byId, counted, fillSelect, labelText } from "./dom.js";
 import { attempt, onSubmit } from "./forms.js";
 
 const LOG_DAYS = 30;
@@ -21,7 +21,7 @@ export function openReview(opened, refresh) {
 async function load() {
   const { name } = task;
   const found = await call(taskPath(name));
-  const waiting = found.log ? (await call(taskPath(name, "review"))).decisions : [];
+  const waiting = found.log || found.texts ? (await call(taskPath(name, "review"))).decisions : [];
   if (name !== task.name) return;
   [task, queue] = [found, waiting];
   showFirst();
@@ -32,20 +32,25 @@ function showFirst() {
   const waiting = first ? `${queue.length} in the queue.` : "Nothing is waiting.";
   const off = "Keep the task's decisions, and the ones that it was unsure of wait here for a label.";
   const done = saved ? ` ${counted(saved, "label")} saved. Fit a new version to learn from them.` : "";
-  byId("review-note").textContent = task.log ? waiting + done : off;
+  byId("review-note").textContent = task.log || task.texts ? waiting + done : off;
   log.textContent = task.log ? "Stop keeping decisions" : `Keep decisions for ${LOG_DAYS} days`;
-  more.hidden = !task.log || Boolean(first);
+  more.hidden = !(task.log || task.texts) || Boolean(first);
   if (!first && byId("review-item").contains(document.activeElement)) more.focus();
   byId("review-item").hidden = !first;
   if (!first) return;
   byId("review-text").textContent = first.state;
   byId("review-about").textContent = [
-    `The task said ${first.choice}, at ${first.probability.toFixed(2)}.`,
-    first.suggestion && `After thinking, the model said ${first.suggestion}.`,
+    first.choice === null ? "It is from the unlabelled texts." : `The task said ${labelText(first.choice)}, at ${first.probability.toFixed(2)}.`,
+    first.suggestion && `The model suggested ${labelText(first.suggestion)}.`,
     first.audit && "This is a random audit: if it is skipped, it counts as an error.",
   ].filter(Boolean).join(" ");
+  label.multiple = task.kind === "multilabel";
   fillSelect(label, [...task.options, task.none_label].filter(Boolean));
-  label.value = first.choice;
+  // A text that nothing has answered starts with no label, so that Enter cannot give it the first.
+  label.required = !label.multiple;
+  label.selectedIndex = -1;
+  const given = [first.choice ?? first.suggestion].flat();
+  for (const option of label.options) if (given.includes(option.value)) option.selected = true;
 }
 
 async function answer(fields) {
@@ -60,7 +65,7 @@ async function answer(fields) {
   onLabelled().catch(() => {}); // Only the count of rows, which must not hold up the next key.
 }
 
-onSubmit(form, () => answer({ label: label.value }));
+onSubmit(form, () => answer({ label: label.multiple ? [...label.selectedOptions].map((one) => one.value) : label.value }));
 skip.addEventListener("click", () => attempt(form, () => answer({ skip: true })));
 more.addEventListener("click", () =>
   attempt(form, async () => {

@@ -5,15 +5,16 @@ from contextlib import closing, suppress
 from dataclasses import dataclass, replace
 from itertools import islice
 from pathlib import Path
-from typing import Self, TypeVar
+from typing import Any, Self, TypeVar
 
 from bicameral.data.bad_rows import Fault, refusal
 from bicameral.data.headers import TOO_MANY_CELLS
 from bicameral.data.label_values import cell_value, one_label
 from bicameral.data.labelling_tools import doccano_labels, tool_columns
 from bicameral.data.rows import BadRow, MissingColumns, Row, fold
+from bicameral.data.several_labels import is_list, label_set, marked_set
 from bicameral.data.tables import Table
-from bicameral.errors import BadFile
+from bicameral.errors import BadFile, BadRequest
 
 T = TypeVar("T")
 
@@ -37,10 +38,39 @@ class Columns:
     sheet: str | None = None
     encoding: str | None = None
     skip_bad_rows: bool = False
+    marks: Sequence[str] = ()
+    """In place of `label`: a column of 0 and 1 for each label."""
+    label_separator: str | None = None
+    is_multilabel: bool = False
+
+    def with_labels(self, names: Sequence[str] | None, separator: str | None = None) -> Self:
+        """`names` is the labels' column, or a column for each label."""
+        names = tuple(dict.fromkeys(filter(None, names or ())))
+        if separator == "" or (separator and len(names) > 1):
+            raise BadRequest(
+                "must not be empty, and is for one column of labels", "label_separator"
+            )
+        if len(names) > 1:
+            return replace(self, marks=names)
+        return replace(self, label=names[0] if names else None, label_separator=separator)
+
+    def for_texts(self, rows: Path | None) -> Self:
+        """For unlabelled texts. A sheet or an encoding is that of `rows`, if given."""
+        if rows is None:
+            return self
+        return type(self)(
+            self.state, header=self.header, truncate=self.truncate, skip_bad_rows=self.skip_bad_rows
+        )
+
+    def for_kind(self, is_multilabel: bool) -> Self:
+        if not is_multilabel and (self.marks or self.label_separator):
+            field = "label_column" if self.marks else "label_separator"
+            raise BadRequest("gives a text several labels, which needs the kind multilabel", field)
+        return replace(self, is_multilabel=is_multilabel)
 
     @property
     def named(self) -> list[str]:
-        return [name for name in (*self.state, self.label, self.question) if name]
+        return [name for name in (*self.state, self.label, *self.marks, self.question) if name]
 
     def table(self, path: Path) -> Table:
         return Table(path, self.header, self.rows_key, self.sheet, self.encoding)
@@ -54,7 +84,7 @@ class Columns:
             with suppress(BadFile):
                 if found := tool_columns(table.first_rows(STATE_COLUMNS)):
                     state = self.state or [found[0]]
-                    label = self.label or (found[1] if labelled else None)
+                    label = self.label or (found[1] if labelled and not self.marks else None)
                     if fold(label) not in map(fold, state):
                         return replace(self, state=state, label=label)._found_by_name(
                             table, labelled
@@ -65,7 +95,9 @@ class Columns:
         wanted: list[tuple[str, Sequence[str]]] = [
             ("--state-column", [table.key(name)]) for name in self.state
         ] or [("--state-column", STATE_COLUMNS)]
-        if labelled:
+        if labelled and self.marks:
+            wanted += [("--label-column", [table.key(name)]) for name in self.marks]
+        elif labelled:
             labels = [table.key(self.label)] if self.label else LABEL_COLUMNS
             wanted.append(("--label-column", labels))
         if self.question:
@@ -81,10 +113,10 @@ class Columns:
                     both = " and ".join(sorted(rivals))
                     raise BadFile(f"{table.path} has both {both}; choose with {flag}")
         found = [(flag, name) for (flag, _), name in zip(wanted, first, strict=True)]
+        labels_found = [name for flag, name in found if flag == "--label-column"]
         return replace(
-            self,
+            self.with_labels(labels_found, self.label_separator) if labelled else self,
             state=tuple(name for flag, name in found if flag == "--state-column"),
-            label=dict(found).get("--label-column", self.label),
             question=dict(found).get("--question-column"),
         )
 
@@ -110,7 +142,13 @@ class Columns:
             raise BadFile(f"{path}, {refusal(faults, '--skip-bad-rows' if good_rows else None)}")
 
     def label_of(self, row: Row) -> str:
+        """Under `multilabel`, its set as one label."""
         column = self.label or ""
+        if self.is_multilabel:
+            try:
+                return self._label_set(row, row.get(column))
+            except ValueError as error:
+                raise row.fault(str(error)) from None
         if (value := row.get(column)) is None:
             raise row.fault(f"{column} is empty, so it has no label")
         try:
@@ -120,6 +158,19 @@ class Columns:
         if not label.strip():
             raise row.fault(f"{column} is empty, so it has no label")
         return label.strip()
+
+    def has_list(self, row: Row) -> bool:
+        """Whether the row gives all its labels at once, and not one of them."""
+        return bool(self.marks) or is_list(row.get(self.label or ""))
+
+    def _label_set(self, row: Row, value: Any) -> str:
+        if self.marks:
+            return marked_set({name: row.get(name) for name in self.marks})
+        if row.in_table:  # A blank cell is how a table writes an empty list.
+            value = [] if cell_value(value) is None else doccano_labels(row, value)
+        elif value is None and row.is_blank_text(self.label or ""):
+            value = []
+        return label_set(value, self.label_separator)
 
     def _checked(self, row: Row) -> Row:
         # An unquoted comma in the text would have moved the named cells after it.

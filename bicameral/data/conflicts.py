@@ -49,7 +49,9 @@ def tally(votes: Iterable[Vote]) -> Tally:
         if others and others[0][1] == most:
             both = f"{label[:100]!r} as often as {others[0][0][:100]!r}"
             where = ", ".join(vote.origin for vote in own[:4]) + ", ..." * (len(own) > 4)
-            cause = f"its text is labelled {both} ({where}); keep one label"
+            cause = (
+                f"its text is labelled {both} ({where}); keep one label, or use the kind multilabel"
+            )
             result.ties += [Fault(vote.number, vote.origin, cause) for vote in own]
             continue
         result.labels[text] = label

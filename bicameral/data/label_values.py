@@ -16,7 +16,8 @@ def one_label(value: Any) -> str:
         value = value["choices"]
     if isinstance(value, list) and len(value) > 1:
         shown = json.dumps(value, ensure_ascii=False)[:100]
-        raise ValueError(f"it has {len(value)} labels, {shown}, and a task takes one; keep one")
+        problem = f"it has {len(value)} labels, {shown}, and the task takes one"
+        raise ValueError(f"{problem}; keep one, or use the kind multilabel")
     if isinstance(value, list):
         value = value[0] if value else None
     if value is None:

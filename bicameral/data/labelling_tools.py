@@ -63,7 +63,7 @@ def _answers(annotation: dict[str, Any]) -> dict[str, Any]:
             answer = value[min(chosen)]
             answers[str(result.get("from_name", "label"))] = answer
             labels += answer if isinstance(answer, list) else [answer]
-    return {"label": labels} | answers
+    return {"label": labels if annotation else None} | answers
 
 
 def _objects(value: Any) -> list[dict[str, Any]]:

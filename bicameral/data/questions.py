@@ -10,7 +10,9 @@ from typing import Any
 from bicameral.config.types import FIXED_OPTIONS, MAX_OPTIONS, Kind
 from bicameral.data.columns import Columns
 from bicameral.data.rows import Row
+from bicameral.data.several_labels import joined_label
 from bicameral.errors import BadFile
+from bicameral.schemas.label_sets import join_labels, split_labels
 from bicameral.schemas.labels import BOOLEAN_LABELS, fold_label, is_none
 
 
@@ -55,7 +57,21 @@ class RowQuery:
         return {"state": self.columns.state_of(row), **own}
 
     def answer(self, row: Row) -> int:
-        label = self.columns.label_of(row)
+        return self._index(self.columns.label_of(row), row)
+
+    def answer_set(self, row: Row) -> str:
+        """Under `multilabel`, spelled as the options are. A task's may lack one of the labels."""
+        labels = []
+        for label in split_labels(self.columns.label_of(row)):
+            try:
+                labels.append(self.options[self._index(label, row)])
+            except BadFile:
+                if not self.task:
+                    raise
+                labels.append(label)
+        return join_labels(labels)
+
+    def _index(self, label: str, row: Row) -> int:
         if label in self.options:
             return self.options.index(label)
         matches = self._by_folded.get(fold_label(label), [])
@@ -84,4 +100,10 @@ def options_for(
         return FIXED_OPTIONS.get(kind) or tuple(given)
     labels, faults = columns.read_each(path, columns.label_of)
     columns.refuse_unless_skipped(path, faults, len(labels))
+    if kind == "multilabel":
+        labels = [part for label in labels for part in split_labels(label)]
+    if joined := joined_label(set(labels), ()):
+        remedy = f"give --kind multilabel and --label-separator {joined[1]!r}"
+        problem = f"{path} has the label {joined[0][:100]!r}, which looks like several"
+        raise BadFile(f"{problem}. If it is, {remedy}. If it is one, give each --option")
     return options_among((label for label in labels if not is_none(label, none_label)), path)

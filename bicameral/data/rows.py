@@ -78,6 +78,10 @@ class Row:
             return None
         return (value.strip() or None) if isinstance(value, str) else value
 
+    def is_blank_text(self, column: str) -> bool:
+        """Unlike a cell that is null or absent."""
+        return self.get(column) is None and isinstance(_look_up(self.cells, column), str)
+
     def need(self, column: str) -> Any:
         if (value := self.get(column)) is None:
             raise self.fault(f"{column} is empty")

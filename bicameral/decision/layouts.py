@@ -44,7 +44,7 @@ def list_options(
     own_line = "|".join([_OWN_LINE, *map(re.escape, wording.cues.values())])
     names = {index: indent_lookalikes(words[index], own_line) for index in shown}
     answers = dict(zip(shown, labels, strict=True)) if labels else names
-    if question.kind != "choice":
+    if question.kind in ("noul", "score"):
         return OptionList(names, answers, question.kind)
     return OptionList(names, answers, "letter" if labels else "name")
 

@@ -29,7 +29,7 @@ _MAX_TEXT_LENGTH = 100_000
 
 class SystemsWithEncoder(Systems, Protocol):
     async def similarities(
-        self, text: str, groups: Sequence[Sequence[str]], cache_key: str | None
+        self, encoder: str, text: str, groups: Sequence[Sequence[str]], cache_key: str | None
     ) -> list[float] | None:
         """The cosine to each group's mean embedding. None if the encoder cannot read them all."""
 
@@ -72,7 +72,8 @@ class ShortlistStage:
         names = [[spelled_out(option)] for option in question.options]
         for example in question.examples:
             names[example.answer] += filter(None, [_text(example.state)])
-        found = await self.systems.similarities(_text(question.state), names, question.cache_key)
+        text = _text(question.state)
+        found = await self.systems.similarities(self.encoder, text, names, question.cache_key)
         if found is None:
             return await self.systems.system1(self.model, replace(question, shortlist=0))
         question = replace(question, shortlist=self.count)

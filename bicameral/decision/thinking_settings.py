@@ -34,9 +34,9 @@ def with_defaults(
             raise BadRequest("this server has no language model to think with", fields[0])
         return replace(asked, mode="off")
     # The config's mode is not for a scale, nor for a version whose stages say when to think.
-    is_exempt = (
-        question.kind == "score" or question.ordered or (question.task and question.task.stages)
-    )
+    # A `multilabel` that comes here is a task's, which cannot think.
+    is_staged = question.task and question.task.stages
+    is_exempt = question.kind in ("score", "multilabel") or question.ordered or is_staged
     mode = mode or ("off" if is_exempt else model.decide.thinking)
     default_budget, default_rule = default_limits(model, thinker)
     rule = exit_rule(asked.early_exit, default_rule)

@@ -1,5 +1,6 @@
 """The questions and results that pass between deployments."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
@@ -7,6 +8,7 @@ from typing import Any, Literal, Self
 
 from bicameral.config.decide import EarlyExit
 from bicameral.config.types import Kind, Layout, PromptVersion, Strategy, ThinkingMode
+from bicameral.decision.answers import Answer, answer_of
 from bicameral.decision.options import are_labels
 from bicameral.decision.readouts import ReadoutName
 from bicameral.model.calibration import Conditions
@@ -47,7 +49,9 @@ class Policy:
     """None if decisions are not logged."""
     abstain_label: str | None = None
 
-    def not_accepted(self, answer: str, result: "System1Result") -> NotAccepted | None:
+    def not_accepted(
+        self, kind: Kind, options: Sequence[str], result: "System1Result"
+    ) -> NotAccepted | None:
         """Why the version's answer is outside the promise. None if it is inside."""
         out_of_scope = result.out_of_scope or 0
         if self.certificate is None:
@@ -58,12 +62,15 @@ class Policy:
             return "model_changed"
         if result.skipped:
             return result.skipped.reason
-        accepts = partial(self.certificate.accepts, answer, max(result.probabilities), out_of_scope)
+        answer, sureness, _ = answer_of(kind, options, result.probabilities)
+        if kind == "multilabel":
+            sureness = self.certificate.set_sureness(options, result.probabilities)
+        accepts = partial(self.certificate.accepts, answer, sureness, out_of_scope)
         if accepts():
             return None if accepts(without=result.outage) else "stage_unavailable"
         if out_of_scope >= 1:
             return "out_of_scope"
-        return "unsure" if answer in self.certificate.thresholds else "not_covered"
+        return "unsure" if self.certificate.threshold_of(answer) < math.inf else "not_covered"
 
 
 @dataclass(frozen=True)
@@ -95,9 +102,12 @@ class TaskInfo:
         own = {option: index for index, option in enumerate(self.options)}
         return {f"{name}: {text}": own[name] for name, text in self.descriptions.items()} | own
 
-    def answer(self, options: Sequence[str], probabilities: Distribution) -> str:
-        """The likeliest of a request's `options`, as the task spells it."""
-        return self.options[self.positions[options[probabilities.index(max(probabilities))]]]
+    def spelled(self, options: Sequence[str]) -> list[str]:
+        """A request's `options`, as the task spells them."""
+        return [self.options[self.positions[option]] for option in options]
+
+    def answer(self, options: Sequence[str], probabilities: Distribution) -> Answer:
+        return answer_of(self.kind, self.spelled(options), probabilities)
 
 
 @dataclass(frozen=True)
@@ -162,8 +172,7 @@ class Question:
         """Why the result is outside its task's promise. None if it is inside, or there is none."""
         if self.task is None or not self.has_budget:
             return None
-        answer = self.task.answer(self.options, result.probabilities)
-        return self.task.policy.not_accepted(answer, result)
+        return self.task.policy.not_accepted(self.kind, self.task.spelled(self.options), result)
 
     @property
     def longest_field(self) -> str:

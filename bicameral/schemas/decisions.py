@@ -3,6 +3,7 @@
 from typing import Any
 
 from bicameral.config.types import Kind
+from bicameral.schemas.label_sets import set_probability
 from bicameral.schemas.promise import NotAccepted
 from bicameral.schemas.reply import Reply
 from bicameral.schemas.stages import SkippedStage, StageAnswer, StageName
@@ -30,7 +31,9 @@ class Decision(Reply):
     effective_kind: Kind | None = None
     options: list[str]
     probabilities: list[float]
-    choice: str
+    choice: str | None = None
+    choices: list[str] | None = None
+    """A `multilabel` has these in place of `choice`."""
     choice_index: int | None = None
     calibrated: bool
     adaptation: str | None = None
@@ -63,8 +66,9 @@ class Decision(Reply):
 
     @property
     def probability(self) -> float:
-        """That of the choice."""
-        return max(self.probabilities)
+        """That of the choice, or that `choices` is right as a whole."""
+        is_set = self.choices is not None
+        return set_probability(self.probabilities) if is_set else max(self.probabilities)
 
 
 class Error(Reply):

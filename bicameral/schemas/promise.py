@@ -7,11 +7,13 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import BaseModel, ConfigDict, Field, PlainValidator, TypeAdapter
 
 from bicameral.config.types import MAX_OPTIONS
+from bicameral.schemas.label_sets import set_probability, split_labels
 from bicameral.schemas.reply import Reply
 from bicameral.schemas.stages import StageFigures, StageName
 
 OTHER_LABELS = "*"
-"""In `max_error`, the key for all the labels that it does not name, taken together."""
+"""In `max_error`, the key for all the labels that it does not name, taken together. Under
+`multilabel`, it is for the whole set."""
 
 NotAccepted = Literal[
     "uncertified",
@@ -80,6 +82,18 @@ class Budget(BaseModel):
             return -math.inf
         return probability if self.named_labels else probability * (1 - out_of_scope)
 
+    def set_sureness(self, options: Sequence[str], probabilities: Sequence[float]) -> float:
+        """Under `multilabel`: that the answer is right about the labels that have a promise."""
+        if OTHER_LABELS in self.error_limits:
+            return set_probability(probabilities)
+        named, pairs = self.named_labels, zip(options, probabilities, strict=True)
+        return set_probability(p for option, p in pairs if option in named)
+
+    def covers(self, labels: Sequence[str]) -> bool:
+        """Under `multilabel`: whether any promise is about an answer with these labels."""
+        has_limit = self.error_limits.keys() & {OTHER_LABELS, *labels}
+        return bool(has_limit or self.recall_limits.keys() - set(labels))
+
     def implies(self, other: "Budget") -> bool:
         """Whether this makes the same promises as `other`, each at least as strictly."""
         errors, recalls = other.error_limits, other.recall_limits
@@ -126,7 +140,11 @@ class Certificate(Reply, Budget):
     threshold: float | None
     """The lowest of `thresholds`."""
     thresholds: dict[str, float]
-    """The lowest score that is accepted, for each answer that can be accepted."""
+    """The lowest score that is accepted, for each answer that can be accepted. Under `multilabel`,
+    for the set that is `apart`, and under `OTHER_LABELS` for all other sets."""
+    multilabel: bool = False
+    excluded: list[str] = Field(default=[])
+    """Under `multilabel`: none of those other sets is accepted if it has one of these labels."""
     thresholds_without: dict[StageName, dict[str, float]] = Field(default={})
     """For each later stage, what the earlier ones may accept while it is failing."""
     apart: str | None = None
@@ -146,10 +164,19 @@ class Certificate(Reply, Budget):
     def accepts(
         self, answer: str, probability: float, out_of_scope: float, without: StageName | None = None
     ) -> bool:
+        return self.score(probability, out_of_scope) >= self.threshold_of(answer, without)
+
+    def threshold_of(self, answer: str, without: StageName | None = None) -> float:
+        """Infinite for an answer that is never accepted."""
         thresholds = (
             self.thresholds_without.get(without, self.thresholds) if without else self.thresholds
         )
-        return self.score(probability, out_of_scope) >= thresholds.get(answer, math.inf)
+        if self.multilabel and answer != self.apart:
+            labels = split_labels(answer)
+            if not self.covers(labels) or any(label in self.excluded for label in labels):
+                return math.inf
+            answer = OTHER_LABELS
+        return thresholds.get(answer, math.inf)
 
     def withdrawn(self, reason: str, refuted_by: tuple[float, float] | None = None) -> Self:
         """Only a certificate that passed has anything to withdraw."""

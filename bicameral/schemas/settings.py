@@ -2,9 +2,17 @@
 
 from typing import Annotated, Literal, Self
 
-from pydantic import AfterValidator, ConfigDict, Field, model_validator
+from pydantic import AfterValidator, BeforeValidator, ConfigDict, Field, model_validator
 
-from bicameral.config.types import FIXED_OPTIONS, MAX_OPTIONS, Kind, Probability, Section
+from bicameral.config.types import (
+    FIXED_OPTIONS,
+    MAX_OPTIONS,
+    Kind,
+    Name,
+    Probability,
+    Section,
+    ThinkingMode,
+)
 from bicameral.config.validation import FileSchema
 from bicameral.errors import BadRequest, listed
 from bicameral.schemas.labels import fold_label
@@ -13,8 +21,10 @@ from bicameral.schemas.stages import Stages
 
 NAME_PATTERN = r"[^\W_][\w.-]{0,99}"
 MAX_ROWS = 100_000
+MAX_TEXTS = 200_000
 MAX_LABEL_LENGTH = 500
-"""In any script, that fits in an entry of a PostgreSQL index."""
+MAX_SET_BYTES = 2000
+"""A label in any script, and a row's set of labels, must fit in an entry of a PostgreSQL index."""
 
 Features = Literal["auto", "encoder", "model"]
 
@@ -27,6 +37,10 @@ def _check_label(label: str) -> str:
 
 Label = Annotated[str, Field(max_length=MAX_LABEL_LENGTH), AfterValidator(_check_label)]
 Sentence = Annotated[str, Field(max_length=10_000, pattern=r"\S")]
+
+
+def _as_mode(value: object) -> object:
+    return ("on" if value else "off") if isinstance(value, bool) else value
 
 
 class LogSettings(Section):
@@ -47,6 +61,7 @@ class TaskSettings(Section):
     )
     none_label: Label | None = None
     model: str | None = None
+    encoder: str | None = None
     max_error: MaxError | None = None
     min_recall: MinRecall | None = None
     abstain_label: Label | None = None
@@ -65,7 +80,13 @@ class TaskSettings(Section):
         taken = map(fold_label, own or self.descriptions)
         if self.none_label and fold_label(self.none_label) in taken:
             raise BadRequest("cannot be an option too", "none_label")
+        if self.none_label and self.is_multilabel:
+            raise BadRequest("under multilabel, such a row has an empty list", "none_label")
         return self
+
+    @property
+    def is_multilabel(self) -> bool:
+        return self.kind == "multilabel"
 
     @property
     def budget(self) -> Budget:
@@ -81,8 +102,23 @@ class SavedSettings(FileSchema):
     """settings.json, in a folder that `bicameral tasks pull` wrote."""
 
     version: Literal[1, 2] = 2
-    """2 adds promises by label, and `abstain_label`."""
+    """2 adds promises by label, `abstain_label`, `encoder` and the kind `multilabel`."""
     settings: TaskSettings
+
+
+class Teacher(Section):
+    model_config = ConfigDict(strict=True)
+
+    model: Name | None = None
+    thinking: Annotated[ThinkingMode, BeforeValidator(_as_mode)] = "off"
+    think_budget: Annotated[int, Field(ge=0)] | None = None
+    max_texts: Annotated[int, Field(ge=1, le=MAX_ROWS)] = 1000
+
+    @model_validator(mode="after")
+    def _nothing_ignored(self) -> Self:
+        if self.think_budget is not None and self.thinking == "off":
+            raise BadRequest("needs thinking", "teacher.think_budget")
+        return self
 
 
 class FitRequest(Section):
@@ -92,15 +128,31 @@ class FitRequest(Section):
     stages: Stages | None = None
     promote: bool | Literal["if_better"] = False
     force: bool = False
+    use_pool: bool = True
+    teacher: Teacher | None = None
     use_model_labels: bool = False
     min_model_confidence: Probability = 0.9
 
     @model_validator(mode="after")
     def _nothing_ignored(self) -> Self:
-        if "min_model_confidence" in self.model_fields_set and not self.use_model_labels:
-            raise BadRequest("needs use_model_labels", "min_model_confidence")
+        if "min_model_confidence" in self.model_fields_set and not (
+            self.use_model_labels or self.teacher
+        ):
+            raise BadRequest("needs use_model_labels, or a teacher", "min_model_confidence")
+        if self.teacher and not self.use_pool:
+            raise BadRequest("cannot be false with a teacher, which labels the pool", "use_pool")
         if self.stages and self.features != "auto":
             raise BadRequest("cannot be given with stages, which say what is used", "features")
         if self.force and self.promote is not True:
             raise BadRequest("needs promote: true", "force")
         return self
+
+    @property
+    def is_slow(self) -> bool:
+        """Whether it may wait hours for a model, and so must go on after a restart."""
+        return bool(self.stages or self.teacher)
+
+    def check_for(self, settings: TaskSettings) -> None:
+        if settings.is_multilabel and (self.stages or self.features == "model"):
+            field = "stages" if self.stages else "features"
+            raise BadRequest("only the encoder can be fitted to a multilabel", field)

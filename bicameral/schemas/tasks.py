@@ -12,6 +12,8 @@ from bicameral.schemas.stages import CostPoint, StageReport
 Status = Literal["fitting", "ready", "failed"]
 JobStatus = Literal["waiting", "running", "done", "failed", "cancelled"]
 JobKind = Literal["fit", "certify"]
+ShownLabel = str | list[str]
+"""A list under `multilabel`."""
 
 
 class Job(Reply):
@@ -54,6 +56,22 @@ class Promotion(Reply):
     live: dict[str, float] | None = None
 
 
+class PoolReport(Reply):
+    texts: int
+    """Those of the pool and the log that the fit could use."""
+    used: bool
+    reason: str
+
+
+class TeacherReport(Reply):
+    model: str
+    texts: int
+    """Those that it labelled."""
+    confident: int
+    """Those of them that the fit learnt from."""
+    too_long: int
+
+
 class FitReport(Reply):
     """How a version was chosen, and how good it is on held-out rows."""
 
@@ -62,13 +80,18 @@ class FitReport(Reply):
     unreadable_rows: int | None = None
     out_of_scope_rows: int | None = None
     model_labelled_rows: int | None = None
+    held_out_by_model: bool | None = None
+    """Whether `held_out` is only the agreement with a model's labels."""
     certifying_rows: int | None = None
+    ngrams: bool | None = None
+    pool: PoolReport | None = None
+    teacher: TeacherReport | None = None
     seconds: float | None = None
     reason: str | None = None
     trial: dict[str, Any] | None = None
     compared: dict[str, Any] | None = None
     skipped: dict[str, str] | None = None
-    constant_answer: str | None = None
+    constant_answer: ShownLabel | None = None
     constant_accuracy: float | None = None
     never_given: list[str] | None = None
     held_out: dict[str, Any] | None = None
@@ -107,6 +130,7 @@ class Task(Reply):
     descriptions: dict[str, str] = Field(default={})
     none_label: str | None = None
     model: str | None = None
+    encoder: str | None = None
     max_error: float | dict[str, float] | None = None
     min_recall: dict[str, float] | None = None
     abstain_label: str | None = None
@@ -120,6 +144,7 @@ class Task(Reply):
     rows: int = 0
     rows_by_label: dict[str, int] = Field(default={})
     test_rows: int = 0
+    texts: int = 0
     logged: int = 0
     log_dropped: int = 0
     drift: bool | None = None
@@ -159,6 +184,8 @@ class Reading(Reply):
 
     encoding: str | None = None
     truncated: int | None = None
+    merged: int | None = None
+    """Under `multilabel`: rows that added their label to an earlier row of the same text."""
     bad_rows: int = 0
     skipped_rows: list[SkippedRow] = Field(default=[])
 
@@ -172,7 +199,7 @@ class LabelConflict(Reply):
 
 
 class RowsAdded(Reading):
-    """The first five counts and `bad_rows` add up to the rows that were sent."""
+    """The first five counts, `merged` and `bad_rows` add up to the rows that were sent."""
 
     added: int
     relabelled: int
@@ -184,6 +211,15 @@ class RowsAdded(Reading):
     rows: int
 
 
+class TextsAdded(Reading):
+    added: int
+    repeated: int
+    """Those that the pool had, or that came earlier in the upload."""
+    audits: int
+    """Those that were drawn from a sample."""
+    texts: int
+
+
 class Certification(Reading, Certificate):
     """An attempt's certificate, and how its upload was read."""
 
@@ -191,14 +227,22 @@ class Certification(Reading, Certificate):
 class StoredRow(Reply):
     id: int
     state: str
-    label: str
+    label: ShownLabel
+
+
+class StoredText(Reply):
+    id: int
+    state: str
+    suggestion: ShownLabel | None
+    """A teacher's answer: a model's label."""
+    suggestion_probability: float | None
 
 
 class StoredTestRow(StoredRow):
     stale: bool
 
 
-Row = TypeVar("Row", bound=StoredRow)
+Row = TypeVar("Row", bound=StoredRow | StoredText)
 
 
 class Page(Reply, Generic[Row]):
@@ -209,17 +253,20 @@ class Page(Reply, Generic[Row]):
 
 
 class LoggedDecision(Reply):
+    """Or a text of the pool, with the live version's answer if its encoder can give one."""
+
     id: str
     created: float
     state: str
-    choice: str
-    probability: float
-    out_of_scope: float
+    source: Literal["log", "pool"] = "log"
+    choice: ShownLabel | None
+    probability: float | None
+    out_of_scope: float | None
     accepted: bool | None
     audit: bool
-    task_version: int
-    suggestion: str | None
-    """System 2's answer: a model's label."""
+    task_version: int | None
+    suggestion: ShownLabel | None
+    """System 2's or a teacher's answer: a model's label."""
     suggestion_probability: float | None
 
 
@@ -230,10 +277,11 @@ class ReviewQueue(Reply):
 class Feedback(Reply):
     id: str
     task: str
-    task_version: int
-    label: str | None
-    previous_label: str | None
-    row_label: str | None
+    task_version: int | None
+    """None for a text of the pool."""
+    label: ShownLabel | None
+    previous_label: ShownLabel | None
+    row_label: ShownLabel | None
     """The label that the task's row of this text now has."""
     agreed: bool | None
     repeated: bool

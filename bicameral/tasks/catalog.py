@@ -32,6 +32,8 @@ class Entry:
     """Why a folder cannot be read."""
     policies: dict[int, Policy] = field(default_factory=dict)
     """For each version that is ready. A folder has none."""
+    is_multilabel: bool = False
+    """By a stored task's settings. It decides how the labels of an upload are read."""
 
     def policy_of(self, version: int) -> Policy:
         return self.policies.get(version) or Policy()
@@ -151,6 +153,8 @@ def _unsupported(task: TaskInfo, question: Question, thinking: Thinking) -> BadR
     given = [key for key in ("examples", "readout", "layout", "strategy") if getattr(question, key)]
     if question.shortlist and not _can_narrow(task):
         given.append("shortlist")
+    if task.kind == "multilabel" and thinking.mode in ("on", "auto"):
+        given.append("thinking")
     if given or thinking.system2_only:
         return BadRequest("a task would not honour it", given[0] if given else "system2_only")
     if any(isinstance(part, Image) for part in question.state):
@@ -174,14 +178,20 @@ def model_problem(config: Config, model: ModelConfig | None, task: Task) -> str 
                 f"needs {stage.model} for its {stage.stage} stage; add that to the config's models"
             )
     if not uses_model(task):
-        if config.encoder and _is_named(config.encoder, task.model):
+        if encoder_for(config, task):
             return None
-        return f"was fitted to the encoder {task.model}; set that as the config's encoder.source"
+        remedy = "set that as the config's encoder.source, or add it to its encoders"
+        return f"was fitted to the encoder {task.model}; {remedy}"
     if model is None:
         return f"was fitted for {task.model}, and this server has no language model"
     if _is_named(model, task.model):
         return None
     return f"was fitted for {task.model}; if that is this model, add it to aliases"
+
+
+def encoder_for(config: Config, task: Task) -> EncoderConfig | None:
+    """The configured encoder that the task was fitted to, if it uses one."""
+    return next((one for one in config.all_encoders if _is_named(one, task.model)), None)
 
 
 def stage_model(config: Config, stage: FittedStage) -> ModelConfig | None:

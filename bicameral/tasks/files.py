@@ -13,6 +13,7 @@ CLASSIFIER_FILE = "head.safetensors"
 # Only `bicameral tasks push` and `pull` use these.
 ROWS_FILE = "rows.jsonl"
 TEST_ROWS_FILE = "test_rows.jsonl"
+TEXTS_FILE = "texts.jsonl"
 SETTINGS_FILE = "settings.json"
 
 

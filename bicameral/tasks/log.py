@@ -2,6 +2,7 @@
 
 import asyncio
 import contextvars
+import hashlib
 import logging
 import random
 import re
@@ -25,6 +26,8 @@ DRIFT_WINDOW = 2000
 _ENTRY_SIZE = 1000
 """About what an entry takes besides its text."""
 _CLOSE_SECONDS = 2
+TEXT_ID_PREFIX = "txt_"
+_TEXT_ID = re.compile(rf"{TEXT_ID_PREFIX}([0-9]{{1,18}})")
 _ID = re.compile(r"dec_([01])([0-9a-f]{14})[0-9a-f]{20}")
 logger = logging.getLogger("ray.serve")
 
@@ -32,6 +35,16 @@ logger = logging.getLogger("ray.serve")
 def new_id(logged: bool) -> str:
     """It tells whether and when the decision was logged, and cannot be guessed."""
     return f"dec_{logged:d}{time.time_ns() // 1000:014x}{secrets.token_hex(10)}"
+
+
+def sampled_id(seed: bytes) -> str:
+    """For an audit from a sample. It is stored before anyone has its id, so it needs no time."""
+    return f"dec_1{0:014x}{hashlib.sha256(seed).hexdigest()[:20]}"
+
+
+def parse_text_id(id: str) -> int | None:
+    found = _TEXT_ID.fullmatch(id)
+    return int(found[1]) if found else None
 
 
 def parse_id(decision: str) -> tuple[bool, float] | None:
@@ -122,8 +135,8 @@ def _entry(text: str, question: Question, decision: Decision) -> dict[str, Any]:
     task, first, second = decision.task, decision.system1, decision.system2
     assert task is not None
     assert first is not None
-
-    runner_up, top = sorted(first.probabilities)[-2:]
+    answer = task.answer(question.options, decision.probabilities)
+    thought = task.answer(question.options, second.probabilities) if second else None
     return {
         "id": decision.id,
         "task_id": task.policy.task_id,
@@ -131,11 +144,11 @@ def _entry(text: str, question: Question, decision: Decision) -> dict[str, Any]:
         "created": time.time(),
         "text_key": text_key(text),
         "state": text,
-        "choice": task.answer(question.options, decision.probabilities),
-        "probability": max(decision.probabilities),
-        "margin": top - runner_up,
+        "choice": answer.label,
+        "probability": answer.probability,
+        "margin": task.answer(question.options, first.probabilities).margin,
         "out_of_scope": first.out_of_scope,
         "accepted": decision.accepted,
-        "suggestion": task.answer(question.options, second.probabilities) if second else None,
-        "suggestion_probability": max(second.probabilities) if second else None,
+        "suggestion": thought and thought.label,
+        "suggestion_probability": thought and thought.probability,
     }

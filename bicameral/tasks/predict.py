@@ -9,8 +9,8 @@ from bicameral.decision.stages import Result
 from bicameral.decision.types import Question, Step, System1Result, System2Result, Usage
 from bicameral.errors import Conflict, WeightsNotLoaded
 from bicameral.model.identity import Identity
-from bicameral.tasks.catalog import model_problem
-from bicameral.tasks.classifiers.protocol import Prediction
+from bicameral.tasks.catalog import encoder_for, model_problem
+from bicameral.tasks.classifiers.protocol import EncodedText, Prediction
 from bicameral.tasks.embeddings import Embedding
 from bicameral.tasks.stages.cascade import Cascade
 from bicameral.tasks.task import Task
@@ -23,7 +23,7 @@ Answer = TypeVar("Answer", System1Result, System2Result, Step)
 class Backend(Protocol):
     """The encoder and the language models, as one caller may use them."""
 
-    async def embed(self, text: str) -> Embedding: ...
+    async def embed(self, encoder: str, text: str) -> Embedding: ...
 
     async def system1(
         self, model: str, question: Question, task: Task | None = None, weights: bytes | None = None
@@ -54,10 +54,12 @@ class TaskStage:
                 return await self.backend.system1(model.name, question, task)
             except WeightsNotLoaded:
                 return await self.backend.system1(model.name, question, task, self.version.weights)
-        embedding = await self.backend.embed(task_text(question.state))
-        prediction = await self.version.classifier.predict_proba(embedding.vector)
-        if not embedding.vector.any():
-            prediction = replace(prediction, out_of_scope=1.0)
+        encoder, text = encoder_for(self.config, task), task_text(question.state)
+        assert encoder is not None
+        embedding = await self.backend.embed(encoder.source, text)
+        prediction = await self.version.classifier.predict_proba(
+            EncodedText(text, embedding.vector)
+        )
         usage = Usage(embedding.tokens, passes=1)
         result = replace(result_of(prediction, task, embedding.identity, usage), encoder=task.model)
         if self.cascade:

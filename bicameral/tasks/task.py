@@ -22,7 +22,8 @@ class Answerer(FileSchema):
 class Task(FileSchema):
     format: Literal["bicameral-task"] = "bicameral-task"
     version: Literal[3, 4]
-    """Of the format. Version 1 is upgraded as it is read, and 4 is 3 with `stages`."""
+    """Of the format. Version 1 is upgraded as it is read, and 4 adds `stages`, n-grams, the pool's
+    hashes and `multilabel`. What needs none of those is written as 3, which older servers read."""
     model: str
     """The source of the language model or of the sentence encoder."""
     kind: Kind
@@ -54,8 +55,10 @@ class Task(FileSchema):
             raise ValueError(f"the options repeat, or are not those of a {self.kind}")
         if not self.descriptions.keys() <= set(self.options):
             raise ValueError("a description is of no option")
-        if (self.version == 4) != (self.stages is not None):
-            raise ValueError("version 4 of the format has stages, and no other has")
+        if self.version < 4 and (self.stages or self.kind == "multilabel"):
+            raise ValueError("stages and multilabel need version 4 of the format")
+        if self.kind == "multilabel" and self.stages:
+            raise ValueError("a multilabel has no stages")
         return self
 
     @property
@@ -72,7 +75,8 @@ class Task(FileSchema):
 def described(kind: Kind, options: tuple[str, ...], texts: dict[str, str]) -> tuple[str, ...]:
     """The options as a stage's language model is shown them."""
     return tuple(
-        f"{one}: {texts[one]}" if kind == "choice" and one in texts else one for one in options
+        f"{one}: {texts[one]}" if kind not in FIXED_OPTIONS and one in texts else one
+        for one in options
     )
 
 

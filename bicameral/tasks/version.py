@@ -2,7 +2,7 @@
 
 import hashlib
 import json
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, Self
@@ -21,6 +21,7 @@ from bicameral.tasks.task import Task
 from bicameral.tasks.text import KEY_BYTES, plain_text, text_key
 
 _TYPES = {"F64": "<f8", "F32": "<f4", "F16": "<f2", "BF16": "<u2", "U8": "u1"}
+_TYPES |= {"U32": "<u4", "U64": "<u8"}
 
 
 @dataclass(frozen=True)
@@ -31,11 +32,18 @@ class TaskVersion:
     """A safetensors file. It may be empty in format 1."""
 
     @classmethod
-    def of(cls, task: Task, tensors: Tensors, texts: Iterable[str]) -> Self:
-        """`texts` are those that it was fitted to. Only their hashes are kept."""
+    def of(
+        cls, task: Task, tensors: Tensors, texts: Iterable[str], unlabelled: Sequence[str] = ()
+    ) -> Self:
+        """Of the texts that it was fitted to, with a person's label or without, it keeps hashes."""
         hashes = {text_key(form) for text in texts for form in (text, plain_text(text))}
         keys = np.frombuffer(b"".join(sorted(hashes)), "u1")
-        stored = {name: np.ascontiguousarray(one, "f4") for name, one in tensors.items()}
+        stored = {
+            name: np.ascontiguousarray(one, None if one.dtype.kind == "u" else "f4")
+            for name, one in tensors.items()
+        }
+        if unlabelled:
+            stored["pool"] = np.unique(np.array(list(map(_pool_key, unlabelled)), "u8"))
         weights = save({**stored, "rows": keys.reshape(-1, KEY_BYTES)})
         checksum = {"weights_sha256": hashlib.sha256(weights).hexdigest()}
         fields = task.model_dump(mode="json", exclude=None if task.stages else {"stages"})
@@ -90,6 +98,13 @@ class TaskVersion:
         forms = text, " ".join(text.split()), plain_text(text)
         return any(text_key(form) in keys for form in forms)
 
+    def had_in_pool(self, text: str) -> bool:
+        """Whether it learnt from the text with no label, or with a model's."""
+        if (keys := self.tensors.get("pool")) is None:
+            return False
+        key = _pool_key(text)
+        return key in keys[np.searchsorted(keys, key) :][:1]
+
     def check(self) -> None:
         """Raises BadRequest unless the files are whole and fit each other."""
         if self.task.weights_sha256 not in (None, hashlib.sha256(self.weights).hexdigest()):
@@ -100,8 +115,15 @@ class TaskVersion:
             raise BadRequest(f"is not a safetensors file of numbers: {error}", "weights") from None
         if "rows" in tensors and tensors["rows"].shape[1:] != (KEY_BYTES,):
             raise BadRequest(f"its rows must be hashes of {KEY_BYTES} bytes", "weights")
+        if "pool" in tensors and not np.array_equal(tensors["pool"], np.unique(tensors["pool"])):
+            raise BadRequest("its pool must be a sorted list of hashes", "weights")
         if not all(np.isfinite(tensor).all() for tensor in tensors.values()):
             raise BadRequest("has numbers that are not finite", "weights")
         self.classifier.check_tensors()
         if self.task.stages:
             self.task.stages.check(len(self.task.options), self.classifier.features, tensors)
+
+
+def _pool_key(text: str) -> np.uint64:
+    """Shorter than a row's, since a pool is large, and a false match only leaves a test row out."""
+    return np.uint64(int.from_bytes(text_key(plain_text(text))[:8]))

@@ -28,9 +28,10 @@ _ANSWER_ROWS = (Registry.certify, Registry.add_files, Registry.add_test_rows)
 @dataclass(frozen=True)
 class RemoteEncoder:
     method: DeploymentHandle
+    source: str
 
     async def encode(self, texts: Sequence[str], background: bool = False) -> Embeddings:
-        return await call(self.method, Embeddings, texts, background)
+        return await call(self.method, Embeddings, self.source, texts, background)
 
 
 class RemoteRegistry:

@@ -4,6 +4,7 @@ from itertools import compress
 
 from ray.util.metrics import Counter, Histogram
 
+from bicameral.decision.answers import answer_of
 from bicameral.decision.pipeline import Decision
 from bicameral.decision.types import Question
 from deployments.serve.scrape import scrape_cluster
@@ -70,7 +71,8 @@ class RayMetrics:
         tags = {"model": model}
         self._decisions.inc(1, dict(tags, kind=question.kind, strategy=strategy, system=system))
         self._seconds.observe(seconds, tags | {"system": system})
-        self._confidence.observe(max(decision.probabilities), tags | {"kind": question.kind})
+        answer = answer_of(question.kind, question.options, decision.probabilities)
+        self._confidence.observe(answer.probability, tags | {"kind": question.kind})
         if second:
             thinker = {"model": decision.system2_model}
             self._thinking.observe(second.tokens, thinker)

@@ -107,15 +107,19 @@ def graph_options(config: Config, cluster_gpus: float) -> GraphOptions:
 def _encoder(config: Config, encoder: EncoderConfig) -> Options:
     return {
         **_scaling(config, encoder.autoscaling, 1, _ENCODER_TARGET_LOAD),
-        "ray_actor_options": {**_actor(), "num_gpus": encoder.gpus_per_replica},
+        "ray_actor_options": {**_actor(), "num_gpus": _encoder_share(config)},
         "max_ongoing_requests": TEXTS_PER_ENCODER + _HEADROOM,
         "health_check_period_s": 2,
         "max_constructor_retry_count": 1,
     }
 
 
+def _encoder_share(config: Config) -> float:
+    return sum(encoder.gpus_per_replica for encoder in config.all_encoders)
+
+
 def _encoder_gpus(config: Config, encoder: EncoderConfig, cluster_gpus: float) -> float:
-    needed = encoder.gpus_per_replica * encoder.autoscaling.min_replicas
+    needed = _encoder_share(config) * encoder.autoscaling.min_replicas
     if needed > cluster_gpus:
         problem = f"it needs {needed:g} GPUs, and the cluster has {cluster_gpus:g}"
         raise ConfigError(problem, "encoder.gpus_per_replica")

@@ -9,13 +9,15 @@ import torch
 from safetensors.torch import load_file, save_file
 from sentence_transformers import SentenceTransformer
 from sentence_transformers.base.modules import Dense, Transformer
-from sentence_transformers.sentence_transformer.modules import Pooling
+from sentence_transformers.sentence_transformer.modules import Pooling, StaticEmbedding
 from tokenizers import ByteLevelBPETokenizer
 from tokenizers.processors import TemplateProcessing
 from transformers import BertConfig, BertModel, PreTrainedTokenizerFast
 
 from bicameral.backend.encoder import SentenceEncoder
+from bicameral.backend.encoders import Encoders
 from bicameral.config.encoder import EncoderConfig
+from bicameral.config.server import parse_config
 from bicameral.errors import ConfigError
 from bicameral.model.identity import Identity, encoder_revision, revision_of
 from tests.support.models import EMBEDDER
@@ -53,8 +55,8 @@ def build(base, folder, pooling="mean", prompt=None, include_prompt=True, dense=
     return folder
 
 
-def load(source):
-    return SentenceEncoder(EncoderConfig(source=str(source), cpu_threads=1))
+def load(source, **settings):
+    return SentenceEncoder(EncoderConfig(source=str(source), cpu_threads=1, **settings))
 
 
 def library(source, texts):
@@ -147,3 +149,67 @@ async def test_a_text_that_the_tokenizer_cannot_read_is_the_zero_vector():
 async def test_a_prompt_does_not_make_a_text_readable(base, tmp_path):
     found = await load(build(base, tmp_path, prompt="query: ")).encode(["", "refund"])
     assert np.linalg.norm(found.vectors, axis=1) == pytest.approx([0, 1])
+
+
+@pytest.mark.parametrize(("own", "given"), [(None, "query: "), ("query: ", "")])
+async def test_the_configs_prompt_replaces_the_models(base, tmp_path, own, given):
+    found = await load(build(base, tmp_path, prompt=own), prompt=given).encode(TEXTS)
+    plain = build(base, tmp_path / "plain")
+    expected = library(plain, [given + text for text in TEXTS])
+    np.testing.assert_allclose(found.vectors, expected, atol=1e-5)
+    assert found.identity != await identity(tmp_path)
+
+
+@pytest.mark.parametrize("prompt", [None, "query: "])
+async def test_static_embeddings_equal_the_librarys(base, tmp_path, prompt):
+    module = StaticEmbedding(PreTrainedTokenizerFast.from_pretrained(base), embedding_dim=WIDTH)
+    SentenceTransformer(modules=[module], device="cpu").save(str(tmp_path), create_model_card=False)
+    texts = [*TEXTS, " ".join(TEXTS * 100)]
+    found = await load(tmp_path, prompt=prompt).encode(texts)
+    expected = library(tmp_path, [(prompt or "") + text for text in texts])
+    np.testing.assert_allclose(found.vectors, expected, atol=1e-5)
+
+
+OWN_CODE = """
+from transformers import BertConfig, BertModel
+
+class OwnConfig(BertConfig):
+    model_type = "own"
+
+class OwnModel(BertModel):
+    config_class = OwnConfig
+
+    def forward(self, input_ids, attention_mask, **others):
+        output = super().forward(input_ids, attention_mask)
+        output.last_hidden_state = output.last_hidden_state * {factor}
+        return output
+"""
+
+
+async def test_a_models_own_code_runs_only_if_trusted_and_is_part_of_its_identity(base, tmp_path):
+    expected, found = library(build(base, plain := tmp_path / "plain"), TEXTS), {}
+    for name, factor in {"same": 1, "opposite": -1}.items():
+        folder = shutil.copytree(plain, tmp_path / name)
+        (folder / "own.py").write_text(OWN_CODE.format(factor=factor))
+        classes = {"AutoConfig": "own.OwnConfig", "AutoModel": "own.OwnModel"}
+        config = json.loads((file := folder / "config.json").read_text())
+        file.write_text(json.dumps(config | {"model_type": "own", "auto_map": classes}))
+        if not found:
+            with pytest.raises(ConfigError, match="trust_remote_code"):
+                load(folder)
+        found[name] = await load(folder, trust_remote_code=True).encode(TEXTS)
+        np.testing.assert_allclose(found[name].vectors, factor * expected, atol=1e-5)
+    assert found["same"].identity != found["opposite"].identity
+
+
+async def test_a_combination_has_both_embeddings_and_changes_with_either(base, tmp_path):
+    folders = [build(base, tmp_path / pooling, pooling) for pooling in ("mean", "cls")]
+
+    async def combined(**settings):
+        listed = [{"name": one.name, "source": str(one), **settings} for one in folders]
+        config = parse_config({"encoders": [*listed, {"name": "both", "combine": ["mean", "cls"]}]})
+        return await Encoders(config).load("both").encode(TEXTS)
+
+    found, expected = await combined(), np.hstack([library(one, TEXTS) for one in folders])
+    np.testing.assert_allclose(found.vectors, expected / np.sqrt(2), atol=1e-5)
+    assert found.identity != (await combined(prompt="query: ")).identity

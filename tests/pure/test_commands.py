@@ -52,7 +52,7 @@ def test_a_model_beside_a_config_is_refused():
     "arguments",
     [
         ["decide", "a.csv", "--question", "One?", "--question", "Two?"],
-        ["fit", "a.csv", "--label-column=a", "--label-column=b"],
+        ["fit", "a.csv", "--sheet=a", "--sheet=b"],
         ["tasks", "list", "--url", "http://127.0.0.1:1", "--url", "http://127.0.0.1:2"],
         ["directions", "extract", "a.csv", "--out", "a", "--out", "b"],
     ],

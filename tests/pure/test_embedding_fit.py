@@ -4,51 +4,113 @@ import errno
 import json
 import os
 import threading
+from collections import Counter
 from unittest.mock import Mock, patch
 
 import numpy as np
 import pytest
 import torch
 from safetensors.torch import save
+from scipy import sparse
+from sklearn.feature_extraction.text import CountVectorizer
+from sklearn.linear_model import LogisticRegression
 
 from bicameral.data.files import replace_folder
 from bicameral.data.labelled_rows import LabelledRow
 from bicameral.errors import BadFile
 from bicameral.model.identity import revision_of
+from bicameral.tasks.classifiers.ngrams import count_ngrams
 from bicameral.tasks.fitting.duplicates import near_duplicate_groups
-from bicameral.tasks.fitting.embedding_classifier import Labelled, fit_embeddings
+from bicameral.tasks.fitting.embedding_classifier import Labelled, Problem
 from bicameral.tasks.fitting.folds import folds
+from bicameral.tasks.fitting.links import Sigmoid, Softmax
+from bicameral.tasks.fitting.logistic import TextFeatures, fit_logistic
 from bicameral.tasks.fitting.metrics import confusions, label_scores, score
 from bicameral.tasks.fitting.training_set import TrainingSet
 from bicameral.tasks.version import TaskVersion
 from tests.support.tasks import MOOD_TASK
 
-NO_NAMES = Labelled(np.zeros((0, 20)), np.zeros(0, int))
-
 
 def clouds(count, shares, spread, seed):
     draw = np.random.default_rng(seed)
     answers = draw.choice(len(shares), count, p=shares)
-    return Labelled(np.eye(20)[answers] + spread * draw.normal(size=(count, 20)), answers)
+    return np.eye(20)[answers] + spread * draw.normal(size=(count, 20)), answers
+
+
+def dense(vectors):
+    return TextFeatures(vectors.astype("f4"), sparse.csr_array((len(vectors), 0), dtype="f4"))
+
+
+def problem_of(vectors, answers, options, groups=None):
+    count = len(answers)
+    rows = Labelled(dense(vectors), np.eye(options, dtype="f4")[answers], np.ones(count, "f4"))
+    groups = np.arange(count) if groups is None else groups
+    return Problem(rows, answers, groups, np.ones(count, bool), Softmax())
 
 
 @pytest.mark.parametrize("shares", [[0.5, 0.5], [0.25] * 4, [0.93, 0.07], [0.5, 0, 0.5]])
 def test_it_is_calibrated_on_new_rows(shares):
-    rows, new = clouds(1500, shares, 0.7, 0), clouds(8000, shares, 0.7, 1)
-    fitted = fit_embeddings(rows, NO_NAMES, np.arange(1500), len(shares))
-    probabilities = fitted.classifier.probabilities(new.features)
-    assert score(probabilities, new.answers).calibration_error < 0.03
+    problem = problem_of(*clouds(1500, shares, 0.7, 0), len(shares))
+    new, answers = clouds(8000, shares, 0.7, 1)
+    probabilities = problem.classifier(problem.without_pool()).probabilities(new)
+    assert score(probabilities, answers).calibration_error < 0.03
     assert probabilities.mean(0) == pytest.approx(shares, abs=0.03)
 
 
 def test_copies_of_a_row_do_not_flatter_the_held_out_figures():
-    noise = clouds(30, [0.5, 0.5], 100, 0)
-    rows = Labelled(np.repeat(noise.features, 4, 0), np.repeat(noise.answers, 4))
+    vectors, answers = (np.repeat(one, 4, 0) for one in clouds(30, [0.5, 0.5], 100, 0))
 
     def accuracy(groups):
-        return score(fit_embeddings(rows, NO_NAMES, groups, 2).held_out, rows.answers).accuracy
+        return score(
+            problem_of(vectors, answers, 2, groups).without_pool().held_out, answers
+        ).accuracy
 
     assert accuracy(np.arange(120) // 4) < 0.7 < 0.8 < accuracy(np.arange(120))
+
+
+def test_a_held_out_label_does_not_come_back_through_its_neighbours_in_the_pool():
+    draw = np.random.default_rng(0)
+    vectors, answers = draw.normal(size=(60, 100)), np.arange(60) % 2
+    problem = problem_of(vectors, answers, 2)
+    copies = np.repeat(vectors, 10, 0) + 0.01 * draw.normal(size=(600, 100))
+    pooled = problem.with_pool(problem.without_pool(), dense(copies))
+    assert score(pooled.held_out, answers).accuracy < 0.7
+
+
+@pytest.mark.parametrize("link", [Softmax(), Sigmoid()])
+def test_the_solver_agrees_with_scikit_learn(link):
+    vectors, answers = clouds(300, [0.5, 0.3, 0.2], 0.7, 0)
+    targets, weights = np.eye(3, dtype="f4")[answers], np.linspace(0.5, 2, 300, dtype="f4")
+    features = TextFeatures(
+        vectors[:, :2].astype("f4"), sparse.csr_array(vectors[:, 2:], dtype="f4")
+    )
+    with patch("bicameral.tasks.fitting.logistic._TOLERANCE", 1e-7):
+        found = link.probabilities(
+            features.scores(fit_logistic(features, targets, weights, link, 0.5))
+        )
+
+    def expected(labels):
+        return (
+            LogisticRegression(C=0.5, tol=1e-8).fit(vectors, labels, weights).predict_proba(vectors)
+        )
+
+    each = np.column_stack([expected(column)[:, 1] for column in targets.T])
+    assert found == pytest.approx(
+        each if isinstance(link, Sigmoid) else expected(answers), abs=0.01
+    )
+
+
+@pytest.mark.parametrize("text", ["refund my refunds now", "今日は雨 👍👍", "sku-4471/b", "a"])
+def test_ngrams_are_those_within_words(text):
+    within = CountVectorizer(analyzer="char_wb", ngram_range=(1, 5)).build_analyzer()
+    expected = Counter(gram for gram in within(text) if gram != " ")
+    hashes, counts = count_ngrams(text)
+    assert sorted(counts) == sorted(expected.values())
+    assert count_ngrams(f" {text.upper()}\n".replace(" ", "\u00a0 "))[0].tolist() == hashes.tolist()
+
+
+def test_the_hashes_of_stored_versions_never_change():
+    assert count_ngrams("é")[0].tolist() == [8243668, 88598611, 3909316142, 4227615709]
 
 
 def test_near_duplicates_share_a_group_and_a_fold():

@@ -6,7 +6,13 @@ from scipy import stats
 
 from bicameral.schemas.promise import Budget
 from bicameral.tasks.certify.attempt import certify
-from bicameral.tasks.certify.bound import attempt_risk, error_tests, rows_needed, within_limit
+from bicameral.tasks.certify.bound import (
+    Check,
+    attempt_risk,
+    joint_tests,
+    rows_needed,
+    within_limit,
+)
 from bicameral.tasks.certify.drift import audit_refutation, coverage_drift
 from bicameral.tasks.certify.evidence import HeldRow, merged
 from bicameral.tasks.certify.sample import Sample
@@ -195,3 +201,7 @@ def test_repeats_do_not_hide_that_an_answer_is_dominant():
     sample = rare(21, 279, 0, 3000)
     sample.doubtful[800:] = True
     assert certified(sample, max_error=0.05).apart == "false"
+
+
+def error_tests(scores, wrong, limit, risk):
+    return joint_tests(scores, [Check(limit, np.ones(len(scores), bool), wrong)], risk)

@@ -118,7 +118,7 @@ def test_fit_explains_what_it_cannot_learn_from(tmp_path, labels, options, cause
 @pytest.mark.parametrize(
     ("second", "cause"),
     [
-        ({"version": 4}, "version"),
+        ({"version": 5}, "version"),
         ({"version": 2}, "version"),
         ({"answerer": {"method": "forest"}}, "has the method 'forest'"),
         ({"model": "another"}, "was fitted for another"),

@@ -14,13 +14,18 @@ PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 SCALED = ["autoscaling.router.", "autoscaling.system1.", "autoscaling.system2."]
 TABLES = {
     "configuration.md#configuration": [""],
-    "configuration.md#the-encoder": ["encoder."],
+    "configuration.md#the-encoder": ["encoder.", "encoders."],
     "configuration.md#a-model": ["models."],
     "configuration.md#decide": ["models.decide."],
     "configuration.md#profile": ["models.profile."],
     "configuration.md#chat": ["models.chat."],
     "decide.md#early-exit": ["models.decide.early_exit."],
-    "deployment.md#scaling": ["models.autoscaling.", "encoder.autoscaling.", *SCALED],
+    "deployment.md#scaling": [
+        "models.autoscaling.",
+        "encoder.autoscaling.",
+        "encoders.autoscaling.",
+        *SCALED,
+    ],
     "steering.md#config": ["models.steering."],
     "steering.md#requests": ["models.steering.defaults."],
 }

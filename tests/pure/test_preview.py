@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from bicameral.data.preview import preview
 from bicameral.data.tables import Table
 from bicameral.errors import BadFile
-from bicameral.tasks.fitting.metrics import error_by_coverage
+from bicameral.tasks.fitting.metrics import error_by_coverage, outcomes
 
 ROWS = [["1", "Late, cold, and wet", "delivery"], ["2", "Paid once, twice, thrice", "billing"]]
 ROWS.append(["3", "Lost, I think, again", "delivery"])
@@ -76,5 +76,5 @@ def test_any_file_is_shown_or_refused_with_a_cause(tmp_path_factory, pieces, nam
 
 def test_error_against_coverage_takes_the_surest_first_and_never_splits_a_tie():
     top = np.array([0.6, 0.9, 0.8, 0.8])
-    points = error_by_coverage(np.stack([top, 1 - top], 1), np.array([1, 0, 0, 1]))
+    points = error_by_coverage(*outcomes(np.stack([top, 1 - top], 1), np.array([1, 0, 0, 1])))
     assert [tuple(one.values()) for one in points] == [(0.25, 0), (0.75, 1 / 3), (1, 0.5)]

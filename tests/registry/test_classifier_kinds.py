@@ -11,7 +11,7 @@ import deployments
 from bicameral.tasks import classifiers
 from bicameral.tasks.classifiers.protocol import Classifier, Fitted, Prediction
 from bicameral.tasks.fitting.folds import held_out
-from bicameral.tasks.fitting.training_set import HeldOut
+from bicameral.tasks.fitting.held_out import HeldOut
 
 
 @dataclass(frozen=True)
@@ -33,8 +33,8 @@ class NearestRow(Classifier):
         fitted = cls({"vectors": vectors, "votes": votes})
         return Fitted(fitted, HeldOut(np.arange(len(vectors)), probabilities))
 
-    async def predict_proba(self, vector, /):
-        similarities = self.tensors["vectors"] @ vector
+    async def predict_proba(self, given, /):
+        similarities = self.tensors["vectors"] @ given.vector
         probabilities = self.tensors["votes"][similarities.argmax()].tolist()
         return Prediction(probabilities, 1 - float(similarities.max()))
 

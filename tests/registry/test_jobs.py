@@ -71,13 +71,13 @@ async def test_busy_fits_hold_up_no_certification_and_stop_with_their_task(graph
         began.release()
         try:
             while True:
-                arguments[-1](0)
+                arguments[-1]("Fitting", 0)
                 threading.Event().wait(0.01)
         finally:
             ended.release()
 
     names = ("first", "second", "third")
-    with patch("bicameral.tasks.fitting.embedding_classifier.fit_embeddings", endless):
+    with patch("bicameral.tasks.fitting.encoder_fit._fit", endless):
         for name in names:
             await graph.client.put_task(name, question="Which?")
             await graph.client.add_rows(name, rows_about(*TEAMS))

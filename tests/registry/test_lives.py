@@ -57,7 +57,9 @@ FAULTS = {
     "corrections": {"bicameral.tasks.store.queries.read_at": queued_at},
     "repeats": {"bicameral.tasks.registry.certify.observations": without_training_texts},
     "attempts": {"bicameral.tasks.certify.bound.attempt_risk": lambda _: 0.1},
-    "stages": {"bicameral.tasks.certify.attempt._Search.without": lambda own, _: own.thresholds},
+    "stages": {
+        "bicameral.tasks.certify.attempt._thresholds_without": lambda _, own: own.thresholds
+    },
 }
 
 

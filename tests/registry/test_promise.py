@@ -317,7 +317,8 @@ async def test_a_report_names_the_labels_that_are_never_given(graph):
     assert (version.never_given, version.constant_accuracy) == (["1", "2", "3", "4"], 0.5)
 
 
-async def test_a_text_that_the_encoder_cannot_read_is_not_learnt_or_accepted(graph):
+async def test_a_text_that_the_encoder_cannot_read_is_not_learnt_or_accepted(graph, monkeypatch):
+    monkeypatch.setattr("bicameral.tasks.fitting.embedding_classifier._NGRAM_GAIN", 1e-9)
     client = graph.client
     await client.put_task("team", question="Which?", min_recall={"login": 0.5})
     await client.add_rows("team", [*rows_about(*TEAMS), ("👍", "billing")])

@@ -148,10 +148,11 @@ async def test_no_reply_of_a_task_route_has_a_field_that_its_schema_lacks(graph)
     )
     await check("PUT", f"{task}/live", {"version": 2})
     await check("PUT", task, {"audit_rate": 0.5})
-    for part in ("rows", "test_rows"):
-        await check("POST", f"{task}/{part}", rows)
+    for part, body in {"rows": rows, "test_rows": rows, "texts": {"texts": ["a", "b"]}}.items():
+        await check("POST", f"{task}/{part}", body)
         await check("DELETE", f"{task}/{part}/{{id}}")
     await check("DELETE", f"{task}/test_rows")
+    await check("DELETE", f"{task}/texts")
     graph.words.open.clear()
     values["id"] = (await check("POST", f"{task}/versions", {}))["job"]
     await check("DELETE", f"{task}/jobs/{{id}}")

@@ -69,7 +69,7 @@ async def test_rows_are_kept_exactly_and_a_retry_changes_nothing(stored):
     assert (await client.add_rows("t", rows)).added == 6
     again = await client.add_rows("t", [*rows[1:], (" =1+1 ", "login"), ("new", " billing. ")])
     counts = {"added": 1, "relabelled": 1, "unchanged": 5, "truncated": None, "rows": 7}
-    counts |= {"edited": 0, "repeated": 0, "conflicting_texts": 0, "conflicts": []}
+    counts |= {"edited": 0, "merged": None, "repeated": 0, "conflicting_texts": 0, "conflicts": []}
     assert again.model_dump() == counts | {"bad_rows": 0, "skipped_rows": [], "encoding": None}
     found = await client.rows("t")
     assert [(row.state, row.label) for row in found] == [

@@ -119,7 +119,7 @@ async def test_a_bare_body_loads_with_no_flags(graph, name):
         (parquet([{"text": "a", "label": float("nan")}]), {}, "row 1: label is empty"),
         (DOCCANO_CSV + "3,Both,,bad#good\n", {}, "row 4: it has 2 labels"),
         ("__label__a __label__b text\n", {}, "row 1: it has 2 labels"),
-        (json.dumps([studio_task("a", "x", cancelled=True)]), {}, "row 1: it has no label"),
+        (json.dumps([studio_task("a", "x", cancelled=True)]), {}, "so it has no label"),
         (json.dumps([studio_task("a", "x", "y")]), {}, "labelled 'x' as often as 'y'"),
         ('{"rows": [{"state": "a", "label": null}]}', {}, "rows[0]: it has no label"),
         ('{"rows": [{"state": "a", "label": {"b": 1}}]}', {}, "its label must be text"),

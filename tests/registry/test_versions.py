@@ -11,6 +11,7 @@ import pytest
 from bicameral.client.asynchronous import FitFailed
 from bicameral.errors import BadRequest, Conflict, NotFound
 from bicameral.model.identity import Identity
+from bicameral.tasks.cache import _size
 from bicameral.tasks.files import write_files
 from tests.support.task_graph import TOPICS, eventually, rows_about, task_graph
 from tests.support.tasks import MOOD_TASK
@@ -110,7 +111,8 @@ async def test_versions_are_fetched_once_and_again_only_after_they_were_evicted(
     for _ in range(2):
         await graph.fitted("team", "billing", "login")
     await graph.fitted("team", "billing", "login")
-    for bound, fetches in ((1 << 20, 2), (100_000, 4)):
+    one_version = _size(await graph.registry.get_files("team", 1))
+    for bound, fetches in ((1 << 20, 2), (1.5 * one_version, 4)):
         with patch("bicameral.tasks.cache.MAX_BYTES", bound):
             router = graph.add_router()
         await router.tasks.catalog()

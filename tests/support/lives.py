@@ -150,7 +150,10 @@ class Life:
             result, choice = result_of(belief, text, self.world), OPTIONS[int(belief[text] > 0.5)]
             entry = {"id": new_id(True), "task_id": policy.task_id, "version": live, "audit": True}
             entry |= {"state": f"text {text}", "text_key": text_key(f"text {text}")}
-            entry |= {"choice": choice, "accepted": policy.not_accepted(choice, result) is None}
+            entry |= {
+                "choice": choice,
+                "accepted": policy.not_accepted("choice", OPTIONS, result) is None,
+            }
             entry |= {"created": time.time(), "probability": 1, "margin": 0, "out_of_scope": 0}
             entries.append(entry)
             self.waiting.append((entry["id"], label, choice != label))
@@ -281,7 +284,7 @@ async def lives(kind, folder):
     registry = Registry(parse_config(args), None, AsyncMock(return_value=0))
     with (
         patch("bicameral.tasks.registry.registry.LARGE_FIT_ROWS", 0),  # So that a fit can be held.
-        patch("bicameral.tasks.registry.fit_version.fit_task", fit_task),
+        patch("bicameral.tasks.fitting.as_asked.fit_task", fit_task),
         patch("bicameral.tasks.registry.certify.predict_all", predict),
         patch("bicameral.tasks.registry.comparison.predict_all", predict),
     ):

@@ -44,9 +44,10 @@ class LocalGraph:
                 await engine.start()
             cleanup.push_async_callback(engine.stop)
         if self.config.encoder:
-            from bicameral.backend.encoder import SentenceEncoder
+            from bicameral.backend.encoders import Encoders
 
-            self._encoder = SentenceEncoder(self.config.encoder)
+            self._encoders = Encoders(self.config)
+            self._encoders.load(self.config.encoder.name)
         await self._registry.start()
         self.tasks.start()
         cleanup.push_async_callback(self._registry.stop)
@@ -56,11 +57,11 @@ class LocalGraph:
     async def registry(self, method, *args):
         return await method(self._registry, *args)
 
-    async def encoder(self):
-        return self._encoder
+    async def encoder(self, name):
+        return self._encoders.load(name)
 
-    async def encode(self, texts):
-        return await self._encoder.encode(texts)
+    async def encode(self, name, texts):
+        return await self._encoders.load(name).encode(texts)
 
     async def language_model(self, name):
         return self.engines[name].spec, self.engines[name].reader

@@ -1,7 +1,7 @@
 """Texts of three degrees of difficulty, and a stand-in for an engine that can read the harder ones.
 
-A text's last word has its label and its degree. No two texts share that word, so an encoder learns
-nothing from it.
+A text's last word has its label and its degree, as the sum of two random numbers. So neither an
+encoder nor n-grams learn anything from it.
 """
 
 import asyncio
@@ -17,13 +17,16 @@ from tests.support.task_graph import TOPICS
 
 EASY, HARD, HARDEST = range(3)
 TEAMS = ("billing", "delivery", "login")
-_KEY = re.compile(r"#(\w+)#(\d)#")
+_KEY = re.compile(r"#(\d+)#(\d+)#")
+_MODULUS = 9973
 _OPTION = re.compile(r"^\(?[A-Z]\) (\w+)", re.MULTILINE)
 
 
 def text_of(label, degree, draw):
     words = TOPICS[label if degree == EASY else "other"].split()
-    return " ".join([*draw.permutation(words)[:3], f"{draw.bytes(6).hex()}#{label}#{degree}#"])
+    first, code = draw.integers(_MODULUS), 3 * list(TOPICS).index(label) + degree
+    key = f"{draw.bytes(6).hex()}#{first}#{(code - first) % _MODULUS}#"
+    return " ".join([*draw.permutation(words)[:3], key])
 
 
 def graded_rows(each, seed=0, degrees=(EASY, EASY, EASY, HARD, HARDEST), labels=TEAMS):
@@ -46,8 +49,10 @@ class Oracle(RecordingReader):
         self.reads.append(read)
         prompt, values = self.text(read), [-1.0] * len(read.labels)
         options, keys = _OPTION.findall(prompt)[: len(values)], _KEY.findall(prompt)
-        for label, degree in keys[-1:]:
-            if self.knows and label in options and (int(degree) < HARDEST or read.generated):
+        for key in keys[-1:]:
+            place, degree = divmod(sum(map(int, key)) % _MODULUS, 3)
+            label = list(TOPICS)[place]
+            if self.knows and label in options and (degree < HARDEST or read.generated):
                 values = [0.0 if option == label else -6.0 for option in options]
         return Logprobs(values, Usage(len(read.prompt.ids), 1, 0, 1))
 

@@ -60,14 +60,15 @@ class WordEncoder:
             await self.open.wait()
         sums = np.array([sum(map(word_vector, text.split())) for text in texts]).reshape(-1, WIDTH)
         vectors = (sums / np.linalg.norm(sums, axis=1, keepdims=True)).astype("f4")
-        vectors[[text in "👍👎" for text in texts]] = 0  # As the real one does for unknown tokens.
+        # As the real one does for unknown tokens.
+        vectors[[not any(letter.isalnum() for letter in text) for text in texts]] = 0
         return Embeddings(vectors, [len(text.split()) for text in texts], self.identity)
 
 
 class Router:
     def __init__(self, graph):
         self._graph, self.metrics, self.paused = graph, Mock(), asyncio.Lock()
-        self.registry, self.encode = _Handle(graph, self), graph.words.encode
+        self.registry = _Handle(graph, self)
         self.tasks = TaskCache(graph.config, self.registry)
         self.tasks.start()
         self.log = LogWriter(partial(self.registry, Registry.log))
@@ -78,6 +79,9 @@ class Router:
         self.client = AsyncClient("http://localhost")
         self.client._http._http = self.http
         self.client._http.sleep = lambda _: asyncio.sleep(0.005)
+
+    async def encode(self, name, texts):
+        return await (await self._graph.encoder(name)).encode(texts)
 
     async def info(self, model):
         self._graph.model_calls += 1
@@ -130,10 +134,11 @@ class TaskGraph:
         self.config, self.spec, self.words = parse_config(args), spec_of(), WordEncoder()
         self.registry, self.routers, self.in_flight = None, [], set()
         self.registry_calls, self.model_calls, self.reader = [], 0, RecordingReader()
+        self.other_encoders = {}
         self.features = AsyncMock(side_effect=lambda prompt, _: word_vector(str(prompt)).tolist())
 
-    async def encoder(self):
-        return self.words
+    async def encoder(self, name):
+        return self.other_encoders.get(name, self.words)
 
     async def language_model(self, name):
         reader = self.reader

@@ -2,14 +2,14 @@
 
 from collections.abc import Awaitable, Callable, Iterable, Sequence
 from dataclasses import dataclass
-from typing import Any, Generic, Literal, TypeVar
+from typing import Any, Generic, TypeVar
 
 from pydantic import BaseModel
 
 from bicameral.api.dialects.decision_fields import DecisionControls, split_usage, task_fields
 from bicameral.api.error_shapes import ErrorShape, openai_error
 from bicameral.api.images import ImageLoader
-from bicameral.config.types import FIXED_OPTIONS, Kind
+from bicameral.config.types import FIXED_OPTIONS, SingleKind
 from bicameral.decision.pipeline import Decision
 from bicameral.decision.probability import first_maximum
 from bicameral.decision.types import Distribution, State, Usage
@@ -32,7 +32,7 @@ class BatchQuestion:
     """Its key or index in the request's `questions`."""
     name: str | None
     """The name by which an example's answer refers to it."""
-    kind: Kind
+    kind: SingleKind
     text: str
     options: tuple[str, ...]
     values: tuple[str | bool | int, ...]
@@ -41,7 +41,7 @@ class BatchQuestion:
     """The images that its text and options mention."""
 
     @property
-    def asked_as(self) -> Literal["noul", "score", "choice"]:
+    def asked_as(self) -> SingleKind:
         """A noul (yes or no) or a score with options of its own is asked as a choice."""
         return self.kind if self.options == FIXED_OPTIONS.get(self.kind) else "choice"
 

@@ -23,6 +23,7 @@ from bicameral.decision.probability import first_maximum
 from bicameral.decision.thinking_settings import REASONING_EFFORTS, default_limits
 from bicameral.decision.types import Example, ModelInfo, Question, TaskInfo
 from bicameral.errors import BadRequest
+from bicameral.schemas.label_sets import chosen
 from bicameral.schemas.stages import StageAnswer
 
 MAX_ITEMS = 1024
@@ -60,10 +61,12 @@ class DecideRequest(DecisionControls):
             raise BadRequest("is required, unless a task supplies it", missing)
         options = FIXED_OPTIONS.get(kind) or tuple(self.options or (task.options if task else ()))
         if not options:
-            raise BadRequest(f"a choice needs 2 to {MAX_OPTIONS} options", "options")
+            raise BadRequest(f"a {kind} needs 2 to {MAX_OPTIONS} options", "options")
         if self.options and tuple(self.options) != options:
             problem = f"a {kind} always has the options {', '.join(options)}"
             raise BadRequest(f"{problem}; leave these out, or ask with kind: choice", "options")
+        if self.examples and kind == "multilabel":
+            raise BadRequest("does not apply to a multilabel", "examples")
         examples = [
             Example(
                 await read_state(example.state, images, f"examples[{i}].state"),
@@ -84,13 +87,15 @@ class BatchRequest(DecideRequest):
 
 def decide_reply(asked: DecideRequest, question: Question, decision: Decision) -> dict[str, Any]:
     index, usage = first_maximum(decision.probabilities), decision.usage
+    answer: dict[str, Any] = {"choice_index": index, "choice": question.options[index]}
+    if question.kind == "multilabel":
+        answer = {"choices": chosen(question.options, decision.probabilities)}
     reply: dict[str, Any] = {
         "kind": question.kind,
         "effective_kind": question.kind,
         "options": question.options,
         "probabilities": decision.probabilities,
-        "choice_index": index,
-        "choice": question.options[index],
+        **answer,
         "calibrated": decision.calibrated,
         "adaptation": decision.adaptation,
         "protocol": decision.protocol,

@@ -18,7 +18,7 @@ from bicameral.api.dialects.openai_input import Input, Parts, read_input, read_p
 from bicameral.api.dialects.states import as_text
 from bicameral.api.images import ImageLoader
 from bicameral.api.limits import MAX_EXAMPLES
-from bicameral.config.types import FIXED_OPTIONS, Kind
+from bicameral.config.types import FIXED_OPTIONS, SingleKind
 from bicameral.decision.probability import first_maximum
 from bicameral.decision.types import Distribution
 from bicameral.errors import BadRequest
@@ -89,7 +89,7 @@ async def _translate(index: int, question: AnyQuestion, loader: ImageLoader) -> 
     images: list[Image] = []
     parts = await read_parts(question.instructions, loader, f"questions[{index}].instructions")
     text = "".join(p if isinstance(p, str) else batch.image_mention(images, p) for p in parts)
-    kind: Kind = "noul" if question.type == "predicate" else question.type
+    kind: SingleKind = "noul" if question.type == "predicate" else question.type
     values: tuple[str | bool | int, ...] = (False, True)
     options = FIXED_OPTIONS["noul"]
     if isinstance(question, ChoiceQuestion):

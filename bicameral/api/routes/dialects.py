@@ -19,9 +19,10 @@ from bicameral.config.server import Config
 from bicameral.config.types import Kind
 from bicameral.config.validation import validate
 from bicameral.decision.fan_out import fan_out
+from bicameral.decision.multilabel import by_label
 from bicameral.decision.pipeline import Decision
-from bicameral.decision.types import Example, Question, text_length
-from bicameral.errors import BadRequest
+from bicameral.decision.types import Example, Question, TaskInfo, text_length
+from bicameral.errors import BadRequest, listed
 from bicameral.steering.settings import SteeringRequest, take_steering
 
 _DEFAULT_QUESTIONS: dict[Kind, str] = {
@@ -93,6 +94,15 @@ async def _answer_all(
         question = controls.question_of(asked.asked_as, text, asked.options, state, solved, task)
         return replace(question, ordered=asked.kind == "score", cache_key=cache_key)
 
+    if task and task.kind == "multilabel":
+        places = [_label_asked(task, asked) for asked in batch.questions]
+        whole = replace(question_of(batch.questions[0]), kind=task.kind, text=task.question)
+        if examples:
+            raise BadRequest("a task would not honour it", "examples")
+        whole = replace(whole, options=task.options)
+        decision = await context.decide(model, whole, controls.thinking_params(), steering)
+        return BatchResult(decision.model, by_label(decision, places))
+
     async def answer(asked: BatchQuestion) -> Decision:
         try:
             return await context.decide(model, question_of(asked), thinking, steering)
@@ -113,6 +123,15 @@ async def _answer_all(
     decisions = await fan_out(map(answer, batch.questions[:ahead]))
     decisions += await fan_out(map(answer, batch.questions[ahead:]))
     return BatchResult(decisions[0].model, decisions)
+
+
+def _label_asked(task: TaskInfo, asked: BatchQuestion) -> int:
+    """No dialect has a `multilabel`, so a yes-or-no question's text or name is a label."""
+    named = next((one for one in (asked.text, asked.name) if one in task.options), None)
+    if asked.kind != "noul" or named is None or asked.images:
+        problem = f"must be a yes-or-no question that is named for a label of {task.name}"
+        raise BadRequest.at(("questions", asked.key), f"{problem}: {listed(task.options)}")
+    return task.options.index(named)
 
 
 def _examples(controls: DecisionControls, batch: Batch) -> dict[str | int, list[Example]]:

@@ -10,10 +10,9 @@ from starlette.responses import JSONResponse, Response
 from bicameral.api.auth import is_admin
 from bicameral.api.body import body_schema, read_body
 from bicameral.api.dialects.decision_fields import Fields
-from bicameral.api.dialects.states import as_text
 from bicameral.api.graph import Graph
 from bicameral.api.routes.tasks import Name, Number, read_fields
-from bicameral.api.uploads import QueryColumns, RowsRequest, read_upload
+from bicameral.api.uploads import QueryColumns, RowsRequest, for_task, read_upload
 from bicameral.config.server import Config
 from bicameral.config.validation import validate
 from bicameral.data.columns import Columns
@@ -27,7 +26,7 @@ class FeedbackRequest(Fields):
     model_config = ConfigDict(extra="forbid")
 
     id: str
-    label: str | bool | int | None = None
+    label: str | bool | int | list[str | bool | int] | None = None
     skip: bool = False
 
     @model_validator(mode="after")
@@ -73,7 +72,7 @@ def learning_routes(config: Config, graph: Graph) -> APIRouter:
         asked = _budget({"max_error": max_error, "min_recall": min_recall})
         body, upload = await read_body(request, config.max_body_bytes), None
         if body.strip() not in (b"", b"{}"):
-            upload = await read_upload(request, body, config, columns)
+            upload = await read_upload(request, body, config, await for_task(columns, graph, name))
         elif columns != Columns():
             raise BadRequest("columns are for a file, and there is none", "query")
         if not wait:
@@ -86,18 +85,17 @@ def learning_routes(config: Config, graph: Graph) -> APIRouter:
     async def review(
         name: Name, limit: Annotated[int, Query(ge=1, le=1000)] = 50
     ) -> replies.ReviewQueue:
-        """Logged decisions that wait for a label: the audits in order, then the most useful."""
+        """Decisions and texts that wait for a label: the audits in order, then the most useful."""
         await graph.log.flush()
         return replies.ReviewQueue(decisions=await graph.registry(Registry.review, name, limit))
 
     @routes.post("/v1/feedback", openapi_extra=body_schema(FeedbackRequest))
     async def feedback(request: Request) -> replies.Feedback:
-        """Label a logged decision, which becomes a row of its task."""
+        """Label what `review` lists, or a logged decision. It becomes a row of its task."""
         asked = validate(FeedbackRequest, await read_fields(request, config))
         await graph.log.flush()
-        label = None if asked.skip else as_text(asked.label)
-        reply = await graph.registry(Registry.feedback, asked.id, label, is_admin(request))
-        if reply.agreed is not None and reply.previous_label is None:
+        reply = await graph.registry(Registry.feedback, asked.id, asked.label, is_admin(request))
+        if reply.task_version and reply.agreed is not None and reply.previous_label is None:
             graph.metrics.record_feedback(reply.task, reply.task_version, reply.agreed)
         return reply
 

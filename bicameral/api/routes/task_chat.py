@@ -75,7 +75,8 @@ async def task_completion(
         raise BadRequest(error.message, "messages") if error.param == "state" else error from None
 
     common = {"id": decision["id"], "created": int(time.time()), "model": _PREFIX + task}
-    content = decision["choice"]
+    choices = decision.get("choices")
+    content = decision["choice"] if choices is None else json.dumps(choices, ensure_ascii=False)
     if not decision.get("accepted"):
         entry = (await context.catalog()).find(task)
         content = entry.policy_of(decision["task_version"]).abstain_label or content

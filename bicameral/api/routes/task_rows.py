@@ -1,6 +1,6 @@
-"""The routes of a task's labelled rows, and of its test set."""
+"""The routes of a task's labelled rows, its test set and its unlabelled texts."""
 
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from typing import Annotated, Any, Literal
 
 from fastapi import APIRouter, Path, Query, Request
@@ -10,7 +10,16 @@ from starlette.responses import JSONResponse, Response, StreamingResponse
 from bicameral.api.body import body_schema, read_body
 from bicameral.api.graph import Graph
 from bicameral.api.routes.tasks import Name
-from bicameral.api.uploads import QueryColumns, RowsRequest, read_file, read_unchecked, read_upload
+from bicameral.api.uploads import (
+    QueryColumns,
+    RowsRequest,
+    TextsRequest,
+    for_task,
+    read_file,
+    read_texts,
+    read_unchecked,
+    read_upload,
+)
 from bicameral.config.server import Config
 from bicameral.data.preview import Preview, preview
 from bicameral.data.spreadsheet import BYTE_ORDER_MARK, csv_line
@@ -18,7 +27,7 @@ from bicameral.data.tables import Table
 from bicameral.errors import BadRequest
 from bicameral.schemas import tasks as replies
 from bicameral.tasks.registry.registry import Registry
-from bicameral.tasks.rows.export import HEADER, exported_line
+from bicameral.tasks.rows.export import HEADER, TEXT_HEADER, exported_line
 
 _MAX_PAGE = 1000
 _DEFAULT_PAGE = 100
@@ -62,9 +71,8 @@ def row_routes(config: Config, graph: Graph) -> APIRouter:
     async def add_rows(name: Name, request: Request, columns: QueryColumns) -> replies.RowsAdded:
         """Add rows, as JSON or as a file: all of them or none. A known text gets its new label."""
         body = await read_body(request, config.max_body_bytes)
-        return await graph.registry(
-            Registry.add_rows, name, await read_unchecked(request, body, config, columns)
-        )
+        upload = await read_unchecked(request, body, config, await for_task(columns, graph, name))
+        return await graph.registry(Registry.add_rows, name, upload)
 
     @routes.get("/{name}/rows", response_model=replies.Page[replies.StoredRow])
     async def get_rows(name: Name, page: Annotated[PageQuery, Query()]) -> Response:
@@ -85,7 +93,7 @@ def row_routes(config: Config, graph: Graph) -> APIRouter:
     ) -> replies.RowsAdded:
         """Add rows to the test set, without certifying."""
         body = await read_body(request, config.max_body_bytes)
-        upload = await read_upload(request, body, config, columns)
+        upload = await read_upload(request, body, config, await for_task(columns, graph, name))
         return await graph.registry(Registry.add_test_rows, name, upload)
 
     @routes.get("/{name}/test_rows", response_model=replies.Page[replies.StoredTestRow])
@@ -107,10 +115,36 @@ def row_routes(config: Config, graph: Graph) -> APIRouter:
         await graph.registry(Registry.delete_test_rows, name, id)
         return replies.Deleted(id=id)
 
+    @routes.post("/{name}/texts", openapi_extra=body_schema(TextsRequest))
+    async def add_texts(
+        name: Name, request: Request, columns: QueryColumns, sample: bool = False
+    ) -> replies.TextsAdded:
+        """Add unlabelled texts to the pool. `sample` declares them a random sample of traffic."""
+        body = await read_body(request, config.max_body_bytes)
+        upload, is_sample = await read_texts(request, body, config, columns)
+        return await graph.registry(Registry.add_texts, name, upload, sample or is_sample)
+
+    @routes.get("/{name}/texts", response_model=replies.Page[replies.StoredText])
+    async def get_texts(name: Name, page: Annotated[PageQuery, Query()]) -> Response:
+        """The uploaded texts, in pages or as a file, as for the rows."""
+        return await _listed(
+            lambda *paging: graph.registry(Registry.get_texts, name, *paging), page, TEXT_HEADER
+        )
+
+    @routes.delete("/{name}/texts")
+    async def delete_texts(name: Name) -> replies.DeletedRows:
+        """Delete all the uploaded texts, with the audits that were drawn from them."""
+        return replies.DeletedRows(deleted=await graph.registry(Registry.delete_texts, name, None))
+
+    @routes.delete("/{name}/texts/{id}")
+    async def delete_text(name: Name, id: RowId) -> replies.Deleted:
+        await graph.registry(Registry.delete_texts, name, id)
+        return replies.Deleted(id=id)
+
     return routes
 
 
-async def _listed(read: ReadPage, asked: PageQuery) -> Response:
+async def _listed(read: ReadPage, asked: PageQuery, header: Sequence[str] = HEADER) -> Response:
     if (format := asked.format) is None:
         page = await read(asked.after, asked.limit or _DEFAULT_PAGE, asked.task_id)
         return JSONResponse(page.model_dump())
@@ -119,7 +153,7 @@ async def _listed(read: ReadPage, asked: PageQuery) -> Response:
 
     async def lines(page: replies.Page[Any]) -> AsyncIterator[bytes]:
         if format == "csv":
-            yield BYTE_ORDER_MARK + csv_line(HEADER)
+            yield BYTE_ORDER_MARK + csv_line(header)
         while True:
             yield b"".join(_line(row, format) for row in page.rows)
             if page.next is None:
@@ -131,7 +165,8 @@ async def _listed(read: ReadPage, asked: PageQuery) -> Response:
     return StreamingResponse(lines(first), 200, headers, _MEDIA_TYPES[format])
 
 
-def _line(row: replies.StoredRow, format: str) -> bytes:
+def _line(row: replies.StoredRow | replies.StoredText, format: str) -> bytes:
     if format == "csv":
-        return exported_line(row.id, row.state, row.label)
+        label = row.label if isinstance(row, replies.StoredRow) else None
+        return exported_line(row.id, row.state, label)
     return row.model_dump_json().encode() + b"\n"

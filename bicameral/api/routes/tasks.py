@@ -14,11 +14,13 @@ from bicameral.api.graph import Graph
 from bicameral.config.server import Config
 from bicameral.config.types import Section
 from bicameral.config.validation import validate
+from bicameral.data.label_values import one_label
+from bicameral.data.several_labels import label_set
 from bicameral.decision.types import Question
 from bicameral.errors import BadRequest, BicameralError
 from bicameral.schemas import tasks as replies
 from bicameral.schemas.settings import MAX_ROWS, FitRequest, TaskSettings
-from bicameral.tasks.catalog import model_for, model_problem, stage_model, uses_model
+from bicameral.tasks.catalog import encoder_for, model_for, model_problem, stage_model, uses_model
 from bicameral.tasks.files import document_of
 from bicameral.tasks.registry.registry import Registry
 from bicameral.tasks.rows.upload import NewRow, Upload
@@ -54,7 +56,7 @@ class _Force(BaseModel):
 
 class TestRow(Section):
     state: str
-    label: Annotated[str, Field(min_length=1)]
+    label: Annotated[str, Field(min_length=1)] | list[str]
 
 
 class TaskFiles(Section):
@@ -134,12 +136,17 @@ def task_routes(config: Config, graph: Graph) -> APIRouter:
             raise BadRequest("needs promote: true", "force")
         version = TaskVersion(document_of(fields["task"]), files.weights)
         await asyncio.to_thread(version.check)
-        rows = [
-            NewRow(task_text([row.state], origin := f"test_rows[{index}]"), row.label, origin)
-            for index, row in enumerate(files.test_rows)
-        ]
+        is_multilabel, rows = version.task.kind == "multilabel", []
+        for index, row in enumerate(files.test_rows):
+            origin = f"test_rows[{index}]"
+            try:
+                label = label_set(row.label) if is_multilabel else one_label(row.label)
+            except ValueError as error:
+                raise BadRequest(str(error), origin) from None
+            rows.append(NewRow(task_text([row.state], origin), label, origin))
+        upload = Upload(rows, is_multilabel=is_multilabel)
         return await graph.registry(
-            Registry.add_files, name, version, Upload(rows), files.promote, files.force
+            Registry.add_files, name, version, upload, files.promote, files.force
         )
 
     @routes.get("/{name}/jobs")
@@ -173,8 +180,8 @@ async def _warning(config: Config, graph: Graph, name: str, digest: str) -> str 
 
     with suppress(BicameralError, TimeoutError):
         async with asyncio.timeout(_IDENTITY_SECONDS):
-            if not uses_model(task):
-                warning = task.mismatch((await graph.encode([])).identity)
+            if not uses_model(task) and (encoder := encoder_for(config, task)):
+                warning = task.mismatch((await graph.encode(encoder.source, [])).identity)
             elif model and await is_running(model.name):
                 warning = task.mismatch((await graph.info(model.name)).identity)
             for stage in task.stages.stages if task.stages else ():

@@ -46,8 +46,7 @@ def _check_graph(configs: list[Config], http: dict[str, Any]) -> Iterator[CheckR
     """What a server needs with or without a model."""
     yield from machine.check_ports(http["host"], http["port"])
     for config in configs:
-        if config.encoder:
-            yield _check_encoder(config.encoder)
+        yield from (_check_encoder(one) for one in config.all_encoders if not one.combine)
 
 
 def _check_encoder(encoder: EncoderConfig) -> CheckResult:

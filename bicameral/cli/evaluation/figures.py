@@ -1,20 +1,24 @@
 """The figures of one run over labelled rows, some of which may fit no option."""
 
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from dataclasses import asdict
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 from sklearn.metrics import roc_auc_score
 
 from bicameral.cli.evaluation.run import Run
-from bicameral.cli.evaluation.thresholds import Thoughts, threshold_curve
+from bicameral.cli.evaluation.thresholds import Thoughts, ThresholdPoint, threshold_curve
 from bicameral.data.questions import RowQuery
+from bicameral.schemas.label_sets import shown_label
 from bicameral.schemas.promise import Budget
 from bicameral.schemas.stages import STAGES
 from bicameral.tasks.certify.attempt import certify
 from bicameral.tasks.certify.evidence import doubtful_rows
 from bicameral.tasks.certify.sample import Sample
-from bicameral.tasks.fitting import metrics
+from bicameral.tasks.fitting import metrics, set_metrics
 from bicameral.tasks.fitting.metrics import TOLERATED_ERROR, Ints
 
 _MISTAKES = 10
@@ -22,14 +26,13 @@ _BUDGET = Budget(max_error=TOLERATED_ERROR)
 _OUT_OF_SCOPE = "(out of scope)"
 
 
-class Evaluation:
-    def __init__(self, run: Run, query: RowQuery, answers: Ints, mix: float) -> None:
-        """The answer of a row that is out of scope is the number of options."""
-        self._run, self._query, self._answers = run, query, answers
-        self._labels = [*query.options, _OUT_OF_SCOPE]
-        self._inside = inside = answers < len(query.options)
-        self._chosen = run.system1.argmax(1)
-        self._wrong = self._chosen != answers
+class Evaluation(ABC):
+    """What is measured in the same way for every kind."""
+
+    bins: list[metrics.Bin]
+
+    def __init__(self, run: Run, query: RowQuery, labels: Sequence[str]) -> None:
+        self._run, self._query = run, query
         texts = [query.columns.state_of(row) for row in run.rows]
         if column := query.columns.question:
             texts = [
@@ -39,34 +42,30 @@ class Evaluation:
             query.options,
             probabilities=run.system1,
             out_of_scope=run.out_of_scope,
-            labels=[self._labels[answer] for answer in answers],
+            labels=labels,
             doubtful=doubtful_rows(texts, run.fitted),
+            is_multilabel=query.kind == "multilabel",
         )
-        self._scores = self._sample.scores(_BUDGET)
+        self._scores, self._wrong = self._sample.scores(_BUDGET), self._sample.wrong
         counted = ~self._sample.doubtful | self._wrong
         _, accepted, errors = metrics.error_curve(self._scores[counted], self._wrong[counted])
         self.coverage_curve = accepted / max(1, counted.sum()), errors / accepted
-        self.bins = metrics.reliability(run.system1[inside], answers[inside])
-        self.thinking = []
-        if run.thoughts:
-            thoughts = Thoughts(run.thoughts.system2[inside], run.thoughts.tokens[inside])
-            self.thinking = threshold_curve(run.system1[inside], thoughts, answers[inside], mix)
+        self.thinking: list[ThresholdPoint] = []
+
+    @abstractmethod
+    def _own_figures(self) -> dict[str, Any]: ...
 
     @property
     def figures(self) -> dict[str, Any]:
-        run, answers, inside = self._run, self._answers, self._inside
+        run, other = self._run, self._run.when_reversed
         coverage, error = self.coverage_curve
-        tells_scope = run.task is not None and not inside.all()
-        other = run.when_reversed
         flips, shift = (None, None) if other is None else metrics.order_bias(run.system1, other)
         return {
-            **asdict(metrics.score(run.system1[inside], answers[inside])),
+            **self._own_figures(),
             "decidable": float(coverage[error <= TOLERATED_ERROR].max(initial=0)),
             "certifiable": certify(self._sample, self._query.options, _BUDGET).coverage,
             "fitted_rows": sum(run.fitted),
             "repeated_rows": int(self._sample.doubtful.sum()) - sum(run.fitted),
-            "out_of_scope_rows": int((~inside).sum()),
-            "out_of_scope_auroc": roc_auc_score(~inside, run.out_of_scope) if tells_scope else None,
             "reversed_choices_changed": flips,
             "reversed_mean_shift": shift,
             "median_label_mass": float(np.median(run.label_mass)) if run.label_mass else None,
@@ -74,8 +73,6 @@ class Evaluation:
             "p95_seconds": float(np.quantile(run.seconds, 0.95)),
             "thresholds": list(map(asdict, self.thinking)),
             "stages": self._stages(),
-            "labels": metrics.label_scores(self._chosen, answers, self._labels)[:-1],
-            "confusions": metrics.confusions(self._chosen, answers, self._labels),
             "mistakes": self._mistakes(),
         }
 
@@ -96,13 +93,56 @@ class Evaluation:
     def _mistakes(self) -> list[dict[str, Any]]:
         """Those that would be accepted first."""
         surest = np.argsort(-self._scores, kind="stable")
+        sample, sureness = self._sample, self._sample.sureness(_BUDGET)
         return [
             {
                 "row": self._run.rows[index].number,
                 "state": self._query.columns.state_of(self._run.rows[index]),
-                "label": self._labels[self._answers[index]],
-                "choice": self._labels[self._chosen[index]],
-                "probability": float(self._run.system1[index].max()),
+                "label": shown_label(sample.labels[index], sample.is_multilabel),
+                "choice": shown_label(sample.answers[index], sample.is_multilabel),
+                "probability": sureness[index],
             }
             for index in surest[self._wrong[surest]][:_MISTAKES]
         ]
+
+
+class ChoiceEvaluation(Evaluation):
+    def __init__(self, run: Run, query: RowQuery, answers: Ints, mix: float) -> None:
+        """The answer of a row that is out of scope is the number of options."""
+        self._answers, self._labels = answers, [*query.options, _OUT_OF_SCOPE]
+        super().__init__(run, query, [self._labels[answer] for answer in answers])
+        self._inside = inside = answers < len(query.options)
+        self.bins = metrics.reliability(*metrics.outcomes(run.system1[inside], answers[inside]))
+        if run.thoughts:
+            thoughts = Thoughts(run.thoughts.system2[inside], run.thoughts.tokens[inside])
+            self.thinking = threshold_curve(run.system1[inside], thoughts, answers[inside], mix)
+
+    def _own_figures(self) -> dict[str, Any]:
+        run, answers, inside = self._run, self._answers, self._inside
+        chosen, tells_scope = run.system1.argmax(1), run.task is not None and not inside.all()
+        return {
+            **asdict(metrics.score(run.system1[inside], answers[inside])),
+            "out_of_scope_rows": int((~inside).sum()),
+            "out_of_scope_auroc": roc_auc_score(~inside, run.out_of_scope) if tells_scope else None,
+            "labels": metrics.label_scores(chosen, answers, self._labels)[:-1],
+            "confusions": metrics.confusions(chosen, answers, self._labels),
+        }
+
+
+class SetEvaluation(Evaluation):
+    def __init__(self, run: Run, query: RowQuery, answers: NDArray[Any], mix: float) -> None:
+        """A label that the task lacks has a probability of zero."""
+        super().__init__(run, query, answers.tolist())
+        self._found = np.pad(run.system1, ((0, 0), (0, 1)))
+        self._truth = set_metrics.truth_table(answers.tolist(), query.options)
+        self.bins = metrics.reliability(*set_metrics.set_outcomes(self._found, self._truth))
+
+    def _own_figures(self) -> dict[str, Any]:
+        known = self._run.system1, self._truth[:, :-1], self._query.options
+        return {
+            **set_metrics.set_figures(self._found, self._truth),
+            "out_of_scope_rows": 0,
+            "out_of_scope_auroc": None,
+            "labels": set_metrics.set_label_scores(*known),
+            "confusions": [],
+        }

@@ -1,5 +1,6 @@
 """What `eval` and `calibrate` share: asking a running server about labelled rows."""
 
+import json
 import sys
 from collections import Counter
 from collections.abc import Callable
@@ -19,11 +20,15 @@ from bicameral.config.types import Kind
 from bicameral.data.bad_rows import skipped_report
 from bicameral.data.questions import RowQuery
 from bicameral.data.rows import Row
+from bicameral.data.several_labels import gathered
 from bicameral.decision.options import are_labels
 from bicameral.errors import BadFile, BadRequest
+from bicameral.schemas.label_sets import split_labels
 from bicameral.schemas.labels import is_none
 
 if TYPE_CHECKING:
+    from numpy.typing import NDArray
+
     from bicameral.cli.evaluation.run import Run
     from bicameral.tasks.fitting.metrics import Ints
 
@@ -31,6 +36,8 @@ _MIN_ROWS = 20
 _LISTED_LABELS = 100
 _NO_THOUGHT = {"thinking": "off", "think_budget": None}
 
+Read = tuple[list[Row], "NDArray[Any]", dict[str, Any]]
+"""A file's good rows, their answers, and how it was read."""
 Thinks = Annotated[bool, typer.Option("--thinking", help="Let every row think too.")]
 
 
@@ -58,10 +65,9 @@ class LabelledRun:
 
         `check` gets the kind and the server's info before any row is asked.
         The answer of a row that is out of scope is the number of options.
+        Under `multilabel`, an answer is a set as one label.
         The last result says how the file was read.
         """
-        import numpy as np
-
         from bicameral.cli.evaluation.run import run
 
         if self.think_budget is not None and not self.thinking:
@@ -75,10 +81,10 @@ class LabelledRun:
                 "none_label"
             )
 
-            rows, known, reading = self._read(query, none_label)
-            answers = np.array(known)
-            if (answers == len(query.options)).all():
-                raise BadFile(f"every row of {self.file} is out of scope")
+            if query.kind == "multilabel":
+                rows, answers, reading = self._read_sets(query)
+            else:
+                rows, answers, reading = self._read(query, none_label)
             report_truncated(sum(map(query.columns.is_truncated, rows)), len(rows))
             if variants is None:
                 _check_enough(self.file, answers)
@@ -123,36 +129,65 @@ class LabelledRun:
             raise BadRequest("does not apply, since the task has a thinking stage", "--thinking")
         return "default"
 
-    def _read(
-        self, query: RowQuery, none_label: str | None
-    ) -> tuple[list[Row], list[int], dict[str, Any]]:
-        """The good rows, their answers, and how the file was read."""
+    def _read(self, query: RowQuery, none_label: str | None) -> Read:
         columns, unknown = query.columns, Counter[str]()
 
-        def answered(row: Row) -> tuple[Row, int]:
-            query.item(row)
+        def answer(row: Row) -> int:
             if is_none(label := columns.label_of(row), none_label):
-                return row, len(query.options)
+                return len(query.options)
             try:
-                return row, query.answer(row)
+                return query.answer(row)
             except BadFile:
                 if not query.task:
                     raise
                 unknown[label] += 1
-                return row, len(query.options)
+                return len(query.options)
 
+        rows, answers, reading = self._read_each(query, answer)
+        if (answers == len(query.options)).all():
+            raise BadFile(f"every row of {self.file} is out of scope")
+        return rows, answers, reading | _unknown_labels(unknown, "out of scope")
+
+    def _read_sets(self, query: RowQuery) -> Read:
+        given = {"--thinking": self.thinking, "--examples": self.examples}
+        for flag, value in (given | {"--none-label": self.flags.none_label}).items():
+            if value:
+                raise BadRequest("does not apply to a multilabel", flag)
+        rows, sets, reading = self._read_each(query, query.answer_set)
+        asked = (json.dumps(query.item(row)) for row in rows)
+        kept = gathered(
+            list(zip(asked, sets.tolist(), map(query.columns.has_list, rows), strict=True))
+        )
+        sets = sets.astype(object)[list(kept)]
+        sets[:] = list(kept.values())
+        lacking = ([one for one in split_labels(own) if one not in query.options] for own in sets)
+        unknown = Counter(labels[0] for labels in lacking if labels)
+        return [rows[index] for index in kept], sets, reading | _unknown_labels(unknown, "errors")
+
+    def _read_each(self, query: RowQuery, answer: Callable[[Row], object]) -> Read:
+        import numpy as np
+
+        def answered(row: Row) -> tuple[Row, object]:
+            query.item(row)
+            return row, answer(row)
+
+        columns = query.columns
         good, faults = columns.read_each(self.file, answered, self.limit)
         columns.refuse_unless_skipped(self.file, faults, len(good))
         reading: dict[str, Any] = {"encoding": columns.table(self.file).encoding}
         if columns.skip_bad_rows:
             reading |= skipped_report(faults)
-        if unknown:
-            reading["unknown_labels"] = dict(unknown.most_common(_LISTED_LABELS))
-            listed = one_line(", ".join(reading["unknown_labels"]), 500)
-            said = f"{unknown.total()} rows count as out of scope, since the task lacks their label"
-            print(f"{said}: {listed}.", file=sys.stderr)
         report_reading(reading)
-        return [row for row, _ in good], [answer for _, answer in good], reading
+        return [row for row, _ in good], np.array([found for _, found in good]), reading
+
+
+def _unknown_labels(unknown: Counter[str], outcome: str) -> dict[str, Any]:
+    if not unknown:
+        return {}
+    labels = dict(unknown.most_common(_LISTED_LABELS))
+    said = f"{unknown.total()} rows count as {outcome}, since the task lacks their label"
+    print(f"{said}: {one_line(', '.join(labels), 500)}.", file=sys.stderr)
+    return {"unknown_labels": labels}
 
 
 def _check_enough(file: Path, answers: "Ints") -> None:

@@ -52,6 +52,11 @@ def evaluation_tables(results: Mapping[str, Any], thinking: bool, mix: float) ->
         "System 1": (["", *SCORE_HEADER, seconds], scores),
         "Decidable at 5% error": (_ACCEPTANCE, columns(_ACCEPTANCE_KEYS)),
     }
+    if all("micro_f1" in one for one in results.values()):
+        tables["Label by label, where accuracy is of whole sets"] = (
+            ("", "micro-F1"),
+            columns(["micro_f1"]),
+        )
     if any(one[key] is not None for one in results.values() for key in _PROMPT_KEYS):
         tables["Prompt"] = _PROMPT, columns(_PROMPT_KEYS)
     sections = {"thresholds": (f"Thinking at mix {mix:g}", _THINKING), **_DETAILS}

@@ -1,16 +1,18 @@
 """One attempt to certify a budget on a sample: the thresholds, the figures and the message."""
 
 import json
-import math
 from collections import Counter
 from collections.abc import Sequence
 
 import numpy as np
 
+from bicameral.schemas.label_sets import split_labels
 from bicameral.schemas.promise import OTHER_LABELS, Budget, Certificate, LabelFigures
 from bicameral.schemas.stages import STAGES, StageFigures, StageName
 from bicameral.tasks.certify import bound
-from bicameral.tasks.certify.sample import Group, Sample, among, error_groups
+from bicameral.tasks.certify.promises import label_checks, whole_set_checks
+from bicameral.tasks.certify.sample import Sample, labels_in
+from bicameral.tasks.certify.search import Search, percent
 
 
 def certify(
@@ -20,7 +22,7 @@ def certify(
     counted = sample[~sample.doubtful | sample.wrong]
     dominant = sample.dominant_answer or counted.dominant_answer
     apart = dominant if OTHER_LABELS in budget.error_limits else None
-    search = _Search(counted, options, budget, apart, bound.attempt_risk(earlier_attempts))
+    search = Search(counted, options, budget, apart, bound.attempt_risk(earlier_attempts))
     if constant := _constant_answer(sample, options, budget):
         search.problems.append(constant)
     else:
@@ -37,6 +39,8 @@ def certify(
         threshold=min(search.thresholds.values(), default=None),
         thresholds=search.thresholds,
         apart=apart,
+        multilabel=sample.is_multilabel,
+        excluded=search.excluded,
         coverage=0,
         errors=0,
     )
@@ -50,7 +54,9 @@ def certify(
         "errors": int((accepted & counted.wrong).sum()),
         "labels": _label_figures(counted, accepted, options),
         "stages": _stage_figures(counted, accepted),
-        "thresholds_without": {stage: search.without(stage) for stage in counted.stages[1:]},
+        "thresholds_without": {
+            stage: _thresholds_without(stage, search) for stage in counted.stages[1:]
+        },
         "message": _message(search, coverage),
     }
     return certificate.model_copy(update=figures)
@@ -71,111 +77,43 @@ def refused(certificate: Certificate, problems: Sequence[str]) -> Certificate:
     return certificate.model_copy(update={"status": "failed", "message": message, **nothing})
 
 
-class _Search:
-    """Finds each answer's threshold. The budget's promises share the risk equally."""
+def _thresholds_without(stage: StageName, search: Search) -> dict[str, float]:
+    """The thresholds at which the earlier stages keep the promise alone.
 
-    def __init__(
-        self, sample: Sample, options: Sequence[str], budget: Budget, apart: str | None, risk: float
-    ) -> None:
-        self.sample, self.budget, self.risk = sample, budget, risk
-        self.thresholds: dict[str, float] = {}
-        self.promises: list[str] = []
-        self.problems: list[str] = []
-        self.tested = False
-        """False if the rows were too few for any test, whatever their answers."""
-        self._options, self._scores = options, sample.scores(budget)
-        self._apart = apart
-        self._groups = error_groups(budget, options, apart)
-        # A group that has too few rows to pass even with all of the risk takes none of it.
-        able = sum(
-            self._members(group).sum() >= bound.rows_needed(group.max_error, risk)
-            for group in self._groups
-        )
-        self._share = risk / max(1, able + len(budget.recall_limits))
+    The whole can be within its budget only because a later stage makes up for their errors.
+    """
+    sample = search.sample.without(stage)
+    alone = Search(sample, search.options, search.budget, search.apart, search.risk)
+    alone.run()
+    return {
+        answer: max(threshold, alone.thresholds[answer])
+        for answer, threshold in search.thresholds.items()
+        if answer in alone.thresholds
+    }
 
-    def run(self) -> None:
-        # Accepting less never lowers a recall, so those thresholds are floors for the others.
-        recalls = {label: self._recall(label) for label in self.budget.recall_limits}
-        floors = {
-            option: max(others)
-            for option in self._options
-            if (others := [floor for label, floor in recalls.items() if label != option])
-        }
-        thresholds = dict(floors)
-        for group in self._groups:
-            floor = max(floors.get(answer, -math.inf) for answer in group.answers)
-            thresholds |= dict.fromkeys(group.answers, self._error(group, floor))
-        self.thresholds = {
-            option: thresholds[option]
-            for option in self._options
-            if thresholds.get(option, math.inf) < math.inf
-        }
 
-    def without(self, stage: StageName) -> dict[str, float]:
-        """The thresholds at which the earlier stages keep the promise alone.
-
-        The whole can be within its budget only because a later stage makes up for their errors.
-        """
-        alone = _Search(
-            self.sample.without(stage), self._options, self.budget, self._apart, self.risk
-        )
-        alone.run()
-        return {
-            answer: max(threshold, alone.thresholds[answer])
-            for answer, threshold in self.thresholds.items()
-            if answer in alone.thresholds
-        }
-
-    def _recall(self, label: str) -> float:
-        sample, recall = self.sample, self.budget.recall_limits[label]
-        has_label = among(sample.labels, [label])
-        rows = int((has_label & ~sample.doubtful).sum())
-        missable = (has_label | sample.unlabelled) & ~among(sample.answers, [label])
-        missable &= np.isfinite(self._scores)
-        doubtful = (sample.doubtful | sample.unlabelled)[missable]
-        floor = bound.recall_threshold(self._scores[missable], doubtful, rows, recall, self._share)
-        if floor == math.inf:
-            needed = bound.rows_needed(1 - recall, self._share)
-            wanted = f"a recall of {_percent(recall)} takes at least {needed} rows"
-            self.problems.append(f"{wanted} with the label {label!r}, and there were {rows}")
-        else:
-            self.tested = True
-            self.promises.append(
-                f"at least {_percent(recall)} of the texts that are truly {label!r} "
-                "get that answer or are not accepted"
+def _constant_set(sample: Sample, budget: Budget) -> str | None:
+    """As `_constant_answer`, under `multilabel`."""
+    labels = sample.labels[~sample.unlabelled]
+    for answer, _ in Counter(labels).most_common(1):
+        answers = np.full(len(labels), answer, object)
+        whole = whole_set_checks(budget, answers, labels, None).values()
+        checks = [
+            one for one in (*label_checks(budget, answers, labels), *whole) if one.members.any()
+        ]
+        meets = checks and all(one.wrong.mean() <= one.limit + 1e-12 for one in checks)
+        if meets and budget.recall_limits.keys() <= set(split_labels(answer)):
+            return (
+                f"always answering {answer} would meet that max_error on these rows, so it "
+                "promises nothing. Ask for the min_recall of a label, or for a lower max_error"
             )
-        return floor
-
-    def _members(self, group: Group) -> bound.Mask:
-        return np.asarray(among(self.sample.answers, group.answers) & np.isfinite(self._scores))
-
-    def _error(self, group: Group, floor: float) -> float:
-        own = self._members(group)
-        limit, name = group.max_error, group.name
-        passed, failed = bound.error_tests(
-            self._scores[own], self.sample.wrong[own], limit, self._share
-        )
-        self.tested |= bool(passed or failed)
-        if allowed := [test for test in passed if test.threshold >= floor]:
-            self.promises.append(f"at most {_percent(limit)} of the accepted {name} are wrong")
-            return allowed[-1].threshold
-        if passed:
-            self.problems.append(f"too few {name} are sure enough to keep the recall")
-        elif failed:
-            best = min(failed, key=lambda test: test.errors / test.rows)
-            verb = "was" if best.errors == 1 else "were"
-            found = f"of the surest {best.rows} {name}, {best.errors} {verb} wrong"
-            lack = "too little evidence" if best.errors < limit * best.rows else "too many"
-            self.problems.append(f"{found}, which is {lack} to promise {_percent(limit)}")
-        else:
-            needed = f"it takes at least {bound.rows_needed(limit, self._share)} rows"
-            whose = "" if name == "answers" else f" with {name}"
-            self.problems.append(f"{needed}{whose} and no error, and there were {own.sum()}")
-        return math.inf
+    return None
 
 
 def _constant_answer(sample: Sample, options: Sequence[str], budget: Budget) -> str | None:
     """Why the budget promises nothing, if giving one answer to every text would meet it."""
+    if sample.is_multilabel:
+        return _constant_set(sample, budget)
     counts, limits = Counter(sample.labels[~sample.unlabelled]), budget.error_limits
     for answer in options:
         limit = limits.get(answer, limits.get(OTHER_LABELS))
@@ -186,7 +124,7 @@ def _constant_answer(sample: Sample, options: Sequence[str], budget: Budget) -> 
             rare = json.dumps({max(others, key=counts.__getitem__): 0.8}, ensure_ascii=False)
             return (
                 f"always answering {answer!r} is wrong on only {error:.1%} of these rows, so a "
-                f"max_error of {_percent(limit)} promises nothing. Ask for min_recall: {rare}, "
+                f"max_error of {percent(limit)} promises nothing. Ask for min_recall: {rare}, "
                 "or for a lower max_error"
             )
     return None
@@ -195,10 +133,15 @@ def _constant_answer(sample: Sample, options: Sequence[str], budget: Budget) -> 
 def _label_figures(
     sample: Sample, accepted: bound.Mask, options: Sequence[str]
 ) -> list[LabelFigures]:
-    errors = accepted & sample.wrong
-    rows, missed = Counter(sample.labels), Counter(sample.labels[errors])
-    given, kept = Counter(sample.answers), Counter(sample.answers[accepted])
-    wrong = Counter(sample.answers[errors])
+    rows, missed, given, kept, wrong = (Counter[str]() for _ in range(5))
+    for answer, label, is_accepted in zip(sample.answers, sample.labels, accepted, strict=True):
+        said, truth = (set(labels_in(one, sample.is_multilabel)) for one in (answer, label))
+        rows.update(truth)
+        given.update(said)
+        if is_accepted:
+            kept.update(said)
+            missed.update(truth - said)
+            wrong.update(said - truth)
     return [
         LabelFigures(
             label=label,
@@ -231,7 +174,7 @@ def _stage_figures(sample: Sample, accepted: bound.Mask) -> list[StageFigures]:
     return figures[::-1]
 
 
-def _message(search: _Search, coverage: float) -> str:
+def _message(search: Search, coverage: float) -> str:
     if not search.thresholds:
         return f"Nothing is accepted: {'; '.join(search.problems)}."
     message = (
@@ -241,7 +184,3 @@ def _message(search: _Search, coverage: float) -> str:
     if search.problems:
         message += f" Some answers are never accepted: {'; '.join(search.problems)}."
     return message
-
-
-def _percent(share: float) -> str:
-    return f"{share * 100:.6g}%"

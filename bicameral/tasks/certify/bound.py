@@ -4,6 +4,7 @@
 """
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -23,12 +24,27 @@ _ROUNDING = 1e-5
 
 
 @dataclass(frozen=True)
+class Check:
+    """A promise that at most `limit` of the accepted `members` are `wrong`."""
+
+    limit: float
+    members: Mask
+    wrong: Mask
+    name: str = "answers"
+    """As a message says it."""
+    label: str | None = None
+    """The one of a set's labels that it is about."""
+
+
+@dataclass(frozen=True)
 class Test:
     """The rows at or above a threshold, and how many of them were wrong."""
 
     threshold: float
     rows: int
     errors: int
+    check: int = 0
+    """The index of the check that came nearest to failing, whose rows these are."""
 
 
 def attempt_risk(earlier_attempts: int) -> float:
@@ -53,23 +69,30 @@ def rows_needed(limit: float, risk: float) -> int:
     return math.ceil(math.log(risk) / math.log(1 - limit))
 
 
-def error_tests(
-    scores: Floats, wrong: Mask, limit: float, risk: float
+def joint_tests(
+    scores: Floats, checks: Sequence[Check], risk: float
 ) -> tuple[list[Test], list[Test]]:
-    """The tests that show an error within `limit`, and those that fail, from strict to loose.
+    """The thresholds that pass every check, and those that fail one, from strict to loose.
 
     This is Learn-then-Test with Wiens's fallback procedure. A test that passes hands its risk on
     to the next, and one that fails loses it. Which tests are made does not depend on `wrong`.
+    The checks need not share the risk, since a false pass takes a false pass of a broken one.
     """
     passed: list[Test] = []
     failed: list[Test] = []
+    order, limits = np.argsort(-scores), np.array([check.limit for check in checks])
+    thresholds, sizes = _candidates(scores[order])
+    members = np.array([one.members[order].cumsum()[sizes - 1] for one in checks])
+    wrong = np.array([(one.members & one.wrong)[order].cumsum()[sizes - 1] for one in checks])
     starts, in_hand = dict(_STARTS), 0.0
-    for test in _candidates(scores, wrong):
-        for share in [share for share in starts if share * len(scores) <= test.rows]:
+    for threshold, size, rows, errors in zip(thresholds, sizes, members.T, wrong.T, strict=True):
+        for share in [share for share in starts if share * len(scores) <= size]:
             in_hand += risk * starts.pop(share)
-        if not within_limit(0, test.rows, limit, in_hand):
+        if not in_hand or bdtr(0, rows, limits).max() > in_hand:
             continue  # Not even rows that are all right could pass.
-        if within_limit(test.errors, test.rows, limit, in_hand):
+        worst = int(np.argmax(bdtr(errors, rows, limits)))
+        test = Test(float(threshold), int(rows[worst]), int(errors[worst]), worst)
+        if within_limit(test.errors, test.rows, limits[worst], in_hand):
             passed.append(test)
         else:
             failed.append(test)
@@ -77,19 +100,12 @@ def error_tests(
     return passed, failed
 
 
-def _candidates(scores: Floats, wrong: Mask) -> list[Test]:
-    """One for each hundredth of the rows. Rows with equal scores are accepted together."""
-    count, order = len(scores), np.argsort(-scores)
-    if not count:
-        return []
-    ranked, errors = scores[order], wrong[order].cumsum()
-    sizes = np.unique(np.ceil(np.arange(_STEP, 1 + _STEP / 2, _STEP) * count - 1e-6).astype(int))
-    thresholds = np.unique(ranked[sizes - 1])[::-1] - _ROUNDING
-    accepted = np.searchsorted(-ranked, -thresholds, side="right")
-    return [
-        Test(float(threshold), int(rows), int(errors[rows - 1]))
-        for threshold, rows in zip(thresholds, accepted, strict=True)
-    ]
+def _candidates(ranked: Floats) -> tuple[Floats, NDArray[np.intp]]:
+    """A threshold for each hundredth of the rows, and how many reach it. Ties reach it together."""
+    shares = np.arange(_STEP, 1 + _STEP / 2, _STEP)
+    sizes = np.unique(np.ceil(shares * len(ranked) - 1e-6).astype(int))
+    thresholds = np.unique(ranked[sizes[sizes > 0] - 1])[::-1] - _ROUNDING
+    return thresholds, np.searchsorted(-ranked, -thresholds, side="right")
 
 
 def recall_threshold(

@@ -10,7 +10,8 @@ from numpy.typing import NDArray
 
 from bicameral.schemas.promise import Certificate
 from bicameral.tasks.certify.bound import Mask, chance_of_so_many
-from bicameral.tasks.certify.sample import among, error_groups
+from bicameral.tasks.certify.promises import error_checks
+from bicameral.tasks.certify.sample import among, having
 
 # A task is looked at again and again, so the level is far stricter than for a single test.
 _LEVEL = 0.001
@@ -53,17 +54,17 @@ def refutation(
     """
     answers, labels, accepted = answers[first:], labels[first:], accepted[first:]
     unlabelled = among(labels, [None])
-    errors = accepted & ~unlabelled & (answers != labels)
     found = []
-    for group in error_groups(certificate, list(certificate.thresholds), certificate.apart):
-        own = accepted & among(answers, group.answers)
-        wrong, rows = int((errors & own).sum()), int(own.sum())
-        reason = f"{wrong} of {rows} accepted {group.name} to {noun} were wrong"
-        reason += f", against a budget of {group.max_error:.1%}"
-        found.append(Refutation(chance_of_so_many(wrong, rows, group.max_error), reason, first))
+    for check in error_checks(certificate, answers, labels, certificate.apart):
+        own = accepted & check.members
+        wrong, rows = int((own & check.wrong & ~unlabelled).sum()), int(own.sum())
+        reason = f"{wrong} of {rows} accepted {check.name} to {noun} were wrong"
+        reason += f", against a budget of {check.limit:.1%}"
+        found.append(Refutation(chance_of_so_many(wrong, rows, check.limit), reason, first))
     for label, recall in certificate.recall_limits.items():
-        own = among(labels, [label]) | (unlabelled & (~accepted | among(answers, [label])))
-        missed, rows = int((errors & own).sum()), int(own.sum())
+        truly, given = (having(one, label, certificate.multilabel) for one in (labels, answers))
+        missed = int((accepted & truly & ~given).sum())
+        rows = int((truly | (unlabelled & (~accepted | given))).sum())
         reason = f"{missed} {noun} with the label {label!r} were accepted with another answer"
         reason += f", too many for a recall of {recall:.1%}"
         found.append(Refutation(chance_of_so_many(missed, rows, 1 - recall), reason, first))

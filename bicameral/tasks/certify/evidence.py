@@ -31,6 +31,8 @@ class Audit(NamedTuple):
     skipped: bool
     held_at: float | None
     trained: bool
+    sampled: bool = False
+    """Whether it was drawn from an upload, and not from traffic."""
 
 
 @dataclass(frozen=True)
@@ -108,7 +110,10 @@ def observations(
     read_at: float,
     was_fitted_to: Callable[[str], bool],
 ) -> list[Observation]:
-    """The audits in order, and then the test rows, for a version whose fit read its rows then."""
+    """The audits in order, and then the test rows, for a version whose fit read its rows then.
+
+    `was_fitted_to` is also true of a text that the fit had with no label.
+    """
 
     def was_held(row: HeldRow | Audit) -> bool:
         return row.held_at is not None and row.held_at <= read_at
@@ -119,6 +124,10 @@ def observations(
     # A fit learns the audits that people have corrected, so the rest from before it are too good.
     # They can still show a certificate to be wrong.
     found, past_gap = [], False
+    # A sample is a file, which may be one that the fit has had already, or that is sent twice.
+    sampled = [audit for audit in audits if audit.sampled]
+    repeats = doubtful_rows((a.state for a in sampled), (was_fitted_to(a.state) for a in sampled))
+    doubtful_audits = {audit.id for audit, is_so in zip(sampled, repeats, strict=True) if is_so}
     for index, audit in enumerate(audits):
         counted = (audit.created > read_at or was_held(audit)) and not past_gap
         if not counted and index < len(audits) - LATEST_AUDITS:
@@ -127,7 +136,13 @@ def observations(
         label = None if leaked else audit.label
         found.append(
             Observation(
-                audit.state, label, audit.created, audit=audit.id, counted=counted, leaked=leaked
+                audit.state,
+                label,
+                audit.created,
+                audit.id in doubtful_audits,
+                audit=audit.id,
+                counted=counted,
+                leaked=leaked,
             )
         )
         # Where nobody labels audits in order, their gaps would otherwise spoil a good test set.

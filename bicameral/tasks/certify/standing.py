@@ -13,7 +13,8 @@ from bicameral.tasks.certify.attempt import certify, refused
 from bicameral.tasks.certify.bound import Mask
 from bicameral.tasks.certify.drift import Finding, Refutation, audit_refutation, refutation
 from bicameral.tasks.certify.evidence import Observation
-from bicameral.tasks.certify.sample import Sample, among, error_groups
+from bicameral.tasks.certify.promises import error_checks
+from bicameral.tasks.certify.sample import Sample, having
 
 
 @dataclass(frozen=True)
@@ -102,16 +103,13 @@ class Evidence:
         sample = self._sample[used]
         sample = sample[~sample.doubtful | sample.wrong]
         accepted = sample.accepted(old)
-        errors = accepted & sample.wrong
-        limits = [
-            (accepted & among(sample.answers, group.answers), group.max_error)
-            for group in error_groups(old, list(old.thresholds), new.apart)
-        ]
-        limits += [
-            (among(sample.labels, [label]), 1 - recall)
-            for label, recall in old.recall_limits.items()
-        ]
-        keeps = all((errors & rows).sum() <= limit * rows.sum() for rows, limit in limits)
+        answers, labels = sample.answers, sample.labels
+        checks = error_checks(old, answers, labels, new.apart)
+        limits = [(accepted & check.members, check.wrong, check.limit) for check in checks]
+        for label, recall in old.recall_limits.items():
+            truly, given = (having(one, label, old.multilabel) for one in (labels, answers))
+            limits.append((truly, accepted & ~given, 1 - recall))
+        keeps = all((wrong & rows).sum() <= limit * rows.sum() for rows, wrong, limit in limits)
         return keeps and bool(accepted.mean() > new.coverage)
 
     def _used(self, used: Mask) -> list[Observation]:

@@ -27,6 +27,8 @@ def load(task: Task, tensors: Tensors | None = None) -> Classifier[Any]:
     kinds: list[type[Classifier[Any]]] = [*CLASSIFIERS, NoClassifier]
     for kind in kinds:
         if kind.method == task.answerer.method:
+            if task.kind == "multilabel" and not kind.takes_sets:
+                raise BadRequest(f"has the method {kind.method!r}, which gives only one label")
             return kind.load(task, tensors or {})
     known = listed([kind.method for kind in kinds])
     raise BadRequest(f"has the method {task.answerer.method[:100]!r}; this release has {known}")

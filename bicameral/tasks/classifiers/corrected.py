@@ -87,7 +87,7 @@ class PriorClassifier(Classifier[ModelInput]):
 
         from bicameral.tasks.fitting.calibration import fit_correction
         from bicameral.tasks.fitting.folds import Mask, held_out
-        from bicameral.tasks.fitting.training_set import HeldOut
+        from bicameral.tasks.fitting.held_out import HeldOut
 
         if data.teaches_scope:
             raise BadRequest("it cannot learn from rows that are out of scope")

@@ -51,8 +51,8 @@ class HeadClassifier(Classifier[ModelInput]):
     @classmethod
     async def fit(cls, data: "TrainingSet", resources: "Resources") -> Fitted:
         from bicameral.tasks.fitting.folds import FOLDS, Mask, held_out
+        from bicameral.tasks.fitting.held_out import HeldOut
         from bicameral.tasks.fitting.linear_classifier import fit_classifier
-        from bicameral.tasks.fitting.training_set import HeldOut
 
         options, answers = len(data.options), data.answers
         outside = data.outside if data.teaches_scope else ()

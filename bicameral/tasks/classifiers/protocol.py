@@ -4,7 +4,7 @@ Routers import every kind, and must start quickly. So a kind imports scikit-lear
 """
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, ClassVar, Literal, Protocol, Self, TypeVar
 
 import numpy as np
@@ -18,13 +18,21 @@ from bicameral.errors import BadRequest
 from bicameral.tasks.task import Task
 
 if TYPE_CHECKING:
+    from bicameral.tasks.fitting.held_out import HeldOut
     from bicameral.tasks.fitting.resources import Resources
-    from bicameral.tasks.fitting.training_set import HeldOut, TrainingSet
+    from bicameral.tasks.fitting.training_set import TrainingSet
 
 Input = TypeVar("Input", contravariant=True)
 Tensors = Mapping[str, NDArray[Any]]
 Vector = NDArray[np.float32]
-"""The input of a kind whose features are `encoder`: a text's embedding."""
+
+
+@dataclass(frozen=True)
+class EncodedText:
+    """The input of a kind whose features are `encoder`."""
+
+    text: str
+    vector: Vector
 
 
 @dataclass(frozen=True)
@@ -57,6 +65,9 @@ class Fitted:
     held_out: "HeldOut | None"
     outside: Sequence[str] = ()
     """The out-of-scope texts that it has learnt from."""
+    pool: Sequence[str] = ()
+    """The unlabelled texts that it has learnt from."""
+    report: Mapping[str, Any] = field(default_factory=dict)
 
 
 class Classifier(Protocol[Input]):
@@ -68,6 +79,8 @@ class Classifier(Protocol[Input]):
     """Whether its prompt holds some of the task's rows."""
     single_read: ClassVar[bool] = False
     """Whether it takes one read of the model, however many options there are."""
+    takes_sets: ClassVar[bool] = False
+    """Whether it can answer a `multilabel`."""
 
     @classmethod
     async def fit(cls, data: "TrainingSet", resources: "Resources") -> Fitted:

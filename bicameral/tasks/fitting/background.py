@@ -49,7 +49,7 @@ async def predict_all(
         raise Conflict(f"the version {problem}")
     owner = model.name if model else None
     info = task_info(task, name="the version", version=0, digest=version.digest, model=owner)
-    models = BackgroundModels(resources)
+    models = BackgroundModels(resources.for_version(task))
     if info.features == "encoder":
         await models.embed_all(texts)
     cascade = (
@@ -94,7 +94,7 @@ class BackgroundModels:
         self._identity = await self.resources.encoder_identity()
         self._vectors = dict(zip(texts, await self.resources.embeddings(texts), strict=True))
 
-    async def embed(self, text: str) -> Embedding:
+    async def embed(self, encoder: str, text: str) -> Embedding:
         return Embedding(self._vectors[text], 0, self._identity)
 
     async def info(self, model: str) -> ModelInfo:

@@ -1,6 +1,6 @@
 """Fits a task, with a server or without, and under `auto` chooses its features."""
 
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from typing import Any
 
 import numpy as np
@@ -8,10 +8,11 @@ import numpy as np
 from bicameral.data.labelled_rows import MIN_PER_LABEL, MIN_ROWS
 from bicameral.errors import BadFile, BadRequest
 from bicameral.schemas.settings import Features
+from bicameral.tasks.fitting.held_out import HeldOut
 from bicameral.tasks.fitting.methods import fit_on_encoder, fit_on_model, model_as_it_is
 from bicameral.tasks.fitting.metrics import Floats, clearly_lower, losses, score
 from bicameral.tasks.fitting.resources import Resources
-from bicameral.tasks.fitting.training_set import HeldOut, TrainingSet
+from bicameral.tasks.fitting.training_set import TrainingSet
 from bicameral.tasks.version import TaskVersion
 
 TRIAL_ROWS = (300, 1000)
@@ -22,7 +23,7 @@ _UNBEATABLE = 0.95
 
 
 async def fit_task(data: TrainingSet, features: Features, resources: Resources) -> TaskVersion:
-    if features == "encoder":
+    if features == "encoder" or data.is_multilabel:
         return (await fit_on_encoder(data, resources)).version
     if features == "model":
         return (await fit_on_model(data, resources)).version
@@ -48,8 +49,12 @@ async def fit_task(data: TrainingSet, features: Features, resources: Resources) 
 
 async def _trial(whole: TrainingSet, resources: Resources) -> tuple[bool, dict[str, Any]]:
     """Whether to use the model, and why. Both learn from the same rows, in the same folds."""
+    # A model would win on its own labels.
+    whole = replace(whole, rows=[row for row in whole.rows if not row.by_model])
     if whole.shortfall:
-        raise BadRequest(f"it needs {MIN_ROWS} rows, and {MIN_PER_LABEL} for each label")
+        raise BadRequest(
+            f"it needs {MIN_ROWS} rows that people labelled, and {MIN_PER_LABEL} for each label"
+        )
     first, second = (_sample(whole, rows) for rows in TRIAL_ROWS)
     use_model, report = await _round(first, resources, every_method=True)
     means = {side: figures["log_loss"] for side, figures in report["trial"].items()}

@@ -22,8 +22,8 @@ _MANY_ROWS = 2000
 
 @dataclass(frozen=True)
 class Linear:
-    weight: Floats
-    bias: Floats
+    weight: NDArray[Any]
+    bias: NDArray[Any]
 
     def scores(self, features: NDArray[np.floating[Any]]) -> Floats:
         return np.asarray(features @ self.weight.T + self.bias)

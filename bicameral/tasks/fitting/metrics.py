@@ -15,7 +15,7 @@ Ints = NDArray[np.int64]
 
 BINS = 15
 TOLERATED_ERROR = 0.05
-_MIN_PROBABILITY = 1e-15
+MIN_PROBABILITY = 1e-15
 _CONFUSIONS = 10
 _COVERAGE_STEPS = 20
 
@@ -45,33 +45,40 @@ class Scores:
 def losses(probabilities: Floats, answers: Ints) -> Floats:
     """The log-loss of each row. scikit-learn gives only the mean, which has no interval."""
     given = probabilities[np.arange(len(answers)), answers]
-    return np.asarray(-np.log(np.maximum(given, _MIN_PROBABILITY)))
+    return np.asarray(-np.log(np.maximum(given, MIN_PROBABILITY)))
 
 
-def reliability(probabilities: Floats, answers: Ints) -> list[Bin]:
-    """Bins by top probability. scikit-learn's calibration_curve does not give their sizes."""
-    confidence, right = probabilities.max(1), probabilities.argmax(1) == answers
+def outcomes(probabilities: Floats, answers: Ints) -> tuple[Floats, NDArray[np.bool_]]:
+    """Each row's top probability, and whether that is the true answer's."""
+    return probabilities.max(1), probabilities.argmax(1) == answers
+
+
+def reliability(confidence: Floats, right: NDArray[np.bool_]) -> list[Bin]:
+    """Bins by confidence. scikit-learn's calibration_curve does not give their sizes."""
     bins = np.clip(np.ceil(confidence * BINS), 1, BINS)
     members = (bins == number for number in np.unique(bins))
     return [Bin(float(confidence[m].mean()), float(right[m].mean()), int(m.sum())) for m in members]
 
 
 def score(probabilities: Floats, answers: Ints) -> Scores:
-    rows, right = len(answers), probabilities.argmax(1) == answers
-    interval = stats.binomtest(int(right.sum()), rows).proportion_ci(method="wilson")
-    loss = losses(probabilities, answers)
-    margin = 1.96 * loss.std(ddof=min(1, rows - 1)) / np.sqrt(rows)
     labels = range(probabilities.shape[1])
-    bins = reliability(probabilities, answers)
+    brier = float(brier_score_loss(answers, probabilities, labels=labels, scale_by_half=False))
+    return scores_of(*outcomes(probabilities, answers), losses(probabilities, answers), brier)
+
+
+def scores_of(confidence: Floats, right: NDArray[np.bool_], loss: Floats, brier: float) -> Scores:
+    rows, bins = len(right), reliability(confidence, right)
+    interval = stats.binomtest(int(right.sum()), rows).proportion_ci(method="wilson")
+    margin = 1.96 * loss.std(ddof=min(1, rows - 1)) / np.sqrt(rows)
     return Scores(
         rows=rows,
         accuracy=float(right.mean()),
         accuracy_interval=(float(interval.low), float(interval.high)),
         log_loss=float(loss.mean()),
         log_loss_interval=(float(max(0, loss.mean() - margin)), float(loss.mean() + margin)),
-        brier=float(brier_score_loss(answers, probabilities, labels=labels, scale_by_half=False)),
+        brier=brier,
         calibration_error=sum(one.rows * abs(one.confidence - one.accuracy) for one in bins) / rows,
-        decidable=_decidable(probabilities.max(1), right),
+        decidable=_decidable(confidence, right),
     )
 
 
@@ -104,12 +111,12 @@ def confusions(chosen: Ints, answers: Ints, labels: Sequence[str]) -> list[dict[
     ]
 
 
-def error_by_coverage(probabilities: Floats, answers: Ints) -> list[dict[str, float]]:
+def error_by_coverage(confidence: Floats, right: NDArray[np.bool_]) -> list[dict[str, float]]:
     """Points for a plot: the error among the surest rows, at each twentieth of them."""
-    _, accepted, wrong = error_curve(probabilities.max(1), probabilities.argmax(1) != answers)
-    steps = np.searchsorted(accepted, np.linspace(0, len(answers), _COVERAGE_STEPS + 1)[1:])
+    _, accepted, wrong = error_curve(confidence, ~right)
+    steps = np.searchsorted(accepted, np.linspace(0, len(right), _COVERAGE_STEPS + 1)[1:])
     return [
-        {"coverage": float(accepted[i] / len(answers)), "error": float(wrong[i] / accepted[i])}
+        {"coverage": float(accepted[i] / len(right)), "error": float(wrong[i] / accepted[i])}
         for i in np.unique(steps)
     ]
 

@@ -12,6 +12,7 @@ from typing import Any, ParamSpec, Protocol, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
+from bicameral.config.encoder import EncoderConfig
 from bicameral.config.model import ModelConfig
 from bicameral.config.server import Config
 from bicameral.decision.fan_out import fan_out
@@ -20,7 +21,9 @@ from bicameral.decision.system1 import Scorer
 from bicameral.errors import BadRequest, EngineFault, ModelChanged, Unavailable
 from bicameral.model.identity import Identity
 from bicameral.model.spec import ModelSpec
+from bicameral.tasks.catalog import encoder_for
 from bicameral.tasks.embeddings import TextEncoder
+from bicameral.tasks.task import Task
 from bicameral.tasks.text import text_key
 
 P = ParamSpec("P")
@@ -36,7 +39,7 @@ _THREADS = ThreadPoolExecutor(64, "fit", os.nice, (10,))
 
 
 class Models(Protocol):
-    async def encoder(self) -> TextEncoder: ...
+    async def encoder(self, source: str) -> TextEncoder: ...
 
     async def language_model(self, name: str) -> tuple[ModelSpec, FeatureReader]: ...
 
@@ -84,6 +87,8 @@ class Resources:
     progress: Progress = lambda stage, done: None
     bounded: bool = False
     """Whether the config's timeouts apply."""
+    encoder_name: str | None = None
+    """The encoder to fit to, if that is not the config's first."""
     _language_model: LanguageModel | None = field(default=None, init=False)
     _encoder_identity: Identity | None = field(default=None, init=False)
 
@@ -123,24 +128,33 @@ class Resources:
             self._language_model = LanguageModel(model, spec, reader, scorer)
         return self._language_model
 
-    async def encoder_identity(self) -> Identity:
+    @property
+    def encoder(self) -> EncoderConfig:
         if self.config.encoder is None:
             raise BadRequest("the config has no encoder", "features")
+        return self.config.find_encoder(self.encoder_name or self.config.encoder.name)
+
+    def for_version(self, task: Task) -> "Resources":
+        """With the encoder that the version was fitted to."""
+        own = encoder_for(self.config, task)
+        return replace(self, encoder_name=own.name if own else None)
+
+    async def encoder_identity(self) -> Identity:
         if self._encoder_identity is None:
-            encoder = await self.models.encoder()
+            encoder = await self.models.encoder(self.encoder.source)
             self._encoder_identity = (await self.in_time(encoder.encode([], True))).identity
         return self._encoder_identity
 
     async def embeddings(self, texts: Sequence[str]) -> NDArray[np.float32]:
-        identity, encoder = await self.encoder_identity(), await self.models.encoder()
-        assert self.config.encoder is not None
+        identity = await self.encoder_identity()
+        encoder = await self.models.encoder(self.encoder.source)
 
         async def encode(some: Sequence[str]) -> Any:
             if (found := await encoder.encode(some, True)).identity != identity:
                 raise ModelChanged("the encoder's weights changed during the fit; fit again")
             return found.vectors
 
-        facts = "embedding", self.config.encoder.source, identity
+        facts = "embedding", self.encoder.source, identity
         return await self._cached("Encoding rows", facts, texts, encode, _ENCODED_AT_ONCE)
 
     async def model_features(

@@ -1,14 +1,14 @@
 """A question and its labelled rows, as a fit sees them."""
 
 from collections import Counter
-from collections.abc import Iterable, Sequence
-from dataclasses import asdict, dataclass, field, replace
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from bicameral.config.types import MAX_OPTIONS, Kind
+from bicameral.config.types import FIXED_OPTIONS, MAX_OPTIONS, Kind
 from bicameral.data.labelled_rows import (
     MIN_PER_LABEL,
     MIN_ROWS,
@@ -19,18 +19,14 @@ from bicameral.data.labelled_rows import (
 from bicameral.decision.options import spelled_out
 from bicameral.errors import BadRequest
 from bicameral.model.identity import Identity
+from bicameral.schemas.label_sets import shown_label
 from bicameral.schemas.settings import TaskSettings
 from bicameral.tasks.classifiers.protocol import Fitted, Tensors
 from bicameral.tasks.fitting.duplicates import near_duplicate_groups
-from bicameral.tasks.fitting.folds import FOLDS
-from bicameral.tasks.fitting.metrics import (
-    Floats,
-    Ints,
-    confusions,
-    error_by_coverage,
-    label_scores,
-    score,
-)
+from bicameral.tasks.fitting.folds import FOLDS, Mask
+from bicameral.tasks.fitting.held_out import HeldOut, held_out_figures
+from bicameral.tasks.fitting.metrics import Ints
+from bicameral.tasks.fitting.set_metrics import truth_table
 from bicameral.tasks.rows.labels import Labels
 from bicameral.tasks.stages.record import StageRecord
 from bicameral.tasks.task import Answerer, Task, recorded_source
@@ -50,19 +46,6 @@ class Example(NamedTuple):
 
 
 @dataclass(frozen=True)
-class HeldOut:
-    """Probabilities for some of the rows, each from a fit that did not see it."""
-
-    indices: Ints
-    probabilities: Floats
-
-    def of_rows(self, indices: Ints) -> Floats:
-        """The probabilities of those rows, which must be among its own."""
-        places = {row: place for place, row in enumerate(self.indices.tolist())}
-        return np.asarray(self.probabilities[[places[row] for row in indices.tolist()]])
-
-
-@dataclass(frozen=True)
 class TrainingSet:
     kind: Kind
     question: str
@@ -73,6 +56,10 @@ class TrainingSet:
     source: str = "the task"
     outside: Sequence[str] = ()
     """Texts that are labelled as fitting no option."""
+    pool: Sequence[str] = ()
+    """Texts that have no label."""
+    label_sets: tuple[str, ...] = ()
+    """Under `multilabel`, these are what a row's answer is an index of."""
 
     @classmethod
     def of(
@@ -84,10 +71,11 @@ class TrainingSet:
             found = f"only the label {options[0]!r}" if options else "no label to learn"
             raise BadRequest(f"the rows of {source} have {found}, and two are needed")
         spelled = {label: labels.find(label) for label in {one.label for one in examples}}
-        rows, outside = [], []
+        sets = tuple(sorted(filter(None, set(spelled.values())))) if settings.is_multilabel else ()
+        rows, outside, answers = [], [], {name: i for i, name in enumerate(sets or options)}
         for one in examples:
-            if (label := spelled[one.label]) in options:
-                rows.append(LabelledRow(one.origin, one.state, options.index(label), one.by_model))
+            if (label := spelled[one.label]) is not None and label in answers:
+                rows.append(LabelledRow(one.origin, one.state, answers[label], one.by_model))
             elif label is not None:
                 outside.append(one.state)
         return cls(
@@ -99,7 +87,38 @@ class TrainingSet:
             none_label=settings.none_label,
             source=source,
             outside=sorted(outside),
+            label_sets=sets,
         )
+
+    def with_model_labels(self, labels: Mapping[str, str]) -> Self:
+        """Texts of the pool become rows. A label must be spelled as the options are."""
+        new = sorted(set(labels.values()) - set(self.label_sets)) if self.is_multilabel else []
+        grown = replace(self, label_sets=(*self.label_sets, *new))
+        answers = {name: index for index, name in enumerate(grown.answer_names)}
+        rows = [LabelledRow("a model-labelled text", t, answers[labels[t]], True) for t in labels]
+        pool = [text for text in self.pool if text not in labels]
+        return replace(grown, rows=distinct_rows([*self.rows, *rows]), pool=pool)
+
+    @property
+    def is_multilabel(self) -> bool:
+        return self.kind == "multilabel"
+
+    @property
+    def answer_names(self) -> tuple[str, ...]:
+        return self.label_sets if self.is_multilabel else self.options
+
+    @cached_property
+    def targets(self) -> Mask:
+        """[rows, options]: whether the row has the option as a label."""
+        if self.is_multilabel:
+            return np.asarray(truth_table(self.label_sets, self.options)[self.answers, :-1])
+        return np.eye(len(self.options), dtype=bool)[self.answers]
+
+    @cached_property
+    def judged(self) -> Mask:
+        """The rows that a fit is measured by: those that people labelled, if they are enough."""
+        by_people = np.array([not row.by_model for row in self.rows], bool)
+        return by_people if by_people.sum() >= MIN_ROWS else np.ones_like(by_people)
 
     @cached_property
     def texts(self) -> list[str]:
@@ -112,13 +131,16 @@ class TrainingSet:
     @property
     def name_rows(self) -> list[str]:
         """Options' names and descriptions. "true" or "3" says nothing of a text, and is not."""
-        names = self.options if self.kind == "choice" else ()
-        return [*map(spelled_out, names), *self.descriptions.values()]
+        return [*map(spelled_out, self._telling_names), *self.descriptions.values()]
+
+    @property
+    def _telling_names(self) -> tuple[str, ...]:
+        return () if self.kind in FIXED_OPTIONS else self.options
 
     @property
     def name_answers(self) -> Ints:
         """The option of each of `name_rows`."""
-        names = [*(self.options if self.kind == "choice" else ()), *self.descriptions]
+        names = [*self._telling_names, *self.descriptions]
         return np.array(list(map(self.options.index, names)), dtype=np.int64)
 
     @property
@@ -148,6 +170,9 @@ class TrainingSet:
     @property
     def shortfall(self) -> str | None:
         """A score or a yes-or-no may lack an answer. A choice's options all need rows."""
+        if self.is_multilabel:
+            needs = f"{self.source} has {len(self.rows)} different rows, and {MIN_ROWS} are needed"
+            return needs if len(self.rows) < MIN_ROWS else None
         zeros = dict.fromkeys(self.options, 0) if self.kind == "choice" else {}
         return shortfall(zeros | Counter(self.options[i] for i in self.answers), self.source)
 
@@ -164,6 +189,8 @@ class TrainingSet:
     def _grouping(self) -> tuple[Ints, bool]:
         """A label whose rows are nearly all alike cannot be held out unless they are split."""
         groups = near_duplicate_groups(self.texts, self.answers)
+        if self.is_multilabel:  # Most sets of labels have few rows.
+            return groups, len(np.unique(groups)) >= MIN_ROWS
         distinct = np.bincount(self.answers[np.unique(groups)], minlength=len(self.options))
         alike = distinct[self.answers] < MIN_PER_LABEL
         enough = not alike.any() and distinct.sum() >= MIN_ROWS
@@ -175,7 +202,9 @@ class TrainingSet:
         options, rows = tuple(self.options[i] for i in kept), (self.rows[i] for i in indices)
         renumbered = [replace(row, answer=kept.index(row.answer)) for row in rows]
         described = {name: text for name, text in self.descriptions.items() if name in options}
-        return replace(self, options=options, rows=renumbered, descriptions=described, outside=())
+        return replace(
+            self, options=options, rows=renumbered, descriptions=described, outside=(), pool=()
+        )
 
     def version(
         self,
@@ -193,17 +222,23 @@ class TrainingSet:
         """
         method, held_out = fitted.classifier.method, fitted.held_out
         fields, tensors = fitted.classifier.save()
-        figures = self._figures(held_out)
+        figures = self.figures(held_out)
+        by_model = np.array([row.by_model for row in self.rows], bool)
+        unchecked = bool(held_out and by_model[self._judged_of(held_out).indices].any())
+        seen = [*fitted.pool, *(row.state for row in self.rows if row.by_model)]
+        is_new = bool(stages or seen or self.is_multilabel or fields.get("ngrams"))
         summary = {
             "rows": len(self.rows),
             "chosen": method,
             "compared": {method: figures["held_out"]} if held_out else {},
             "skipped": {},
             "out_of_scope_rows": len(fitted.outside),
-            "model_labelled_rows": sum(row.by_model for row in self.rows),
+            "model_labelled_rows": int(by_model.sum()),
+            "held_out_by_model": unchecked,
+            **fitted.report,
         }
         task = Task(
-            version=4 if stages else 3,
+            version=4 if is_new else 3,
             model=recorded_source(source),
             kind=self.kind,
             question=self.question,
@@ -211,24 +246,28 @@ class TrainingSet:
             answerer=Answerer(method=method, **fields),
             stages=stages,
             fitted_with=identity,
-            calibrated=held_out is not None and self.can_calibrate,
+            calibrated=held_out is not None and self.can_calibrate and not unchecked,
             descriptions=self.descriptions,
             none_label=self.none_label,
             report=summary | figures | report,
         )
-        return TaskVersion.of(task, {**tensors, **(more or {})}, [*self.texts, *fitted.outside])
+        labelled = [*(row.state for row in self.rows if not row.by_model), *fitted.outside]
+        return TaskVersion.of(task, {**tensors, **(more or {})}, labelled, seen)
 
-    def _figures(self, held_out: HeldOut | None) -> dict[str, Any]:
+    def figures(self, held_out: HeldOut | None) -> dict[str, Any]:
         figures: dict[str, Any] = {"held_out": None}
         if held_out:
-            chosen, answers = held_out.probabilities.argmax(1), self.answers[held_out.indices]
-            figures["held_out"] = asdict(score(held_out.probabilities, answers))
-            figures["labels"] = label_scores(chosen, answers, self.options)
-            figures["confusions"] = confusions(chosen, answers, self.options)
-            figures["error_by_coverage"] = error_by_coverage(held_out.probabilities, answers)
-            figures["never_given"] = [o for i, o in enumerate(self.options) if i not in chosen]
+            own = self._judged_of(held_out)
+            figures = held_out_figures(own, self.targets, self.options, self.is_multilabel)
         if self.rows:
-            counts = np.bincount(self.answers)
-            figures["constant_answer"] = self.options[counts.argmax()]
+            counts = np.bincount(self.answers[self.judged])
+            constant = shown_label(self.answer_names[counts.argmax()], self.is_multilabel)
+            figures["constant_answer"] = constant
             figures["constant_accuracy"] = float(counts.max() / counts.sum())
         return figures
+
+    def _judged_of(self, held_out: HeldOut) -> HeldOut:
+        own = self.judged[held_out.indices]
+        return (
+            HeldOut(held_out.indices[own], held_out.probabilities[own]) if own.any() else held_out
+        )

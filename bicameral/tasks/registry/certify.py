@@ -71,14 +71,20 @@ async def certify_new_version(state: State, job: RunningJob[Any]) -> str | None:
 
 
 async def check_live(
-    state: State, name: str, progress: Progress = lambda stage, done: None
+    state: State,
+    name: str,
+    progress: Progress = lambda stage, done: None,
+    *,
+    by_samples: bool = False,
 ) -> None:
-    """Withdraws the live certificate if the latest upload of test rows shows it to be wrong."""
+    """Withdraws the live certificate if the latest test rows, or samples' audits, refute it."""
     task = await state.task(name)
     if task.live and state.standing(task, task.live):
         version = await state.ready_version(name, task.live)
         with suppress(Conflict):  # Its model has changed, so it accepts nothing anyway.
-            await _Certification(state, task, task.live, version, Budget(), progress).check()
+            await _Certification(state, task, task.live, version, Budget(), progress).check(
+                by_samples
+            )
 
 
 @dataclass(frozen=True)
@@ -111,7 +117,16 @@ class _Certification:
             problem = "there are no rows to certify on: no audit since its fit has a label"
             raise Conflict(" ".join([f"{problem}, and it needs test rows.", *notes]), "rows")
         evidence = await self._evidence(rows)
-        unknown = Counter(r.label for r in rows if r.counted and r.label and not seen.find(r.label))
+        unknown = Counter(
+            label for r in rows if r.counted and r.label for label in seen.lacking(r.label)[:1]
+        )
+        if pooled := await asyncio.to_thread(
+            lambda: sum(r.doubtful and not r.leaked and seen.had_in_pool(r.text) for r in rows)
+        ):
+            notes.append(
+                f"{pooled} rows count only if they are wrong, because the fit had them in its "
+                "pool. A new fit leaves them out of that, and is certified on them."
+            )
         trained = await asyncio.to_thread(
             lambda: {r.audit: seen.was_fitted_to(r.text) for r in rows if r.audit and r.counted}
         )
@@ -145,13 +160,24 @@ class _Certification:
             await state.run(save)
         return certificate
 
-    async def check(self) -> None:
-        """Tests the certificate in force against the latest upload, and makes no attempt."""
+    async def check(self, by_samples: bool) -> None:
+        """Tests the certificate in force, and makes no attempt."""
         state, task = self.state, self.task
+        test_rows, audits = list[HeldRow](), list[Audit]()
+        if by_samples:
+            stale_before, audits = (
+                state.stale_before(task),
+                await state.run(log_queries.audits, task),
+            )
+            audits = [one for one in audits if one.sampled and one.created >= stale_before]
+        else:
+            test_rows = await state.run(promise_queries.held_rows, task.id)
+            latest = max((row.held_at for row in test_rows), default=0)
+            test_rows = [row for row in test_rows if row.held_at == latest]
+        if not (test_rows or audits):
+            return
         seen = await state.run(VersionRows, task, self.version)
-        test_rows = await state.run(promise_queries.held_rows, task.id)
-        latest = max((row.held_at for row in test_rows), default=0)
-        rows = await self._observed(seen, [row for row in test_rows if row.held_at == latest], [])
+        rows = await self._observed(seen, test_rows, audits)
         evidence = await self._evidence(rows)
         async with state.changing():
             now = await state.task(task.name, task.id)
@@ -181,8 +207,8 @@ class _Certification:
         self, seen: VersionRows, test_rows: Sequence[HeldRow], audits: Sequence[Audit]
     ) -> list[Observation]:
         read_at = await self.state.run(queries.read_at, self.task.id, self.number)
-        rows = await asyncio.to_thread(observations, test_rows, audits, read_at, seen.was_fitted_to)
-        spelled = {label: seen.find(label) or label for label in {r.label for r in rows} if label}
+        rows = await asyncio.to_thread(observations, test_rows, audits, read_at, seen.has_seen)
+        spelled = {label: seen.spelled(label) for label in {r.label for r in rows} if label}
         return [replace(row, label=row.label and spelled[row.label]) for row in rows]
 
     async def _evidence(self, rows: Sequence[Observation]) -> Evidence:
@@ -201,6 +227,7 @@ class _Certification:
             labels=[row.label for row in rows],
             doubtful=[row.doubtful for row in rows],
             tokens=[{step.stage: step.tokens for step in one.steps} for one in found],
+            is_multilabel=document.kind == "multilabel",
         )
         return Evidence(rows, sample)
 

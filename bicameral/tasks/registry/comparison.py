@@ -5,13 +5,14 @@ from dataclasses import replace
 
 import numpy as np
 
-from bicameral.data.labelled_rows import MIN_PER_LABEL, LabelledRow
+from bicameral.data.labelled_rows import MIN_PER_LABEL
 from bicameral.errors import BadRequest, Conflict
 from bicameral.schemas.tasks import Promotion
 from bicameral.tasks.fitting.background import predict_all
-from bicameral.tasks.fitting.metrics import losses
+from bicameral.tasks.fitting.metrics import score
 from bicameral.tasks.fitting.resources import Resources
-from bicameral.tasks.fitting.training_set import TrainingSet
+from bicameral.tasks.fitting.set_metrics import score_sets, truth_table
+from bicameral.tasks.fitting.training_set import Example, TrainingSet
 from bicameral.tasks.registry.promotion import verdict
 from bicameral.tasks.version import TaskVersion
 
@@ -19,7 +20,7 @@ MIN_COMPARED = 10
 MAX_COMPARED = 500
 
 
-def hold_back(data: TrainingSet, live: TaskVersion) -> tuple[TrainingSet, list[LabelledRow]]:
+def hold_back(data: TrainingSet, live: TaskVersion) -> tuple[TrainingSet, list[Example]]:
     """Half of the rows that are new to the live version, or none if those would be too few."""
     if live.fitted_keys is None:
         return data, []
@@ -30,7 +31,8 @@ def hold_back(data: TrainingSet, live: TaskVersion) -> tuple[TrainingSet, list[L
     groups = data.groups
     unseen = np.setdiff1d(groups, groups[seen])
     # A label keeps the rows that a fit needs.
-    spare = np.bincount(data.answers[np.unique(groups)]) - MIN_PER_LABEL
+    spare = np.bincount(data.answers[np.unique(groups)])
+    spare -= 0 if data.is_multilabel else MIN_PER_LABEL
     held: list[int] = []
     for group in np.random.default_rng(0).permutation(unseen).tolist():
         if spare[data.answers[group]] > 0 and len(held) < min(len(unseen) // 2, MAX_COMPARED):
@@ -39,20 +41,20 @@ def hold_back(data: TrainingSet, live: TaskVersion) -> tuple[TrainingSet, list[L
     if len(held) < MIN_COMPARED:
         return data, []
     kept = [data.rows[index] for index in np.flatnonzero(~np.isin(groups, held))]
-    return replace(data, rows=kept), [data.rows[group] for group in held]
+    rows, names = (data.rows[group] for group in held), data.answer_names
+    return replace(data, rows=kept), [Example(r.origin, r.state, names[r.answer]) for r in rows]
 
 
 async def compare(
-    new: TaskVersion, live: TaskVersion, rows: Sequence[LabelledRow], resources: Resources
+    new: TaskVersion, live: TaskVersion, rows: Sequence[Example], resources: Resources
 ) -> Promotion:
     if live.fitted_keys is None:
         return verdict(False, "the live version does not record the rows that it was fitted to")
     if not rows:
         needed = f"at least {2 * MIN_COMPARED} rows that the live version was not fitted to"
         return verdict(False, f"comparing them takes {needed}, and there are too few")
-    labels = [new.task.options[row.answer] for row in rows]
     try:
-        ours, theirs = [await _figures(one, rows, labels, resources) for one in (new, live)]
+        ours, theirs = [await _figures(one, rows, resources) for one in (new, live)]
     except (BadRequest, Conflict) as error:
         return verdict(False, f"they could not be compared: {error.message}")
     better = ours["log_loss"] < theirs["log_loss"] and ours["accuracy"] >= theirs["accuracy"]
@@ -65,12 +67,15 @@ async def compare(
 
 
 async def _figures(
-    version: TaskVersion, rows: Sequence[LabelledRow], labels: list[str], resources: Resources
+    version: TaskVersion, rows: Sequence[Example], resources: Resources
 ) -> dict[str, float]:
     """A label that is not one of the version's options has a probability of zero."""
     results = await predict_all(version, [row.state for row in rows], resources)
     probabilities = np.array([[*result.probabilities, 0.0] for result in results])
     options = version.task.options
-    answers = np.array([options.index(one) if one in options else len(options) for one in labels])
-    accuracy = (probabilities.argmax(1) == answers).mean()
-    return {"accuracy": float(accuracy), "log_loss": float(losses(probabilities, answers).mean())}
+    if version.task.kind == "multilabel":
+        scores = score_sets(probabilities, truth_table([row.label for row in rows], options))
+    else:
+        answers = [options.index(r.label) if r.label in options else len(options) for r in rows]
+        scores = score(probabilities, np.array(answers))
+    return {"accuracy": scores.accuracy, "log_loss": scores.log_loss}

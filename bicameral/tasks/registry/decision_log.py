@@ -1,33 +1,30 @@
-"""The registry's side of the decision log: storing it, review, feedback and drift."""
+"""The registry's side of the decision log: storing it, feedback and drift."""
 
 import asyncio
 import math
 import time
 from collections import deque
 from contextlib import suppress
-from typing import Any
 
-import sqlalchemy as sa
-
-from bicameral.errors import BadRequest, Conflict, NotFound, listed
-from bicameral.schemas.tasks import Feedback, LoggedDecision
+from bicameral.errors import Forbidden, NotFound
+from bicameral.schemas.tasks import Feedback
 from bicameral.tasks.certify.drift import coverage_drift
-from bicameral.tasks.log import DRIFT_WINDOW, LogBatch, parse_id
+from bicameral.tasks.log import DRIFT_WINDOW, LogBatch, parse_id, parse_text_id
+from bicameral.tasks.registry import feedback
+from bicameral.tasks.registry.sample_checks import SampleChecks
 from bicameral.tasks.registry.state import State
 from bicameral.tasks.registry.withdrawal import withdraw_if_refuted
-from bicameral.tasks.rows.labels import Labels
-from bicameral.tasks.store import log_queries, queries, row_queries
+from bicameral.tasks.store import log_queries, queries
 from bicameral.tasks.store.queries import StoredTask
 
 ARRIVAL_SECONDS = 10
 """How long feedback waits for a decision that another Router has not sent yet."""
 PRUNE_SECONDS = 30
-_EXPIRED = "that decision has expired from the log, or the log had to drop it"
 
 
 class DecisionLog:
     def __init__(self, state: State) -> None:
-        self._state = state
+        self._state, self.samples = state, SampleChecks(state)
         self._passed: dict[tuple[int, int], tuple[float, deque[bool]]] = {}
         """By task and version: when it was certified, and whether the latest decisions passed."""
         self._arrival = asyncio.Event()
@@ -62,14 +59,12 @@ class DecisionLog:
                     await self._state.run(log_queries.prune, task)
                     await withdraw_if_refuted(self._state, task.id, task.live)
 
-    async def review(self, name: str, limit: int) -> list[LoggedDecision]:
-        if not (task := await self._state.task(name)).settings.log:
-            raise Conflict(f'{name} keeps no log; set its log, as in {{"days": 30}}', "task")
-        return [
-            LoggedDecision(**one) for one in await self._state.run(log_queries.review, task, limit)
-        ]
-
-    async def feedback(self, decision: str, label: str | None, by_admin: bool) -> Feedback:
+    async def feedback(self, decision: str, label: object, by_admin: bool) -> Feedback:
+        if (text := parse_text_id(decision)) is not None and self._state.database.exists:
+            if not by_admin:  # Unlike a decision's, its id is easy to guess.
+                raise Forbidden("labelling a text of the pool needs an admin key", "id")
+            async with self._state.lock:
+                return await self._state.run(feedback.of_text, decision, text, label)
         if (parsed := parse_id(decision)) is None or not self._state.database.exists:
             raise NotFound("no logged decision has that id", "id")
         if not parsed[0]:
@@ -80,14 +75,16 @@ class DecisionLog:
         while True:
             arrival = self._arrival
             async with self._state.lock:
-                stored = await self._state.run(_store_feedback, decision, label, by_admin)
+                stored = await self._state.run(feedback.of_decision, decision, label, by_admin)
             if stored:
                 logged, reply = stored
-                if logged.audit:
+                if logged.version == log_queries.NO_VERSION:
+                    self.samples.note_label(logged.task_id)
+                elif logged.audit:
                     await withdraw_if_refuted(self._state, logged.task_id, logged.version)
                 return reply
             if (left := deadline - time.time()) <= 0:
-                raise NotFound(f"no decision has that id, or {_EXPIRED}", "id")
+                raise NotFound(f"no decision has that id, or {feedback.EXPIRED}", "id")
             with suppress(TimeoutError):
                 await asyncio.wait_for(arrival.wait(), left)
 
@@ -100,43 +97,3 @@ class DecisionLog:
         earlier = self._state.certificates(task, task.live or 0)
         reasons = [one.withdrawn_because for one in earlier if one.withdrawn_because]
         return (True, reasons[-1]) if reasons else (None, None)
-
-
-def _store_feedback(
-    db: sa.Connection, decision: str, label: str | None, by_admin: bool
-) -> tuple[sa.Row[Any], Feedback] | None:
-    """The logged decision and the reply. The same label again changes nothing."""
-    if (logged := log_queries.find(db, decision)) is None:
-        return None
-    (task,) = queries.all_tasks(db, id=logged.task_id)
-    if logged.created < log_queries.oldest_kept(task):
-        raise NotFound(_EXPIRED, "id")
-    if label is None and logged.label is not None:
-        raise Conflict(f"that decision already has the label {logged.label!r}", "skip")
-    if label is not None:
-        label = _spelled(db, task, label)
-    repeated = logged.skipped if label is None else label == logged.label
-    if not repeated:
-        log_queries.set_label(db, decision, label)
-    row_label = None
-    if label is not None:
-        row_label = log_queries.label_row(db, task.id, logged.state, label, by_admin)
-    return logged, Feedback(
-        id=decision,
-        task=task.name,
-        task_version=logged.version,
-        label=label,
-        previous_label=logged.label,
-        row_label=row_label,
-        agreed=None if label is None else label == logged.choice,
-        repeated=repeated,
-    )
-
-
-def _spelled(db: sa.Connection, task: StoredTask, label: str) -> str:
-    """The label as the task spells it. An unknown one is refused, since any key can send it."""
-    labels = Labels(task.settings, row_queries.label_counts(db, task.id)[task.id])
-    if (found := labels.find(label)) is None:
-        known = [*labels.options, *filter(None, [task.settings.none_label])]
-        raise BadRequest(f"{label[:100]!r} is not one of the task's: {listed(known)}", "label")
-    return found

@@ -105,5 +105,5 @@ async def _mismatch(state: State, task: StoredTask, document: Task) -> str | Non
         async with asyncio.timeout(_IDENTITY_SECONDS):
             if uses_model(document):
                 return document.mismatch((await resources.language_model()).spec.identity)
-            return document.mismatch(await resources.encoder_identity())
+            return document.mismatch(await resources.for_version(document).encoder_identity())
     return None

@@ -5,7 +5,7 @@ import sqlalchemy as sa
 from bicameral.config.validation import validate
 from bicameral.errors import Conflict, listed
 from bicameral.schemas.settings import TaskSettings
-from bicameral.tasks.catalog import model_for, model_problem, question_key
+from bicameral.tasks.catalog import encoder_for, model_for, model_problem, question_key
 from bicameral.tasks.registry.promotion import promoting
 from bicameral.tasks.registry.settings import prepare_for
 from bicameral.tasks.registry.state import State
@@ -30,6 +30,10 @@ async def store(state: State, name: str, version: TaskVersion) -> tuple[StoredTa
         else:
             fields = document.model_dump(mode="json", include=set(TaskSettings.model_fields))
             settings = validate(TaskSettings, fields | {"model": model.name if model else None})
+        encoder = encoder_for(state.config, document)
+        is_first = not (known and state.publisher.catalog.find(name).versions)
+        if is_first and encoder and encoder != state.config.encoder and not settings.encoder:
+            settings = settings.model_copy(update={"encoder": encoder.name})
         await prepare_for(state, name)
 
         def add(db: sa.Connection) -> tuple[StoredTask, int]:

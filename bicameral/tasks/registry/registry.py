@@ -11,24 +11,23 @@ from typing import Any
 
 from bicameral.config.environment import database_url
 from bicameral.config.server import Config
-from bicameral.errors import BadRequest, Conflict, NotFound, Unavailable
+from bicameral.errors import Conflict, NotFound, Unavailable
 from bicameral.schemas import tasks as replies
 from bicameral.schemas.promise import Budget, Certificate
 from bicameral.schemas.settings import FitRequest
-from bicameral.tasks.catalog import Catalog, default_model, model_for, model_problem
+from bicameral.tasks.catalog import Catalog, model_for, model_problem
 from bicameral.tasks.fitting.resources import Models
 from bicameral.tasks.log import LogBatch
-from bicameral.tasks.registry import certify, push, rows, settings, test_set, views
+from bicameral.tasks.registry import certify, pool, push, review, rows, settings, test_set, views
 from bicameral.tasks.registry.decision_log import DecisionLog
+from bicameral.tasks.registry.fit_request import checked_fit
 from bicameral.tasks.registry.jobs import Jobs, RunningJob
 from bicameral.tasks.registry.promotion import promoting
 from bicameral.tasks.registry.publisher import Publisher
 from bicameral.tasks.registry.saved_jobs import SAVED_JOB, SavedCertification, SavedFit, SavedPush
 from bicameral.tasks.registry.state import State
-from bicameral.tasks.rows.labels import Labels
 from bicameral.tasks.rows.upload import Upload
-from bicameral.tasks.stages.defaults import stage_models
-from bicameral.tasks.store import promise_queries, queries, row_queries
+from bicameral.tasks.store import promise_queries, queries, row_queries, text_queries
 from bicameral.tasks.store.database import Database
 from bicameral.tasks.version import TaskVersion
 
@@ -52,8 +51,10 @@ class Registry:
 
     async def start(self) -> None:
         await self._state.database.open()
-        for step in (self._scan_folders, self._refresh, self._log.prune):
+        steps = self._scan_folders, self._refresh, self._log.prune
+        for step in steps:
             await step()
+        for step in (*steps, self._log.samples.run):
             self._loops.append(asyncio.create_task(_repeat(step), context=contextvars.Context()))
 
     async def stop(self) -> None:
@@ -109,8 +110,7 @@ class Registry:
         if self._state.folder(name):
             return replies.Page(rows=[])
         task = await self._state.task(name, task_id)
-        found = await self._state.run(row_queries.page_of_rows, task.id, after, limit + 1)
-        return _page([replies.StoredRow(**row) for row in found], limit, task.id)
+        return _page(await rows.page(self._state, task, after, limit + 1), limit, task.id)
 
     async def delete_row(self, name: str, row: int) -> None:
         await self._state.run(row_queries.delete_row, (await self._state.task(name)).id, row)
@@ -134,30 +134,34 @@ class Registry:
         task = await self._state.task(name)
         return await self._state.run(promise_queries.delete_test_rows, task.id, row)
 
+    async def add_texts(self, name: str, upload: Upload, is_sample: bool) -> replies.TextsAdded:
+        return await pool.add(self._state, name, upload, is_sample)
+
+    async def get_texts(
+        self, name: str, after: int, limit: int, task_id: int | None = None
+    ) -> replies.Page[replies.StoredText]:
+        """As `get_rows`."""
+        if self._state.folder(name):
+            return replies.Page(rows=[])
+        task = await self._state.task(name, task_id)
+        return _page(await pool.page(self._state, task, after, limit + 1), limit, task.id)
+
+    async def delete_texts(self, name: str, text: int | None) -> int:
+        """One text, or with None all of them."""
+        task = await self._state.task(name)
+        return await self._state.run(text_queries.delete, task.id, text)
+
     async def start_fit(self, name: str, request: FitRequest) -> replies.Version:
         """Begins a version. If an identical fit has not read its rows yet, gives that one's."""
         state = self._state
-        if request.features == "encoder" and state.config.encoder is None:
-            raise BadRequest("the server's config has no encoder", "features")
-        if request.features == "model" and not state.config.models:
-            raise BadRequest("the server's config has no language model", "features")
         async with state.lock:
             task = await state.task(name)
-            counts = (await state.run(row_queries.label_counts, task.id))[task.id]
-            if len(Labels(task.settings, counts).options) < 2:
-                problem = "a choice needs two; set them, or add rows with two labels"
-                raise BadRequest(problem, "options")
-            if request.use_model_labels and not task.settings.log:
-                raise BadRequest("needs the task's log, which holds them", "use_model_labels")
-            if isinstance(request.stages, list):
-                model = default_model(state.config, task.settings.model)
-                stage_models(state.config, model, request.stages)
+            fit = await state.run(checked_fit, state.config, task, request)
             earlier, asked = self._jobs.running(task, "fit"), (request, task.settings)
             if earlier and earlier[-1].request == asked and earlier[-1].record.status == "waiting":
                 job = earlier[-1]
             else:
-                fit = SavedFit(request=request, settings=task.settings, rows=sum(counts.values()))
-                saved = fit.as_json() if request.stages else None
+                saved = fit.as_json() if request.is_slow else None
                 job = await self._jobs.start(
                     task, "fit", None, partial(self._fit, fit), asked, saved
                 )
@@ -247,9 +251,9 @@ class Registry:
         await self._log.add(batch)
 
     async def review(self, name: str, limit: int) -> list[replies.LoggedDecision]:
-        return await self._log.review(name, limit)
+        return await review.review(self._state, name, limit)
 
-    async def feedback(self, decision: str, label: str | None, by_admin: bool) -> replies.Feedback:
+    async def feedback(self, decision: str, label: object, by_admin: bool) -> replies.Feedback:
         """No label skips the decision."""
         return await self._log.feedback(decision, label, by_admin)
 
@@ -269,8 +273,8 @@ class Registry:
         await asyncio.to_thread(importlib.import_module, f"{__package__}.fit_version")
         from bicameral.tasks.registry.fit_version import fit_version
 
-        # A fit with stages spends its hours waiting for a model, and must not hold up others.
-        is_large = fit.rows > LARGE_FIT_ROWS and not fit.request.stages
+        # A slow fit spends its hours waiting for a model, and must not hold up others.
+        is_large = fit.rows > LARGE_FIT_ROWS and not fit.request.is_slow
         async with self._large_fits if is_large else nullcontext():
             await fit_version(self._state, job, fit)
 
@@ -281,6 +285,8 @@ class Registry:
         async with state.lock:
             task = await state.task(name)
             budget = await settings.budget_to_certify(state, task, asked)
+            if upload:
+                upload.check_kind(task.settings)
             rows = [(row.state, row.label) for row in upload.rows] if upload else None
             changes = budget != task.settings.budget
             asked_for = SavedCertification(rows=rows, budget=budget, changes_budget=changes)

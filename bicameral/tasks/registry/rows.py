@@ -5,18 +5,21 @@ from dataclasses import replace
 
 import sqlalchemy as sa
 
-from bicameral.schemas.tasks import RowsAdded
+from bicameral.schemas.label_sets import shown_label
+from bicameral.schemas.tasks import RowsAdded, StoredRow
 from bicameral.tasks.registry.state import State
 from bicameral.tasks.rows.export import is_unedited
 from bicameral.tasks.rows.labels import Labels, labelled_texts
 from bicameral.tasks.rows.upload import NewRow, Upload
 from bicameral.tasks.store import row_queries
+from bicameral.tasks.store.queries import StoredTask
 
 
 async def add(state: State, name: str, upload: Upload) -> RowsAdded:
     """All or nothing, unless bad rows are to be skipped. A text gets its commonest label."""
     async with state.lock:
         task = await state.task(name)
+        upload.check_kind(task.settings)
 
         def store(db: sa.Connection) -> RowsAdded:
             labels = Labels(task.settings, row_queries.label_counts(db, task.id)[task.id])
@@ -28,6 +31,13 @@ async def add(state: State, name: str, upload: Upload) -> RowsAdded:
             return RowsAdded.model_validate(counts | report)
 
         return await state.run(store)
+
+
+async def page(state: State, task: StoredTask, after: int, limit: int) -> list[StoredRow]:
+    return [
+        StoredRow(**row | {"label": shown_label(row["label"], task.settings.is_multilabel)})
+        for row in await state.run(row_queries.page_of_rows, task.id, after, limit)
+    ]
 
 
 def _restored(row: NewRow, exported: Mapping[bytes, str]) -> NewRow:

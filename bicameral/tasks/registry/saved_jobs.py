@@ -1,4 +1,4 @@
-"""What is stored of a job with slow stages, so that it goes on after a restart."""
+"""What is stored of a job that waits for a model, so that it goes on after a restart."""
 
 from typing import Literal
 
@@ -32,6 +32,7 @@ class SavedFit(_Saved):
     settings: TaskSettings
     """The task's, when the fit was asked for."""
     rows: int
+    """With the pool's texts."""
     fitted: Fitted | None = None
 
 

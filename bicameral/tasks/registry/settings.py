@@ -12,7 +12,7 @@ from bicameral.schemas.promise import OTHER_LABELS, Budget, in_force
 from bicameral.schemas.settings import NAME_PATTERN, TaskSettings
 from bicameral.tasks.registry.state import State
 from bicameral.tasks.rows.labels import Labels
-from bicameral.tasks.store import log_queries, queries, row_queries
+from bicameral.tasks.store import log_queries, promise_queries, queries, row_queries
 from bicameral.tasks.store.queries import StoredTask
 
 
@@ -25,8 +25,10 @@ async def put(state: State, name: str, fields: dict[str, Any], force: bool) -> N
             if not model.decide.enabled:
                 raise BadRequest(f"decisions are turned off for {model.name}", "model")
             settings = settings.model_copy(update={"model": model.name})
-        if fields.get("audit_rate") and not settings.log:
-            raise BadRequest("needs a log, whose decisions it marks", "audit_rate")
+        if (encoder := fields.get("encoder")) is not None:
+            state.config.find_encoder(encoder)
+        if known and known.settings.is_multilabel != settings.is_multilabel:
+            await state.run(_check_empty, known)
         if fields.keys() & Budget.model_fields.keys():
             settings = await _with_spelled_budget(state, known, settings)
         if known and not force:
@@ -74,7 +76,7 @@ async def _with_spelled_budget(
     def spelled(limits: dict[str, float], field: str, known: list[str]) -> dict[str, float]:
         found = {}
         for given, limit in limits.items():
-            label = given if given in known else labels.find(given)
+            label = given if given in known else labels.find_option(given)
             if label is None or label not in known:
                 raise BadRequest(f"{given[:100]!r} is not one of: {listed(known)}", field)
             if label in found:
@@ -110,3 +112,16 @@ def _check_none_label(state: State, task: StoredTask, settings: TaskSettings) ->
         if is_none(answer, settings.none_label):
             problem = f"live version {task.live} accepts the answer {answer!r}"
             raise Conflict(f"{problem}; send force: true, and fit again", "none_label")
+
+
+def _check_empty(db: sa.Connection, task: StoredTask) -> None:
+    """A label cannot be read as a list of labels, nor a list as one."""
+    rows, versions = row_queries.label_counts(db, task.id), queries.stored_versions(db, task.id)
+    if (
+        rows
+        or versions
+        or promise_queries.count_test_rows(db, task.id)
+        or log_queries.audits(db, task)
+    ):
+        problem = "cannot change to or from multilabel once the task has rows or versions"
+        raise Conflict(f"{problem}; make a new task, or delete this one", "kind")

@@ -97,8 +97,10 @@ class State:
     def resources(self, task: StoredTask, progress: Progress) -> Resources:
         """What a job of the task fits and predicts with."""
         model = default_model(self.config, task.settings.model)
-        cache = StoredFeatures(self.database)
-        return Resources(self.config, model, self.models, cache, progress, bounded=True)
+        cache, encoder = StoredFeatures(self.database), task.settings.encoder
+        return Resources(
+            self.config, model, self.models, cache, progress, bounded=True, encoder_name=encoder
+        )
 
     async def versions(self, digests: Sequence[str]) -> list[TaskVersion]:
         folders = (task.version for task in self.folders.tasks.values() if task.version)
@@ -153,7 +155,15 @@ class State:
                 model=model,
                 policy=policy,
             )
-        return Entry(task.name, "registry", model, live, versions, policies=policies)
+        return Entry(
+            task.name,
+            "registry",
+            model,
+            live,
+            versions,
+            policies=policies,
+            is_multilabel=task.settings.is_multilabel,
+        )
 
     def _policy(self, task: StoredTask, number: int) -> Policy:
         settings, standing = task.settings, self.standing(task, number)

@@ -5,6 +5,7 @@ import asyncio
 import sqlalchemy as sa
 
 from bicameral.errors import BadRequest, Conflict, listed
+from bicameral.schemas.label_sets import shown_label
 from bicameral.schemas.tasks import RowsAdded, StoredTestRow
 from bicameral.tasks.certify.evidence import HeldRow
 from bicameral.tasks.registry.state import State
@@ -33,9 +34,24 @@ class VersionRows:
         texts = (row["state"] for row in row_queries.page_of_rows(db, task.id))
         self._fitted = {plain_text(t) for t in texts if keys is None or text_key(t) in keys}
 
-    def find(self, label: str) -> str | None:
+    def spelled(self, label: str) -> str:
+        """As far as it is known. One unknown label must not hide the others of a set."""
+        own = self._labels[0]
+        return own.joined([self._find(part) or part for part in own.parts(label)])
+
+    def lacking(self, label: str) -> list[str]:
+        return [part for part in self._labels[0].parts(label) if not self._find(part)]
+
+    def _find(self, label: str) -> str | None:
         """A label may be the version's, or one that the task has gained since."""
-        return next(filter(None, (labels.find(label) for labels in self._labels)), None)
+        return next(filter(None, (labels.find_option(label) for labels in self._labels)), None)
+
+    def had_in_pool(self, text: str) -> bool:
+        return self._version is not None and self._version.had_in_pool(text)
+
+    def has_seen(self, text: str) -> bool:
+        """With a label or without."""
+        return self.was_fitted_to(text) or self.had_in_pool(text)
 
     def was_fitted_to(self, text: str) -> bool:
         if self._version is None:
@@ -44,15 +60,16 @@ class VersionRows:
 
     def held(self, upload: Upload) -> list[HeldRow]:
         """An upload's rows for the test set. A file that can only be a mistake is refused."""
-        spelled = {label: self.find(label) for label in {row.label for row in upload.rows}}
-        if self._version and not any(spelled.values()):
-            found, options = listed(sorted(spelled)), listed(self._version.task.options)
+        spelled = {label: self.spelled(label) for label in {row.label for row in upload.rows}}
+        given = {part for label in spelled for part in self._labels[0].parts(label)}
+        if self._version and given and not any(map(self._find, given)):
+            found, options = listed(sorted(given)), listed(self._version.task.options)
             raise BadRequest(f"no row has one of the labels {options}; they have {found}", "rows")
         rows = [
             HeldRow(
                 id=None,
                 state=row.state,
-                label=spelled[row.label] or row.label,
+                label=spelled[row.label],
                 held_at=self.now,
                 trained=self.was_fitted_to(row.state),
             )
@@ -67,6 +84,7 @@ class VersionRows:
 async def add(state: State, name: str, upload: Upload) -> RowsAdded:
     """Only stores the rows. They are compared with the newest version's training rows."""
     task = await state.task(name)
+    upload.check_kind(task.settings)
     ready = state.publisher.catalog.find(name).versions
     version = await state.ready_version(name, max(ready)) if ready else None
     seen = await state.run(VersionRows, task, version)
@@ -81,7 +99,10 @@ async def page(state: State, task: StoredTask, after: int, limit: int) -> list[S
     stale_before = state.stale_before(task)
     return [
         StoredTestRow(
-            id=row.id or 0, state=row.state, label=row.label, stale=row.held_at < stale_before
+            id=row.id or 0,
+            state=row.state,
+            label=shown_label(row.label, task.settings.is_multilabel),
+            stale=row.held_at < stale_before,
         )
         for row in await state.run(promise_queries.held_rows, task.id, after, limit)
     ]

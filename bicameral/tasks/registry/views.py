@@ -1,5 +1,6 @@
 """Tasks and versions as the routes show them. None of this holds a row's text."""
 
+from collections import Counter
 from dataclasses import asdict
 from typing import Any
 
@@ -12,7 +13,7 @@ from bicameral.tasks.registry.folders import FolderTask
 from bicameral.tasks.registry.jobs import Jobs
 from bicameral.tasks.registry.state import State
 from bicameral.tasks.rows.labels import Labels
-from bicameral.tasks.store import log_queries, promise_queries, queries, row_queries
+from bicameral.tasks.store import log_queries, promise_queries, queries, row_queries, text_queries
 from bicameral.tasks.store.queries import StoredTask, StoredVersion
 from bicameral.tasks.version import TaskVersion
 
@@ -55,19 +56,23 @@ class Views:
         versions: list[StoredVersion],
     ) -> replies.Task:
         settings, fits = task.settings, self._fits(db, task)
+        labels, by_label = Labels(settings, counts), Counter[str]()
+        for label, count in counts.items():
+            by_label.update(dict.fromkeys(labels.parts(label), count))
         drift, drift_reason = self._log.drift(task)
         return replies.Task(
             **settings.model_dump(exclude={"options"}),
             name=task.name,
             source="registry",
-            options=list(Labels(settings, counts).options),
+            options=list(labels.options),
             options_fixed=settings.stated_options is not None,
             live=task.live,
             previous=task.previous,
             accepts=self._state.standing(task, task.live) is not None,
             versions=[self._summary(task, one, fits.get(one.number)) for one in versions],
             rows=sum(counts.values()),
-            rows_by_label=counts,
+            rows_by_label=by_label,
+            texts=text_queries.count(db, task.id),
             test_rows=promise_queries.count_test_rows(db, task.id),
             logged=log_queries.count(db, task) if settings.log else 0,
             log_dropped=task.dropped,

@@ -4,9 +4,11 @@ import re
 
 from bicameral.data.rows import Row
 from bicameral.data.spreadsheet import as_cell, csv_line
+from bicameral.schemas.label_sets import join_labels
 from bicameral.tasks.text import KEY_BYTES, text_key
 
 HEADER = ("id", "state", "label", "row_key")
+TEXT_HEADER = ("id", "state", "row_key")
 _KEY = re.compile(rf"key-([0-9a-f]{{{2 * KEY_BYTES}}})")
 """The letters keep a spreadsheet from taking it for a number."""
 _MONTHS = (
@@ -19,8 +21,12 @@ _CELL_LIMIT = 32_000
 """Excel cuts a cell a little above this many characters."""
 
 
-def exported_line(row_id: int, state: str, label: str) -> bytes:
-    return csv_line([row_id, _marked(state), _marked(label), f"key-{text_key(state).hex()}"])
+def exported_line(row_id: int, state: str, label: str | list[str] | None) -> bytes:
+    """With no label, it goes under TEXT_HEADER."""
+    cells = (
+        [] if label is None else [_marked(label) if isinstance(label, str) else join_labels(label)]
+    )
+    return csv_line([row_id, _marked(state), *cells, f"key-{text_key(state).hex()}"])
 
 
 def exported_key(row: Row) -> bytes | None:

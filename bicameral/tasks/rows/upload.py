@@ -5,7 +5,9 @@ from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple, Self
 
 from bicameral.data.bad_rows import Fault, refusal, skipped_report
-from bicameral.errors import BadRequest
+from bicameral.data.several_labels import gathered
+from bicameral.errors import BadRequest, Conflict
+from bicameral.schemas.settings import TaskSettings
 
 
 class NewRow(NamedTuple):
@@ -18,6 +20,7 @@ class NewRow(NamedTuple):
     """Its place among the rows that were sent."""
     exported_key: bytes | None = None
     """For a row of a CSV export, the key of the text that it had then."""
+    has_list: bool = False
 
 
 @dataclass(frozen=True)
@@ -29,6 +32,19 @@ class Upload:
     """The rows that could not be read, and are not in `rows`."""
     skip_bad_rows: bool = False
     file_name: str | None = None
+    is_multilabel: bool = False
+    json_field: str = "rows"
+
+    def as_label_sets(self) -> Self:
+        """For rows whose labels were read as sets. A text's rows of one label each become one."""
+        kept = gathered([(row.state, row.label, row.has_list) for row in self.rows])
+        rows = [self.rows[index]._replace(label=label) for index, label in kept.items()]
+        report = self.report | {"merged": len(self.rows) - len(rows)}
+        return replace(self, rows=rows, report=report, is_multilabel=True)
+
+    def check_kind(self, settings: TaskSettings) -> None:
+        if self.rows and self.is_multilabel != settings.is_multilabel:
+            raise Conflict("the task's kind changed while the rows were read; send them again")
 
     def checked(self, more: Iterable[Fault] = ()) -> Self:
         """Refuses its bad rows and these others, or if it may skip them, lists them in `report`."""
@@ -38,7 +54,7 @@ class Upload:
             message = refusal(faults, None if none_left else "?skip_bad_rows=true")
             if self.file_name:
                 raise BadRequest(f"{self.file_name}, {message}", "body")
-            raise BadRequest(message, "rows")
+            raise BadRequest(message, self.json_field)
         if not self.skip_bad_rows:
             return self
         return replace(self, report=self.report | skipped_report(faults))

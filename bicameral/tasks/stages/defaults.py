@@ -8,6 +8,7 @@ from bicameral.config.steering import SteeringFields
 from bicameral.decision.thinking_settings import check_early_exit, exit_rule
 from bicameral.decision.types import ModelInfo, Question
 from bicameral.errors import BadRequest, NotFound
+from bicameral.schemas.settings import Teacher
 from bicameral.schemas.stages import StageSettings
 from bicameral.steering.settings import SteeringRequest, resolve
 from bicameral.tasks.stages.ask import stage_call
@@ -41,6 +42,23 @@ def stage_models(
         except (BadRequest, NotFound) as error:
             raise BadRequest(error.message, f"stages[{index}]") from None
     return found
+
+
+def teacher_stages(
+    config: Config, default: ModelConfig | None, teacher: Teacher
+) -> list[tuple[StageSettings, ModelConfig]]:
+    """A teacher is asked as a stage is, with all the options and no examples."""
+    quick = StageSettings(stage="model", shortlist=0, examples=0)
+    slow = StageSettings(
+        stage="thinking", shortlist=0, examples=0, think_budget=teacher.think_budget
+    )
+    asked = {"off": [quick], "auto": [quick, slow], "on": [slow]}[teacher.thinking]
+    try:
+        model = config.find_model(teacher.model) if teacher.model else default
+        models = stage_models(config, model, asked)
+    except (BadRequest, NotFound) as error:
+        raise BadRequest(error.message, "teacher") from None
+    return [(stage, models[stage.stage]) for stage in asked]
 
 
 def with_defaults(

@@ -13,13 +13,13 @@ from bicameral.decision.types import Question
 from bicameral.errors import BadRequest, PromptTooLong
 from bicameral.schemas.stages import STAGES, CostPoint, StageReport, StageSettings
 from bicameral.tasks import classifiers
-from bicameral.tasks.classifiers.protocol import Fitted
 from bicameral.tasks.fitting.background import BackgroundModels, StoredAsker, each
 from bicameral.tasks.fitting.fit import fit_task
+from bicameral.tasks.fitting.held_out import HeldOut
 from bicameral.tasks.fitting.methods import Best, fit_on_encoder
 from bicameral.tasks.fitting.metrics import Floats, Ints, clearly_lower
 from bicameral.tasks.fitting.resources import Resources
-from bicameral.tasks.fitting.training_set import HeldOut, TrainingSet
+from bicameral.tasks.fitting.training_set import TrainingSet
 from bicameral.tasks.stages.ask import Row, narrowed, nearest
 from bicameral.tasks.stages.combination import Case, squared_errors
 from bicameral.tasks.stages.defaults import stage_models, with_defaults
@@ -188,8 +188,8 @@ class _Fit:
         )
         own = encoder.version.task
         assert own.fitted_with is not None
-        report |= {key: own.report[key] for key in ("compared", "unreadable_rows")}
-        fitted = Fitted(encoder.version.classifier, held_out, data.outside)
+        report["compared"] = own.report["compared"]
+        fitted = replace(encoder.fitted, held_out=held_out)
         more = {"examples": neighbours.embeddings} if record.examples else {}
         return await self.resources.compute(
             data.version, own.model, own.fitted_with, fitted, record, more, **report

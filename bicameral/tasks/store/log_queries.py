@@ -1,7 +1,7 @@
 """What is read and written about logged decisions. Each runs in a transaction."""
 
 import time
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import sqlalchemy as sa
@@ -11,13 +11,18 @@ from bicameral.schemas.settings import MAX_ROWS
 from bicameral.tasks.certify.drift import LATEST_AUDITS
 from bicameral.tasks.certify.evidence import Audit
 from bicameral.tasks.log import LogBatch
-from bicameral.tasks.store.queries import Json, StoredTask, chunks
+from bicameral.tasks.store.queries import Json, StoredTask, chunks, drop_features_of
 from bicameral.tasks.store.schema import decisions, rows, tasks
 from bicameral.tasks.text import text_key
 
+NO_VERSION = 0
+IS_SAMPLED = decisions.c.version == NO_VERSION
+"""An audit from a sample of the pool, which no version answered."""
+
 _DAY = 86_400
+_TICK = 1e-6
 _SHOWN = """id created state choice probability out_of_scope accepted audit suggestion
-    suggestion_probability""".split()
+    suggestion_probability margin""".split()
 _SHOWN_COLUMNS = (*decisions.c[tuple(_SHOWN)], decisions.c.version.label("task_version"))
 _WAITING = decisions.c.label.is_(None) & ~decisions.c.skipped
 _IS_A_ROW = sa.exists().where(
@@ -30,9 +35,14 @@ def oldest_kept(task: StoredTask) -> float:
     return time.time() - task.settings.log.days * _DAY if task.settings.log else float("inf")
 
 
-def _kept(task: StoredTask) -> sa.ColumnElement[bool]:
+def is_logged(task: StoredTask) -> sa.ColumnElement[bool]:
     """The task's decisions that have not expired, whether or not the others are pruned yet."""
-    return (decisions.c.task_id == task.id) & (decisions.c.created >= oldest_kept(task))
+    own = (decisions.c.task_id == task.id) & ~IS_SAMPLED
+    return own & (decisions.c.created >= oldest_kept(task))
+
+
+def _is_sampled(task: StoredTask) -> sa.ColumnElement[bool]:
+    return (decisions.c.task_id == task.id) & IS_SAMPLED
 
 
 def add(db: sa.Connection, batch: LogBatch, logging: set[int]) -> None:
@@ -47,19 +57,43 @@ def add(db: sa.Connection, batch: LogBatch, logging: set[int]) -> None:
         db.execute(tasks.update().where(tasks.c.id == task).values(dropped=tasks.c.dropped + count))
 
 
+def add_sampled(db: sa.Connection, task: StoredTask, drawn: Sequence[tuple[str, str, bool]]) -> int:
+    """Takes each audit's id, its text, and whether that is a training row. Counts the new ones.
+
+    They are held out from now on, since a fit would else learn from them as a part of the pool.
+    """
+    known = set(db.scalars(sa.select(decisions.c.id).where(_is_sampled(task))))
+    new = [one for one in drawn if one[0] not in known]
+    # In order, and all before any later read of a fit.
+    now = latest_time(db, task) + _TICK
+    entries = [
+        {"id": id, "state": text, "text_key": text_key(text), "trained": trained}
+        | {"created": now + index * _TICK}
+        for index, (id, text, trained) in enumerate(new)
+    ]
+    unanswered = {"choice": "", "probability": 0, "margin": 0, "out_of_scope": 0}
+    common = {"task_id": task.id, "version": NO_VERSION, "audit": True, "held_at": now}
+    if entries:
+        db.execute(decisions.insert().values(**common, **unanswered), entries)
+    return len(entries)
+
+
 def prune(db: sa.Connection, task: StoredTask) -> None:
-    own = decisions.c.task_id == task.id
-    db.execute(decisions.delete().where(own, decisions.c.created < oldest_kept(task)))
+    """A fit may have stored features of the texts, which go with them."""
+    own = decisions.c.task_id == task.id, ~IS_SAMPLED
+    deletion = decisions.delete().where(*own).returning(decisions.c.text_key)
+    keys = [*db.scalars(deletion.where(decisions.c.created < oldest_kept(task)))]
     if log := task.settings.log:
-        newest = sa.select(decisions.c.created).where(own).order_by(decisions.c.created.desc())
+        newest = sa.select(decisions.c.created).where(*own).order_by(decisions.c.created.desc())
         if (last := db.scalar(newest.offset(log.max_decisions).limit(1))) is not None:
-            count = db.execute(decisions.delete().where(own, decisions.c.created <= last)).rowcount
-            dropped = tasks.c.dropped + count
+            keys += (over := db.scalars(deletion.where(decisions.c.created <= last)).all())
+            dropped = tasks.c.dropped + len(over)
             db.execute(tasks.update().where(tasks.c.id == task.id).values(dropped=dropped))
+    drop_features_of(db, list(set(keys)))
 
 
 def count(db: sa.Connection, task: StoredTask) -> int:
-    return db.execute(sa.select(sa.func.count()).where(_kept(task))).scalar_one()
+    return db.execute(sa.select(sa.func.count()).where(is_logged(task))).scalar_one()
 
 
 def find(db: sa.Connection, decision: str) -> sa.Row[Any] | None:
@@ -71,11 +105,18 @@ def set_label(db: sa.Connection, decision: str, label: str | None) -> None:
     db.execute(change.values(label=label, skipped=label is None))
 
 
-def review(db: sa.Connection, task: StoredTask, limit: int) -> list[Json]:
-    """The audits in order. Then the closest calls, the live version's first, and no text twice."""
-    waiting = sa.select(*_SHOWN_COLUMNS).where(_kept(task), _WAITING)
-    audits = waiting.where(decisions.c.audit).order_by(*_IN_ORDER).limit(limit)
-    found = [dict(one) for one in db.execute(audits).mappings()]
+def review(db: sa.Connection, task: StoredTask, limit: int, stale_before: float) -> list[Json]:
+    """The audits in order. Then the closest calls, the live version's first, and no text twice.
+
+    Samples get at most half of the places, since their audits come by the thousand, and stay.
+    """
+    shown = sa.select(*_SHOWN_COLUMNS).where(_WAITING)
+    sampled = shown.where(_is_sampled(task), decisions.c.created >= stale_before)
+    sampled = sampled.order_by(*_IN_ORDER).limit(-(-limit // 2))
+    found = [dict(one) for one in db.execute(sampled).mappings()]
+    waiting = shown.where(is_logged(task))
+    audits = waiting.where(decisions.c.audit).order_by(*_IN_ORDER).limit(limit - len(found))
+    found = [*map(dict, db.execute(audits).mappings()), *found]
     texts = {one["state"] for one in found}
     unaccepted = waiting.where(~decisions.c.audit, decisions.c.accepted.is_not(True), ~_IS_A_ROW)
     by_use = unaccepted.order_by(
@@ -91,23 +132,27 @@ def review(db: sa.Connection, task: StoredTask, limit: int) -> list[Json]:
     return found
 
 
-def _answered_audits(task: StoredTask) -> sa.ColumnElement[bool]:
+def _answered_audits(source: sa.ColumnElement[bool]) -> sa.ColumnElement[bool]:
     """Up to the last that was answered. One before it with no label was passed over."""
-    own = _kept(task) & decisions.c.audit
+    own = source & decisions.c.audit
     last = sa.select(decisions.c.created).where(own, ~_WAITING).order_by(decisions.c.created.desc())
     return own & (decisions.c.created <= last.limit(1).correlate(None).scalar_subquery())
 
 
-def audits(db: sa.Connection, task: StoredTask) -> list[Audit]:
-    query = sa.select(*decisions.c[Audit._fields]).where(_answered_audits(task))
-    return [Audit(*one) for one in db.execute(query.order_by(*_IN_ORDER))]
+def audits(db: sa.Connection, task: StoredTask, *, with_waiting: bool = False) -> list[Audit]:
+    """Of the log and of the samples. `with_waiting` adds those of the samples that come later."""
+    sampled = _is_sampled(task) if with_waiting else _answered_audits(_is_sampled(task))
+    query = sa.select(*decisions.c[Audit._fields[:-1]], IS_SAMPLED.label("sampled"))
+    query = query.where(_answered_audits(is_logged(task)) | sampled)
+    return [Audit(**one) for one in db.execute(query.order_by(*_IN_ORDER)).mappings()]
 
 
 def latest_audits(
     db: sa.Connection, task: StoredTask, version: int, since: float
 ) -> list[sa.Row[Any]]:
     """Of those that the version answered since then, in order and without their texts."""
-    own = _answered_audits(task), decisions.c.version == version, decisions.c.created > since
+    answered = _answered_audits(is_logged(task))
+    own = answered, decisions.c.version == version, decisions.c.created > since
     query = sa.select(*decisions.c["created", "choice", "label", "accepted"]).where(*own)
     return list(db.execute(query.order_by(decisions.c.created.desc()).limit(LATEST_AUDITS)))[::-1]
 
@@ -145,12 +190,12 @@ def label_row(db: sa.Connection, task: int, text: str, label: str, by_admin: boo
 
 
 def suggestions(db: sa.Connection, task: StoredTask, min_probability: float) -> list[Json]:
-    """System 2's latest confident answer for each text that no person has labelled."""
+    """A model's latest confident answer for each text that no person has labelled."""
     confident = decisions.c.suggestion_probability >= min_probability
     query = sa.select(decisions.c.state, decisions.c.suggestion).order_by(
         decisions.c.created.desc()
     )
-    query = query.where(_kept(task), _WAITING, confident, ~decisions.c.audit, ~_IS_A_ROW)
+    query = query.where(is_logged(task), _WAITING, confident, ~decisions.c.audit, ~_IS_A_ROW)
     latest: dict[str, str] = {}
     for text, label in db.execute(query.limit(MAX_ROWS)):
         latest.setdefault(text, label)

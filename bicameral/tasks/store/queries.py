@@ -11,7 +11,16 @@ import sqlalchemy as sa
 from bicameral.errors import Conflict, NotFound
 from bicameral.schemas.settings import TaskSettings
 from bicameral.schemas.tasks import Promotion, Status
-from bicameral.tasks.store.schema import decisions, features, jobs, rows, tasks, test_rows, versions
+from bicameral.tasks.store.schema import (
+    decisions,
+    features,
+    jobs,
+    rows,
+    tasks,
+    test_rows,
+    texts,
+    versions,
+)
 from bicameral.tasks.task import Task
 from bicameral.tasks.version import TaskVersion
 
@@ -75,7 +84,7 @@ def put_task(db: sa.Connection, name: str, settings: TaskSettings) -> StoredTask
 def delete_task(db: sa.Connection, task: int) -> None:
     own = (
         sa.select(one.c.text_key).where(one.c.task_id == task)
-        for one in (rows, test_rows, decisions)
+        for one in (rows, test_rows, texts, decisions)
     )
     keys = db.scalars(sa.union(*own)).all()
     db.execute(tasks.delete().where(tasks.c.id == task))
@@ -176,7 +185,8 @@ def _fitting(task: int, number: int) -> sa.Update:
 
 
 def drop_unused_features(db: sa.Connection, *among: sa.ColumnElement[bool]) -> None:
-    used = (sa.exists().where(one.c.text_key == features.c.text_key) for one in (rows, test_rows))
+    tables = rows, test_rows, texts, decisions
+    used = (sa.exists().where(one.c.text_key == features.c.text_key) for one in tables)
     db.execute(features.delete().where(~sa.or_(*used), *among))
 
 
@@ -187,6 +197,10 @@ def sweep_features(db: sa.Connection, deleted: Sequence[bytes]) -> None:
     """
     if db.scalar(sa.select(jobs.c.id).where(jobs.c.saved.is_not(None)).limit(1)) is None:
         drop_unused_features(db)
-        return
+    else:
+        drop_features_of(db, deleted)
+
+
+def drop_features_of(db: sa.Connection, deleted: Sequence[bytes]) -> None:
     for some in chunks(deleted):
         drop_unused_features(db, features.c.text_key.in_(some))

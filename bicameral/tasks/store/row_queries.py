@@ -32,6 +32,11 @@ def texts_by_key(db: sa.Connection, task: int, keys: Iterable[bytes]) -> dict[by
     }
 
 
+def label_of(db: sa.Connection, task: int, key: bytes) -> str | None:
+    own = rows.c.task_id == task, rows.c.text_key == key
+    return db.execute(sa.select(rows.c.label).where(*own)).scalar_one_or_none()
+
+
 def add_rows(
     db: sa.Connection, task: int, labels: Mapping[str, str], edits: Mapping[bytes, str] = {}
 ) -> dict[str, int]:

@@ -101,6 +101,21 @@ test_rows = sa.Table(
     sa.Index("test_rows_by_task", "task_id"),
     sqlite_autoincrement=True,
 )
+texts = sa.Table(
+    "texts",
+    metadata,
+    sa.Column("id", ID, primary_key=True),
+    _task_id(),
+    sa.Column("text_key", sa.LargeBinary, nullable=False),
+    sa.Column("state", sa.JSON, nullable=False),
+    sa.Column("created", sa.Double, nullable=False),
+    sa.Column("skipped", sa.Boolean, nullable=False, server_default=sa.false()),
+    sa.Column("suggestion", sa.JSON),
+    sa.Column("suggestion_probability", sa.Double),
+    sa.UniqueConstraint("text_key", "task_id"),
+    sa.Index("texts_by_task", "task_id"),
+    sqlite_autoincrement=True,
+)
 features = sa.Table(
     "features",
     metadata,
@@ -113,6 +128,7 @@ decisions = sa.Table(
     metadata,
     sa.Column("id", sa.Text, primary_key=True),
     _task_id(),
+    # Zero for an audit that was drawn from a sample of the pool. It has no answer, and is kept.
     sa.Column("version", sa.Integer, nullable=False),
     sa.Column("created", sa.Double, nullable=False),
     sa.Column("text_key", sa.LargeBinary, nullable=False),
@@ -131,4 +147,5 @@ decisions = sa.Table(
     sa.Column("held_at", sa.Double),
     sa.Column("trained", sa.Boolean, nullable=False, server_default=sa.false()),
     sa.Index("decisions_by_time", "task_id", "created"),
+    sa.Index("decisions_by_text", "text_key", "task_id"),
 )

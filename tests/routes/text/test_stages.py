@@ -50,7 +50,11 @@ def test_the_model_stage_equals_transformers_and_the_thought_has_its_settings(se
     record = server.get("/v1/tasks/staged/versions/1/files").json()["task"]["stages"]
     shown, weights = sorted(np.argsort(-first)[:3]), record["stages"][0]["weights"]
     rows = [(text, TEAMS[answer]) for text, answer in record["examples"] if answer in shown]
-    vectors = server.run(server.graph.encode([VAGUE, *(text for text, _ in rows)])).vectors
+    vectors = server.run(
+        server.graph.encode(
+            server.graph.config.encoder.source, [VAGUE, *(text for text, _ in rows)]
+        )
+    ).vectors
     example, options = rows[np.argmax(vectors[1:] @ vectors[0])], [TEAMS[i] for i in shown]
     own = Reference(SMOLLM).stock(
         "plain", "names", "question_first", VAGUE, QUESTION, options, [example]

@@ -1,4 +1,4 @@
-"""Test sets, all certificates, jobs, the moment of a fit's read, and the history for rollback."""
+"""Test sets, pools, all certificates, jobs, the moment of a fit's read, and rollback's history."""
 
 import json
 import time
@@ -60,6 +60,21 @@ def upgrade() -> None:
         sa.Index("jobs_by_task", "task_id"),
         sqlite_autoincrement=True,
     )
+    op.create_table(
+        "texts",
+        sa.Column("id", _ID, primary_key=True),
+        sa.Column("task_id", _ID, sa.ForeignKey("tasks.id", ondelete="CASCADE"), nullable=False),
+        sa.Column("text_key", sa.LargeBinary, nullable=False),
+        sa.Column("state", sa.JSON, nullable=False),
+        sa.Column("created", sa.Double, nullable=False),
+        sa.Column("skipped", sa.Boolean, nullable=False, server_default=sa.false()),
+        sa.Column("suggestion", sa.JSON),
+        sa.Column("suggestion_probability", sa.Double),
+        sa.UniqueConstraint("text_key", "task_id"),
+        sa.Index("texts_by_task", "task_id"),
+        sqlite_autoincrement=True,
+    )
+    op.create_index("decisions_by_text", "decisions", ["text_key", "task_id"])
     _move_data(op.get_bind())
     op.drop_column("versions", "certificate")
     op.drop_column("versions", "certified_keys")
