@@ -6,6 +6,7 @@ docs/accuracy.md has the results. DATA has the folders banking77, goemotions and
 import csv
 import random
 import time
+from contextlib import suppress
 from pathlib import Path
 from statistics import fmean
 
@@ -19,6 +20,7 @@ from benchmarks.task_accuracy import HINT3_NONE, Rows, decisions, fitted, hint3_
 from bicameral.client import Client, Decision
 from bicameral.client.asynchronous import Settings
 from bicameral.client.transport import DEFAULT_URL
+from bicameral.errors import NotFound
 from bicameral.schemas.promise import Budget
 from bicameral.tasks.certify.attempt import certify
 from bicameral.tasks.certify.sample import Sample
@@ -116,7 +118,9 @@ def anger(data: Path, url: str = DEFAULT_URL) -> None:
     folder, name = data / "goemotions", "benchmark-anger"
     train, dev, test = (_anger_rows(folder / f"{part}.csv") for part in ("train", "dev", "test"))
     with Client(url) as client:
-        fitted(client, name, Settings(question="Is the writer angry?", kind="noul"), [], "auto")
+        with suppress(NotFound):
+            client.delete_task(name)
+        client.put_task(name, question="Is the writer angry?", kind="noul")
         client.add_rows(name, train, skip_bad_rows=True)
         number = client.fit(name, features="encoder", promote=True).version
         print(client.certify(name, number, dev, max_error=0.05).message)

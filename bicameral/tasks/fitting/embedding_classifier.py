@@ -32,7 +32,7 @@ _NGRAM_GAIN = 0.97
 _NEGLIGIBLE_LOSS = 0.05
 """Added to both, since a share of a loss that is near zero is only noise."""
 _DEFAULT_TEMPERATURE = 0.5
-_POOL_ROW_WEIGHT = 10.0
+_POOL_ROW_WEIGHT = 5.0
 """Beside a pool, a labelled row counts as this many of its texts."""
 _POOL_TOTAL_WEIGHT = 10_000
 """A larger pool counts no more than this, so that it cannot drown the rows."""

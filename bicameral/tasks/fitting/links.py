@@ -57,7 +57,7 @@ class Link(Protocol):
 
 
 class Softmax(Link):
-    pool_rounds = 2
+    pool_rounds = 3
 
     def probabilities(self, scores: Table) -> Table:
         return np.asarray(softmax(scores, axis=1))

@@ -13,9 +13,9 @@ _NEIGHBOURS = 10
 _PART_TEXTS = 12_000
 """More texts are dealt into random parts of at most this size, so that the time stays linear."""
 _BLOCK = 500
-_SPREAD = 0.9
+_SPREAD = 0.75
 """The share of a text's probabilities that comes from its neighbours."""
-_STEPS = 20
+_STEPS = 12
 _ROW_WEIGHT = 5
 """A row's label counts as the probabilities of this many texts."""
 
