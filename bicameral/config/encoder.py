@@ -13,7 +13,8 @@ from bicameral.config.types import Name, Section
 class EncoderConfig(Section):
     source: str = ""
     """For one that combines others, their sources with a plus between them."""
-    given_name: Name | None = Field(None, alias="name")
+    name: str = ""
+    """By default, its source."""
     combine: Annotated[tuple[Name, ...], Field(min_length=2)] | None = None
     revision: Name | None = None
     prompt: str | None = None
@@ -27,13 +28,9 @@ class EncoderConfig(Section):
     def _one_origin(self) -> Self:
         if not (self.source or self.combine):
             raise ValueError("needs a source")
-        if self.combine and (unused := self.model_fields_set - {"given_name", "combine"}):
+        if self.combine and (unused := self.model_fields_set - {"name", "combine"}):
             raise ValueError(f"{min(unused)} cannot be given with combine")
         return self
-
-    @property
-    def name(self) -> str:
-        return self.given_name or self.source
 
     @property
     def own_names(self) -> set[str]:
@@ -42,14 +39,13 @@ class EncoderConfig(Section):
 
 
 def linked(encoders: Sequence[EncoderConfig]) -> tuple[EncoderConfig, ...]:
-    """Gives each combination its source. Raises ValueError if they cannot be served together."""
+    """Fills in their names and sources. Raises ValueError if they cannot be served together."""
     found: dict[str, EncoderConfig] = {}
     for encoder in encoders:
         if unknown := [name for name in encoder.combine or () if name not in found]:
             raise ValueError(f"combine: no encoder before it is named {unknown[0]!r}")
-        if encoder.combine:
-            source = " + ".join(found[name].source for name in encoder.combine)
-            encoder = encoder.model_copy(update={"source": source})
+        source = encoder.source or " + ".join(found[name].source for name in encoder.combine or ())
+        encoder = encoder.model_copy(update={"source": source, "name": encoder.name or source})
         if encoder.name in found:
             raise ValueError(f"the name {encoder.name!r} is used twice")
         if any(encoder.own_names & other.own_names for other in found.values()):

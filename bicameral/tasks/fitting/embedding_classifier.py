@@ -21,9 +21,9 @@ from bicameral.tasks.fitting.self_training import NeighbourGraph
 
 MIN_HELD_OUT = 10
 _WHITENING = 0.2
-_INVERSE_PENALTIES = (10.0, 1.0)
+_INVERSE_PENALTIES = (10.0, 1.0, 0.1)
 _FEW_OPTIONS = 10
-"""With more options than this, the stronger penalty never won, and is not tried."""
+"""With more options than this, a stronger penalty never won, and is not tried."""
 _MANY_ROWS = 2000
 _SCREENING_ROWS = 300
 """N-grams are slow to fit, and are tried no further if they are behind on so many rows."""
@@ -115,7 +115,7 @@ class Problem:
         first = int(np.searchsorted(held, _SCREENING_ROWS)) + 1
         screened = [self._trial(Recipe(True, penalty), first) for penalty in penalties]
         if _best([self._trial(plain.recipe, first), *screened]).recipe.ngrams:
-            return _best([plain, self._trial(_best(screened).recipe)], _NGRAM_GAIN)
+            return _best([plain, *(self._trial(one.recipe) for one in screened)], _NGRAM_GAIN)
         return plain
 
     def with_pool(self, trial: Trial, pool: TextFeatures) -> Trial:

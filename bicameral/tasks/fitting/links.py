@@ -18,6 +18,8 @@ Table = NDArray[Any]
 _EVENING = 0.75
 """1 would give each label the same share of a pool, which costs accuracy if the pool is skewed."""
 _NEIGHBOURS_SHARE = 0.1
+_PRIOR_POWERS = (0.25, 0.5, 0.75, 1)
+"""Under a weak penalty, the scores have a part of the labels' frequencies in them already."""
 _PRIOR_GAIN = 0.9
 """Labels' frequencies count only if they cut the held-out loss to this share of what it was."""
 
@@ -80,8 +82,9 @@ class Softmax(Link):
     def calibrate(self, scores: Table, targets: Table, counts: Table) -> Scaling:
         """With the labels' frequencies, if the texts alone cannot tell them apart."""
         answers, absent = targets.argmax(1), np.where(counts, 0.0, ABSENT_SCORE)
-        priors = absent, absent + np.log(np.maximum(counts, 1))
-        even, skewed = (Scaling(fit_temperature(scores, answers, one), one) for one in priors)
+        priors = (absent + power * np.log(np.maximum(counts, 1)) for power in (0, *_PRIOR_POWERS))
+        even, *others = (Scaling(fit_temperature(scores, answers, one), one) for one in priors)
+        skewed = min(others, key=lambda scaling: mean_loss(scaling(scores), answers))
         gains = mean_loss(skewed(scores), answers) < _PRIOR_GAIN * mean_loss(even(scores), answers)
         return skewed if gains else even
 

@@ -107,7 +107,7 @@ def save_suggestions(db: sa.Connection, task: int, found: Mapping[str, tuple[str
     known = sa.func.coalesce(decisions.c.suggestion_probability, 0) <= sa.bindparam("sureness")
     for table, replaced in ((texts, sa.true()), (decisions, known)) if values else ():
         own = table.c.task_id == task, table.c.text_key == sa.bindparam("key"), replaced
-        change = {
+        change: Json = {
             "suggestion": sa.bindparam("answer"),
             "suggestion_probability": sa.bindparam("sureness"),
         }
