@@ -29,7 +29,7 @@ DASHBOARD = "http://127.0.0.1:8265"
 class LocalGraph:
     def __init__(self, config):
         self.config, self.engines, self.metrics = config, {}, Mock()
-        self._scorers, self._reasoners, self._encoder = {}, {}, None
+        self._scorers, self._reasoners, self._encoders = {}, {}, None
         self.metrics.scrape = AsyncMock(return_value=b"")
         self._registry = Registry(config, self, AsyncMock(return_value=1))
         self.tasks = TaskCache(config, self._registry)
@@ -92,7 +92,7 @@ class LocalGraph:
         engines = {name: ReplicaCounts("Engine", name, 1, 0, 0, False) for name in self.engines}
         names = ("Router", "System1", "System2")
         router, *systems = (ReplicaCounts(name, None, 1, 0, 0, False) for name in names)
-        running = Service if self._encoder else [Service.REGISTRY]
+        running = Service if self._encoders else [Service.REGISTRY]
         services = {one: ReplicaCounts(one.value, None, 1, 0, 0, False) for one in running}
         return ReplicaStatus(router, tuple(systems), engines, DASHBOARD, {}, services)
 

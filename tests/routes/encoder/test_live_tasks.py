@@ -90,7 +90,7 @@ def test_an_encoder_task_equals_transformers_and_reads_a_long_text_to_its_end(cl
 
 
 def test_a_decision_passes_a_fits_texts_and_a_large_batch(server):
-    encoder, ended = server.graph._encoder, []
+    encoder, ended = server.graph._encoders.load(server.graph.config.encoder.name), []
 
     async def encode(name, count, background):
         await encoder.encode(["a few words"] * count, background)
