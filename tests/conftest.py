@@ -11,6 +11,7 @@ from bicameral.config.environment import set_local_environment
 set_local_environment()
 pytest.register_assert_rewrite("tests.support")
 importlib.import_module("tests.support.server")  # It notes the environment while that is clean.
+importlib.import_module("bicameral.backend")  # It sets what vLLM reads as a test imports that.
 # As in a replica, where Ray limits them. Idle BLAS threads spin, and starve a fit at low priority.
 os.environ["OPENBLAS_NUM_THREADS"] = "1"
 

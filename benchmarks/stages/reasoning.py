@@ -46,10 +46,14 @@ def _think_tokens(replies: list[Json]) -> list[int]:
 
 async def stages(bench: Bench) -> None:
     fit, certify, test = (bbh(bench.data, part) for part in ("fit", "certify", "test"))
-    settings, versions = {"question": BBH_QUESTION, "options": BBH_OPTIONS}, []
-    for name, own in STAGES.items():
-        version = await bench.fitted(f"bbh-{name.replace(' ', '-')}", settings, fit, own)
-        versions.append(version := await bench.certified(version, certify, _MAX_ERROR))
+    settings = {"question": BBH_QUESTION, "options": BBH_OPTIONS}
+    # Both fits come before both certificates, so that the second of each finds its prompts cached.
+    fitted = [
+        await bench.fitted(f"bbh-{name.replace(' ', '-')}", settings, fit, own)
+        for name, own in STAGES.items()
+    ]
+    versions = [await bench.certified(version, certify, _MAX_ERROR) for version in fitted]
+    for version in versions:
         print_stages(version.model_dump())
         print(version.certificate and version.certificate.message)
 

@@ -1,4 +1,4 @@
-# The server that `python -m benchmarks.stages` asks. It needs 18 GB of memory.
+# The server that `python -m benchmarks.stages` asks. It needs 20 GB of memory.
 http_options: {host: 127.0.0.1, port: 8000}
 applications:
   - name: bicameral
@@ -11,7 +11,7 @@ applications:
         - source: HuggingFaceTB/SmolLM3-3B
           engine:
             max_model_len: 2048
-            kv_cache_memory_bytes: 4294967296
+            kv_cache_memory_bytes: 6442450944
             max_num_seqs: 128
           max_wait_s: 3600
           decide: {max_thoughts: 80}

@@ -24,6 +24,7 @@ from bicameral.backend.worker.output_lora import OutputLora
 from bicameral.backend.worker.sampler import SharedBatchSampler
 from bicameral.backend.worker.settings import WorkerSettings
 from bicameral.backend.worker.thought_control import PROCESSOR
+from bicameral.backend.worker.top_p import skip_full_sorts
 from bicameral.chat.options import WORKER_KEY
 from bicameral.model.families import find_family
 from bicameral.steering.batch import BatchSteerer, Slice
@@ -66,6 +67,7 @@ class Worker(DeviceWorker):  # type: ignore[misc]
         require(self.model_runner.input_batch, _NEEDS_TOKEN_IDS)
         if current_platform.is_cpu():
             vllm_fixes.allow_one_token_convolutions()
+            skip_full_sorts()
         self._settings = WorkerSettings.read(self.vllm_config)
         self._only_our_processor = self.model_config.logits_processors == [PROCESSOR]
         self._classifiers = TaskClassifiers(self.device)
