@@ -58,20 +58,21 @@ async def stages(bench: Bench) -> None:
         print(version.certificate and version.certificate.message)
 
     async def ask(text: str) -> list[Json]:
-        """One after another, so that they share what the cache holds of the prompts."""
-        replies = [await bench.decide(state=text, **by(version)) for version in versions]
-        return [*replies, await _thought(bench, text)]
+        """One after the other, so that the second finds its prompt cached."""
+        return [await bench.decide(state=text, **by(version)) for version in versions]
 
     found = await limited(_AT_ONCE, (ask(text) for text, _ in test))
-    alone, both, always = map(list, zip(*found, strict=True))
+    alone, both = map(list, zip(*found, strict=True))
     table = [
-        [name, *promise_cells(own, test), ratio(_think_tokens(own), _think_tokens(always))]
-        for name, own in zip([*STAGES, "always thinking"], (alone, both, always), strict=True)
+        [name, *promise_cells(own, test)] for name, own in zip(STAGES, (alone, both), strict=True)
     ]
-    header = ["accuracy", "accepted", "their error", "thinking tokens, as a share of always"]
-    print_table([f"BBH, {len(test)} questions", *header], table)
+    print_table([f"BBH, {len(test)} questions", "accuracy", "accepted", "their error"], table)
     print(f"The gain in accuracy: {ratio(right(both, test).astype(int) - right(alone, test))}")
     print(f"The share that thinks: {share([reply['stage'] == 'thinking' for reply in both])}")
+    # These are the thoughts that `shorter` compares with, so a journal pays for them once.
+    always = await limited(_AT_ONCE, (_thought(bench, text) for text, _ in test[:_SHORTENED_ROWS]))
+    tokens = ratio(_think_tokens(both[: len(always)]), _think_tokens(always))
+    print(f"Its tokens on the first {len(always)}, as a share of always thinking: {tokens}")
 
 
 async def shorter(bench: Bench) -> None:
