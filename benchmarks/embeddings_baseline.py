@@ -3,6 +3,7 @@
 It has the rows of `benchmarks.task_accuracy`, and needs no server.
 """
 
+from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
@@ -13,13 +14,20 @@ from sklearn.model_selection import GridSearchCV
 
 from benchmarks.speed.task_part import ENCODER
 from benchmarks.task_accuracy import cases
-from bicameral.tasks.fitting.metrics import score
+from bicameral.tasks.fitting.metrics import Floats, score
 
 _PENALTIES = {"C": [1, 10, 100, 1000]}
 
 
+def _log_likelihood(model: LogisticRegression, features: Floats, labels: Sequence[object]) -> float:
+    """scikit-learn's `neg_log_loss` fails on a fold that lacks a rare label."""
+    is_right = np.asarray(labels)[:, None] == model.classes_
+    return float(model.predict_log_proba(features)[is_right].mean())
+
+
 def tuned_classifier() -> GridSearchCV:
-    return GridSearchCV(LogisticRegression(max_iter=1000), _PENALTIES, scoring="neg_log_loss", cv=3)
+    model = LogisticRegression(max_iter=1000)
+    return GridSearchCV(model, _PENALTIES, scoring=_log_likelihood, cv=3, error_score="raise")
 
 
 def main(data: Path, sets: list[str], source: str = ENCODER) -> None:
