@@ -18,8 +18,10 @@ from bicameral.model.template import compile_template
 from bicameral.tasks.scorer import TaskScorer
 from bicameral.tasks.task import Task
 from deployments.serve.retries import call, returns_errors
+from deployments.serve.rollout import await_callees
 
 Logic = TypeVar("Logic")
+_Engines = dict[str, DeploymentHandle]
 
 
 @dataclass(frozen=True)
@@ -51,7 +53,7 @@ class PerModelCache(Generic[Logic]):
     def __init__(
         self,
         config: Config,
-        engines: dict[str, DeploymentHandle],
+        engines: _Engines,
         build: Callable[[ModelConfig, ModelSpec], Logic],
     ) -> None:
         self._config = config
@@ -78,7 +80,8 @@ class PerModelCache(Generic[Logic]):
 
 
 class System1:
-    def __init__(self, config: Config, engines: dict[str, DeploymentHandle]) -> None:
+    async def __init__(self, config: Config, engines: _Engines) -> None:  # type: ignore[misc]
+        await await_callees(engines.values())
         self._cache = PerModelCache(config, engines, TaskScorer)
 
     @returns_errors
@@ -95,7 +98,8 @@ class System1:
 
 
 class System2:
-    def __init__(self, config: Config, engines: dict[str, DeploymentHandle]) -> None:
+    async def __init__(self, config: Config, engines: _Engines) -> None:  # type: ignore[misc]
+        await await_callees(engines.values())
         self._cache = PerModelCache(config, engines, Reasoner)
 
     @returns_errors

@@ -50,8 +50,8 @@ def _error_prefix(model_key: str) -> Iterator[None]:
 
 
 class Engine:
-    async def __init__(self, model: ModelConfig, config: Config) -> None:  # type: ignore[misc]
-        with _preserve_serve_log(), _error_prefix(f"models[{config.models.index(model)}]"):
+    async def __init__(self, model: ModelConfig, key: str, config: Config) -> None:  # type: ignore[misc]
+        with _preserve_serve_log(), _error_prefix(key):
             announce(f"{model.name}: reading its config and tokenizer")
             # Imported here, because the builder and the other deployments import this module.
             from bicameral.backend.engine import VllmEngine

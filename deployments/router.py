@@ -22,6 +22,7 @@ from deployments.serve.handles import RemoteEncoder, RemoteRegistry
 from deployments.serve.metrics import RayMetrics
 from deployments.serve.replica_status import ReplicaWatcher
 from deployments.serve.retries import call, stream
+from deployments.serve.rollout import await_callees
 
 T = TypeVar("T")
 
@@ -36,6 +37,7 @@ class Router:
         registry: DeploymentHandle,
         encoder: DeploymentHandle | None,
     ) -> None:
+        await await_callees([system1, system2, *engines.values(), registry, encoder])
         self._config = config
         if system1 and system2:  # Without them there is no model to name in a call.
             self._info, self._decide, self._think = system1.info, system1.decide, system2.think

@@ -16,6 +16,7 @@ from deployments.decide import RemoteReader
 from deployments.serve.handles import RemoteEncoder
 from deployments.serve.replica_status import running_replicas
 from deployments.serve.retries import call, returns_errors
+from deployments.serve.rollout import await_callees
 
 _COUNT_SECONDS = 2
 
@@ -39,6 +40,7 @@ class TaskRegistry:
     async def __init__(  # type: ignore[misc]
         self, config: Config, engines: dict[str, DeploymentHandle], encoder: DeploymentHandle | None
     ) -> None:
+        await await_callees([*engines.values(), encoder])
         self._app_name = serve.get_replica_context().app_name
         self._registry = Registry(config, RemoteModels(engines, encoder), self._running_routers)
         await self._registry.start()

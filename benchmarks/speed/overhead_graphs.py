@@ -20,7 +20,7 @@ _OPTIONS = {"ray_actor_options": {"num_cpus": 0}, "max_ongoing_requests": 1024}
 
 
 class InstantEngine:
-    def __init__(self, model: ModelConfig, config: Config) -> None:
+    def __init__(self, model: ModelConfig, key: str, config: Config) -> None:
         self._spec: ModelSpec = pickle.loads(Path(model.source).read_bytes())
 
     async def describe(self) -> ModelSpec:
@@ -38,7 +38,7 @@ class InstantEngine:
 
 def instant(args: dict[str, Any]) -> serve.Application:
     """The model's `source` is a file with its ModelSpec."""
-    return bind(parse_config(args), 0, InstantEngine)
+    return bind(parse_config(args), [], InstantEngine)
 
 
 class Hop:

@@ -76,9 +76,13 @@ class AdmittedBackend:
             if model not in self._infos:
                 # This call waits while the model loads, so it takes a place in the queue.
                 async with self._places.reserve(model, "reads", 1):
-                    self._infos[model] = await self._graph.info(model)
+                    info = await self._graph.info(model)
                 self._places.forget(model, "reads")
-        return self._infos[model]
+                self._infos[model] = info
+            return self._infos[model]
+
+    def forget_infos(self) -> None:
+        self._infos.clear()
 
     async def system1(
         self, model: str, question: Question, task: Task | None = None, weights: bytes | None = None

@@ -25,7 +25,7 @@ from bicameral.decision.types import (
     TaskInfo,
     Thinking,
 )
-from bicameral.errors import BadRequest
+from bicameral.errors import BadRequest, ModelChanged
 from bicameral.steering.settings import SteeringRequest
 from bicameral.tasks.catalog import Catalog, check_named, default_model
 from bicameral.tasks.log import new_id
@@ -36,6 +36,7 @@ from bicameral.tasks.stages.overrides import decide_in_stages, plan_for
 from bicameral.tasks.text import task_text
 
 _CACHED_NAMES = 8192
+_ATTEMPTS = 3
 
 
 class Contexts:
@@ -115,7 +116,14 @@ class RequestContext:
             _refuse_showing_rows(task, question, thinking)
             # The text that it is fitted to, certified on and logged with.
             question = replace(question, state=(task_text(question.state),))
-        decision = await self._answer(model, question, thinking, steering, skipped)
+        for attempt in range(1, _ATTEMPTS + 1):
+            try:
+                decision = await self._answer(model, question, thinking, steering, skipped)
+                break
+            except ModelChanged:  # A replica with other files has taken over.
+                self.backend.forget_infos()
+                if attempt == _ATTEMPTS:
+                    raise
         decision = replace(
             decision,
             id=new_id(question.logged and task.policy.audit_rate is not None) if task else None,

@@ -1,9 +1,8 @@
 """Each deployment's Serve options, computed from the config: placement, replicas and queues."""
 
-import math
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -13,7 +12,7 @@ from bicameral.config.encoder import EncoderConfig
 from bicameral.config.environment import REPLICA_VARIABLES
 from bicameral.config.model import ModelConfig
 from bicameral.config.server import Config
-from bicameral.errors import ConfigError
+from deployments.serve.gpus import Room, plan
 
 Options = dict[str, Any]
 
@@ -25,6 +24,8 @@ _ONE_LOOP = {
     "RAY_SERVE_RUN_ROUTER_IN_SEPARATE_LOOP": "0",
 }
 """Serve's three loops hand each call from thread to thread, and each waits for the GIL."""
+_ONE_MORE_REPLICA = {"max_surge_percent": 1}
+"""Serve rounds that up. A replica is then stopped only once its replacement runs."""
 _DEFAULT_METRICS_SECONDS = 10
 _REGISTRY_DRAIN_SECONDS = 5
 _ENCODER_TARGET_LOAD = 32
@@ -40,23 +41,19 @@ class GraphOptions:
     engines: dict[str, Options]
     registry: Options
     encoder: Options | None
+    without_gpu: set[str]
+    """The models that are given none."""
 
 
-def graph_options(config: Config, cluster_gpus: float) -> GraphOptions:
-    if encoder := config.encoder:
-        cluster_gpus -= _encoder_gpus(config, encoder, cluster_gpus)
-    shares = gpus_per_replica(config, cluster_gpus)
-    minimums = [max(1, model.autoscaling.min_replicas) for model in config.models]
-    reserved = [share * count for share, count in zip(shares, minimums, strict=True)]
+def graph_options(config: Config, node_gpus: Sequence[int]) -> GraphOptions:
+    encoder_room, rooms = plan(config, node_gpus)
     engines = {}
-    for index, (model, gpus) in enumerate(zip(config.models, shares, strict=True)):
-        # Every other model keeps GPUs for its minimum, so that none waits for ever.
-        spare = cluster_gpus - sum(reserved) + reserved[index]
-        max_replicas = math.floor(spare / gpus + 1e-6) if gpus else 1
+    for index, (model, room) in enumerate(zip(config.models, rooms, strict=True)):
         engines[model.name] = {
             "name": _engine_name(config, index),
-            **_placement(model, gpus),
-            **_scaling(config, model.autoscaling, max_replicas, _target_load(model)),
+            **_placement(model, room.gpus),
+            **_scaling(config, model.autoscaling, room.fitting or 1, _target_load(model)),
+            **_surge(room, model.autoscaling),
             # Twice the admission limit, because the `names` read-out's reads are only estimated.
             "max_ongoing_requests": 2 * _admitted(model),
             "health_check_period_s": 1,
@@ -66,7 +63,7 @@ def graph_options(config: Config, cluster_gpus: float) -> GraphOptions:
         }
     counts = [engine["autoscaling_config"]["max_replicas"] for engine in engines.values()]
     admitted = sum(n * _admitted(model) for model, n in zip(config.models, counts, strict=True))
-    encoder_options = _encoder(config, encoder) if encoder else None
+    encoder_options = _encoder(config, config.encoder, encoder_room) if config.encoder else None
     target_load = sum(map(_target_load, config.models))
     if encoder_options and not config.models:
         # The Routers then follow the Encoder, as they otherwise follow the models.
@@ -79,6 +76,7 @@ def graph_options(config: Config, cluster_gpus: float) -> GraphOptions:
             **_scaling(config, scaling, max(counts), target_load),
             "ray_actor_options": {**_actor(), **actor},
             "max_ongoing_requests": admitted + _HEADROOM,
+            **_ONE_MORE_REPLICA,
             "health_check_period_s": 2,
         }
 
@@ -92,6 +90,7 @@ def graph_options(config: Config, cluster_gpus: float) -> GraphOptions:
         system2 = cpu_options(config.autoscaling.system2)
     registry = {
         "num_replicas": 1,
+        **_ONE_MORE_REPLICA,
         # An SQLite file and the task folders must be found again after a restart.
         "ray_actor_options": {**_actor(), "resources": _HEAD_NODE},
         "max_ongoing_requests": _HEADROOM,
@@ -101,52 +100,27 @@ def graph_options(config: Config, cluster_gpus: float) -> GraphOptions:
         # Each Router calls it every few seconds.
         "logging_config": {"enable_access_log": False},
     }
-    return GraphOptions(router, system1, system2, engines, registry, encoder_options)
+    without_gpu = {
+        one.name for one, room in zip(config.models, rooms, strict=True) if not room.gpus
+    }
+    return GraphOptions(router, system1, system2, engines, registry, encoder_options, without_gpu)
 
 
-def _encoder(config: Config, encoder: EncoderConfig) -> Options:
+def _encoder(config: Config, encoder: EncoderConfig, room: Room) -> Options:
     return {
         **_scaling(config, encoder.autoscaling, 1, _ENCODER_TARGET_LOAD),
-        "ray_actor_options": {**_actor(), "num_gpus": _encoder_share(config)},
+        "ray_actor_options": {**_actor(), "num_gpus": room.gpus},
+        **_surge(room, encoder.autoscaling),
         "max_ongoing_requests": TEXTS_PER_ENCODER + _HEADROOM,
         "health_check_period_s": 2,
         "max_constructor_retry_count": 1,
     }
 
 
-def _encoder_share(config: Config) -> float:
-    return sum(encoder.gpus_per_replica for encoder in config.all_encoders)
-
-
-def _encoder_gpus(config: Config, encoder: EncoderConfig, cluster_gpus: float) -> float:
-    needed = _encoder_share(config) * encoder.autoscaling.min_replicas
-    if needed > cluster_gpus:
-        problem = f"it needs {needed:g} GPUs, and the cluster has {cluster_gpus:g}"
-        raise ConfigError(problem, "encoder.gpus_per_replica")
-    if config.models and needed and needed == cluster_gpus:
-        problem = f"it takes {needed:g} of the cluster's {cluster_gpus:g} GPUs, and leaves none"
-        raise ConfigError(problem, "encoder.gpus_per_replica")
-    return needed
-
-
-def gpus_per_replica(config: Config, cluster_gpus: float) -> list[float]:
-    """`auto` is one GPU for each rank, on a cluster that has any."""
-    automatic = [model.ranks if cluster_gpus else 0 for model in config.models]
-    given = [model.gpus_per_replica for model in config.models]
-    shares = [auto if own == "auto" else own for own, auto in zip(given, automatic, strict=True)]
-    needed = sum(
-        share * model.autoscaling.min_replicas
-        for model, share in zip(config.models, shares, strict=True)
-    )
-    # With a number, the operator may be counting on Ray to add nodes.
-    guessed = [auto for own, auto in zip(given, automatic, strict=True) if own == "auto"]
-    if guessed and cluster_gpus and (needed := max(needed, *guessed)) > cluster_gpus:
-        raise ConfigError(
-            f"the models need {needed:g} GPUs and the cluster has {cluster_gpus:g}; "
-            "give each model a number or a fraction",
-            f"models[{given.index('auto')}].gpus_per_replica",
-        )
-    return shares
+def _surge(room: Room, scaling: Autoscaling) -> Options:
+    """With no GPU to spare, a replacement that had to start first would wait for ever."""
+    has_room = room.fitting is None or room.fitting > max(1, scaling.min_replicas)
+    return _ONE_MORE_REPLICA if has_room else {}
 
 
 def _actor(own: Mapping[str, str] | None = None) -> Options:

@@ -14,6 +14,8 @@ COPY deployments deployments
 # For a config with no models, --extra server leaves vLLM out.
 RUN UV_PROJECT_ENVIRONMENT=/usr/local uv sync --frozen --no-dev --no-editable --no-cache --extra gpu
 
+# Where GKE mounts the driver's libraries and nvidia-smi.
+ENV LD_LIBRARY_PATH=/usr/local/nvidia/lib64 PATH=$PATH:/usr/local/nvidia/bin
 # No usage reports, and no question to cloud metadata addresses.
 RUN echo 'provider: {type: local}' > /root/ray_bootstrap_config.yaml
 ENV RAY_USAGE_STATS_ENABLED=0 RAY_USAGE_STATS_REPORT_URL="" \

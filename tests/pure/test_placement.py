@@ -21,7 +21,8 @@ TWO_RANKS_ASLEEP = {"engine": {"tensor_parallel_size": 2}, "autoscaling": {"min_
 
 def options(gpus, *models, **settings):
     named = [{"source": f"m{i}", **model} for i, model in enumerate(models)]
-    return graph_options(parse_config({"models": named, **settings}), gpus)
+    nodes = gpus if isinstance(gpus, list) else [gpus]
+    return graph_options(parse_config({"models": named, **settings}), nodes)
 
 
 def test_an_encoders_share_of_a_gpu_comes_out_of_the_models():
@@ -47,6 +48,9 @@ def most(deployment):
         (0, [{"autoscaling": {"min_replicas": 2}}], [(0, 2)]),
         (1, [{"autoscaling": {"min_replicas": 0}}] * 2, [(1, 1), (1, 1)]),
         (1, [{}, {**TWO_RANKS_ASLEEP, "gpus_per_replica": 2}], [(1, 1), (2, 1)]),
+        (2, [{"gpus_per_replica": 0.6}], [(0.6, 2)]),
+        (2, [{"gpus_per_replica": 0.6}, {"gpus_per_replica": 0.3}], [(0.6, 2), (0.3, 4)]),
+        ([3, 3], [{"engine": {"tensor_parallel_size": 2}}], [(2, 2)]),
     ],
 )
 def test_one_config_fills_the_cluster_that_it_finds(gpus, models, expected):
@@ -91,6 +95,19 @@ def test_models_that_would_wait_for_a_gpu_forever_are_refused(models):
         options(1, *models)
 
 
+def test_ranks_that_need_one_node_are_refused_on_many_small_ones():
+    with pytest.raises(ConfigError, match=r"do not fit on the nodes' GPUs \(1 \+ 1\)"):
+        options([0, 1, 1], {"engine": {"tensor_parallel_size": 2}})
+    assert most(options([1, 1], {"engine": {"pipeline_parallel_size": 2}}).engines["m0"]) == 1
+
+
+@pytest.mark.parametrize(("gpus", "surges"), [(0, True), (1, False), (2, True)])
+def test_a_replacement_starts_first_unless_it_would_wait_for_a_gpu(gpus, surges):
+    found = options(gpus, {})
+    assert ("max_surge_percent" in found.engines["m0"]) == surges
+    assert all(one["max_surge_percent"] for one in (found.router, found.system1, found.registry))
+
+
 def test_each_deployment_scales_on_its_own_and_admission_comes_before_rays_limit():
     found = options(8, {}, autoscaling={"system2": {"max_replicas": 2}})
     assert (most(found.router), most(found.system1), most(found.system2)) == (8, 8, 2)
@@ -118,7 +135,7 @@ def test_each_shipped_config_builds(path, gpus):
     document = serve_config(path)
     ServeDeploySchema.model_validate(document)
     config = parse_config(application_args(document)[0])
-    names = {one.name for one in build_app(bind(config, gpus), name="app").deployments}
+    names = {one.name for one in build_app(bind(config, [gpus]), name="app").deployments}
     others = {"Router", "System1", "System2", "TaskRegistry", *["Encoder"] * bool(config.encoder)}
     assert len(names - others) == len(names) - len(others) == len(config.models)
     assert document["http_options"]["host"] == "127.0.0.1" or config.require_api_key
@@ -129,6 +146,7 @@ def test_the_image_sets_what_every_node_needs():
     assert [
         name for name, value in NODE_VARIABLES.items() if f"{name}={value}" not in dockerfile
     ] == []
+    assert "LD_LIBRARY_PATH=/usr/local/nvidia/lib64" in dockerfile
 
 
 def test_the_kubernetes_example_has_a_token_and_a_fixed_image():
