@@ -1,5 +1,6 @@
 """What is stored, on SQLite and on PostgreSQL."""
 
+import asyncio
 import json
 from unittest.mock import patch
 
@@ -10,6 +11,7 @@ from alembic.runtime.migration import MigrationContext
 
 from bicameral.errors import BadRequest, ConfigError, Conflict, NotFound, TooLarge
 from bicameral.tasks.store import queries, row_queries, schema
+from bicameral.tasks.store.database import Database
 from tests.support.task_graph import eventually, rows_about, task_graph
 
 
@@ -156,7 +158,7 @@ async def test_a_refit_reads_only_new_rows_and_another_revision_reads_all(stored
     assert len(stored.words.calls[-1]) == 18 + 2
 
 
-async def test_a_fit_that_is_cut_off_ends_as_failed(stored):
+async def test_a_fit_goes_on_in_the_next_registry(stored):
     await stored.fitted("team", "billing", "login")
     await stored.client.add_rows("team", rows_about("delivery"))
     stored.words.open.clear()
@@ -171,10 +173,12 @@ async def test_a_fit_that_is_cut_off_ends_as_failed(stored):
     await stored.kill_registry()
     stored.words.open.set()
     await stored.start_registry()
-    version = await stored.client.version("team", 2)
-    assert (version.status, "cut off" in version.error) == ("failed", True)
-    assert (await stored.client.task("team")).live == 1
-    assert (await stored.client.fit("team", features="encoder")).version == 3
+
+    async def is_live():
+        return (await stored.client.task("team")).live == 2
+
+    await eventually(is_live)
+    assert (await stored.client.decide("late parcel", task="team")).choice == "delivery"
 
 
 async def test_deleting_leaves_nothing_of_a_task_and_all_of_the_others(stored, tmp_path):
@@ -213,3 +217,51 @@ async def test_a_state_folder_that_cannot_be_written_gives_503_and_decisions_go_
     async with task_graph(tmp_path) as graph:
         assert "state" in await graph.refusal("PUT", "/v1/tasks/a", 503, json={"question": "So?"})
         assert (await graph.client.decide("a", kind="noul", question="So?")).options[1] == "true"
+
+
+def database_at(url, folder):
+    return Database(folder, url.replace("postgresql:", "postgresql+psycopg:"))
+
+
+async def test_servers_that_start_together_migrate_and_number_versions_in_turn(postgres, tmp_path):
+    url = postgres.new_database()
+    servers = [database_at(url, tmp_path) for _ in range(4)]
+    await asyncio.gather(*(one.create() for one in servers))
+    await servers[0].run(lambda db: db.execute(schema.tasks.insert().values(name="t", settings={})))
+    begun = (one.run(queries.begin_version, 1) for one in servers * 10)
+    assert sorted(await asyncio.gather(*begun)) == list(range(1, 41))
+    prepared = sa.text("SELECT count(*) FROM pg_prepared_statements")
+    assert await servers[0].run(lambda db: db.scalar(prepared)) == 0
+    await asyncio.gather(*(one.close() for one in servers))
+
+
+async def test_a_server_finds_the_first_task_that_another_has_made(postgres, tmp_path):
+    shared = {"BICAMERAL_DATABASE_URL": postgres.new_database()}
+    async with task_graph(tmp_path, shared) as idle, task_graph(tmp_path, shared) as busy:
+        await busy.fitted("team", "billing", "login")
+
+        async def answers():
+            reply = await idle.http.post("/v1/decide", json={"task": "team", "state": "refund"})
+            return reply.json().get("choice") == "billing"
+
+        await eventually(answers)
+
+
+async def test_a_start_waits_for_postgresql_but_not_for_ever(postgres, tmp_path):
+    database = database_at(postgres.new_database(), tmp_path)
+    await database.create()
+    database.exists = False
+    postgres.stop()
+    try:
+        with (
+            patch("bicameral.tasks.store.database.START_SECONDS", 0),
+            pytest.raises(ConfigError, match=r"BICAMERAL_DATABASE_URL: .* cannot be used"),
+        ):
+            await database.open()
+        opening = asyncio.create_task(database.open())
+        assert not (await asyncio.wait([opening], timeout=0.2))[0]
+    finally:
+        postgres.start()
+    await opening
+    assert database.exists
+    await database.close()

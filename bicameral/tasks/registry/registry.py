@@ -165,6 +165,7 @@ class Registry:
                 job = await self._jobs.start(
                     task, "fit", None, partial(self._fit, fit), asked, saved
                 )
+                job.handover = fit.as_json
         return replies.Version(
             task=name, version=job.record.version, job=job.record.id, status="fitting", progress=0
         )
@@ -302,8 +303,9 @@ class Registry:
         self._state.publish()
 
     async def _refresh(self) -> None:
-        """Renews the jobs' leases, and publishes any change that a failure left unpublished."""
+        """Renews the jobs' leases, and publishes what a failure or another server has changed."""
         async with self._state.lock:
+            await self._state.database.look_for_tables()
             await self._state.reload()  # First, since a job that is taken over needs the catalog.
             if self._state.database.exists:
                 await self._jobs.renew()

@@ -1,6 +1,8 @@
 """The connection to SQLite or PostgreSQL: migrations, transactions and their failures."""
 
 import asyncio
+import logging
+import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
@@ -22,9 +24,16 @@ T = TypeVar("T")
 DATABASE_FILE = "tasks.db"
 BUSY_SECONDS = 300
 """How long SQLite waits for a lock. A write has to outwait the copy that a backup makes."""
+START_SECONDS = 60
+"""How long a start waits for PostgreSQL, which may be starting too."""
+_RETRY_SECONDS = 1
+_LOCK_KEY = int.from_bytes(b"bicam")
+_IDLE_SECONDS = 120
+"""A server that freezes inside a transaction holds up another for no longer."""
 _POSTGRES_TIMEOUTS = {"connect_timeout": 5, "tcp_user_timeout": 20_000}
 # The journal is not a write-ahead log, which would keep the text of deleted rows.
 _PRAGMAS = ("foreign_keys = ON", "synchronous = EXTRA", "secure_delete = ON")
+logger = logging.getLogger("ray.serve")
 
 
 class Database:
@@ -45,11 +54,23 @@ class Database:
 
     async def open(self) -> None:
         """Upgrades a database that an earlier release made."""
-        if self._file is None or self._file.exists():
+        deadline, warned = time.monotonic() + (0 if self._file else START_SECONDS), False
+        while True:
             try:
-                self.exists = await self.run(self._migrate, create=False)
+                return await self.look_for_tables()
             except Unavailable as error:
-                raise ConfigError(error.message, self._setting) from None
+                if time.monotonic() >= deadline:
+                    raise ConfigError(error.message, self._setting) from None
+                if not warned:
+                    logger.warning("Trying for %s seconds, since %s", START_SECONDS, error)
+                warned = True
+            await asyncio.sleep(_RETRY_SECONDS)
+
+    async def look_for_tables(self) -> None:
+        """Another server on the same database may have made them."""
+        if not self.exists and (self._file is None or self._file.exists()):
+            found = await self.run(self._migrate, create=False)
+            self.exists = self.exists or found
 
     async def create(self) -> None:
         if self.exists:
@@ -76,12 +97,12 @@ class Database:
         return await asyncio.wrap_future(self._thread.submit(transaction))
 
     def _migrate(self, db: sa.Connection, create: bool) -> bool:
-        config = AlembicConfig(attributes={"connection": db})
-        config.set_main_option("script_location", f"{__package__}:migrations")
-        scripts = ScriptDirectory.from_config(config)
         found = MigrationContext.configure(db).get_current_revision()
         if found is None and not create:
             return False
+        config = AlembicConfig(attributes={"connection": db})
+        config.set_main_option("script_location", f"{__package__}:migrations")
+        scripts = ScriptDirectory.from_config(config)
         if found not in (None, *(script.revision for script in scripts.walk_revisions())):
             problem = f"the task database has format {found}, from a newer release or from none"
             raise ConfigError(f"{problem}; it has not been changed", self._setting)
@@ -96,7 +117,17 @@ def _postgres(url: str) -> sa.Engine:
     except (sa.exc.ArgumentError, ValueError):
         raise ConfigError("is not a database URL", DATABASE_VARIABLE) from None
     timeouts = {key: value for key, value in _POSTGRES_TIMEOUTS.items() if key not in given.query}
-    return sa.create_engine(given, pool_pre_ping=True, connect_args=timeouts)
+    # An older PgBouncer loses prepared statements between transactions.
+    settings = {**timeouts, "prepare_threshold": None}
+    engine = sa.create_engine(given, pool_pre_ping=True, connect_args=settings)
+    sa.event.listen(engine, "begin", _take_turn)
+    return engine
+
+
+def _take_turn(db: sa.Connection) -> None:
+    """Servers that share a database run one transaction at a time, migrations included."""
+    idle = f"set_config('idle_in_transaction_session_timeout', '{_IDLE_SECONDS}s', true)"
+    db.exec_driver_sql(f"SELECT {idle}, pg_advisory_xact_lock({_LOCK_KEY})")
 
 
 def _set_up_sqlite(connection: Any, _: object) -> None:
