@@ -21,6 +21,7 @@ applications:
             max_model_len: 32768
           decide:
             # The folder with decision_head.json. Its parent has calibration.json.
-            head: {adapter: jev/adapter}
+            head: {adapter: jev/adapter_vllm}
+            # calibration: jev/calibration_gold.json  # GEV advises it for answers that are acted on.
             thinking: auto
             threshold: 0.8

@@ -27,7 +27,7 @@ def expected_passes(info: ModelInfo, question: Question) -> int:
     if adaptation == "tournament":
         count = min(count, GROUP_SIZE)
     readout = READOUTS[question.readout or info.readout]
-    return prompts * (1 if info.has_adapter else readout.expected_reads(count))
+    return prompts * (1 if info.is_trained else readout.expected_reads(count))
 
 
 def size_factor(question: Question) -> int:

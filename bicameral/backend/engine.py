@@ -1,13 +1,13 @@
 """One vLLM engine. It reads log-probabilities, generates tokens and serves the OpenAI API."""
 
 import copy
+import logging
 from contextlib import AsyncExitStack
 from dataclasses import replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import vllm.sampling_params
-from vllm import AsyncEngineArgs
 from vllm.reasoning import ReasoningParserManager
 from vllm.tool_parsers import ToolParserManager
 from vllm.usage.usage_lib import UsageContext
@@ -16,10 +16,12 @@ from vllm.v1.metrics.loggers import PrometheusStatLogger
 from vllm.v1.metrics.ray_wrappers import RayPrometheusStatLogger
 
 from bicameral.backend.patching import patch
+from bicameral.backend.serving.code_reader import CodeReader
 from bicameral.backend.serving.openai_server import OpenAIServer
 from bicameral.backend.serving.reader import EngineReader
 from bicameral.backend.serving.worker_args import WorkerArgs
-from bicameral.backend.startup.engine_args import engine_arguments
+from bicameral.backend.startup.decision_model import load_readout
+from bicameral.backend.startup.engine_config import engine_config, with_fitting_batch
 from bicameral.backend.startup.environment import set_environment
 from bicameral.backend.startup.failures import startup_errors
 from bicameral.backend.startup.lora_split import split_if_wide
@@ -41,6 +43,8 @@ from bicameral.config.types import MAX_OPTIONS
 from bicameral.decision.system1 import Scorer
 from bicameral.errors import ENGINE_STOPPED, ConfigError, EngineLost
 
+logger = logging.getLogger("ray.serve")
+
 
 class VllmEngine:
     """Construction checks all that can be checked without weights; `start` loads them."""
@@ -48,18 +52,19 @@ class VllmEngine:
     reader: EngineReader
     llm: AsyncLLM
 
-    @startup_errors()
     def __init__(self, model: ModelConfig, media: MediaConfig) -> None:
+        self._media, self._cleanup = media, AsyncExitStack()
+        self._configure(model)
+
+    @startup_errors()
+    def _configure(self, model: ModelConfig) -> None:
         self._model = model
-        self._cleanup = AsyncExitStack()
-        set_environment(model, media)
+        set_environment(model, self._media)
         # Only model runner V2 needs this limit. Raising it lets one read cover 256 options.
         patch(vllm.sampling_params, "MAX_LOGPROB_TOKEN_IDS", MAX_OPTIONS)
-        self._arguments = engine_arguments(model, media)
-        self._config = AsyncEngineArgs.from_cli_args(self._arguments).create_engine_config(
-            UsageContext.OPENAI_API_SERVER
-        )
-        self.spec = build_spec(model, self._arguments, self._config.model_config)
+        config = engine_config(model, self._media)
+        self._arguments, self._config = config.arguments, config.vllm
+        self.spec = build_spec(model, config)
         WorkerSettings.choose(model, self.spec, self._config.model_config).write(self._config)
         if self.spec:
             self.spec = replace(self.spec, steering=set_up_steering(model, self._config))
@@ -67,12 +72,9 @@ class VllmEngine:
             raise ConfigError("this model writes no text replies to act on", "steering, chat")
         if self.spec and model.decide.enabled:
             Scorer(model, self.spec)  # Built only for its checks.
-            if self._config.speculative_config:
-                raise ConfigError(
-                    "vLLM cannot read labels under speculative decoding; remove it, "
-                    "or set decide.enabled to false",
-                    "engine.speculative_config",
-                )
+        self._readout = None
+        if (found := config.decision_model) and found.readout:
+            self._readout = load_readout(model, found, self._config.model_config.get_hidden_size())
         self._attach_thought_handling()
         self.batch_size = batch_size = int(self._config.scheduler_config.max_num_seqs)
         if (model.decide.max_thoughts or 0) >= batch_size:
@@ -87,8 +89,15 @@ class VllmEngine:
         self._output_lora = split_if_wide(model, self._arguments, self._config, scratch)
 
     async def start(self, *, ray_metrics: bool = False) -> None:
-        with startup_errors():
-            await self._start(ray_metrics)
+        try:
+            with startup_errors():
+                await self._start(ray_metrics)
+        except ConfigError as failure:
+            if (smaller := with_fitting_batch(self._model, failure)) is None:
+                raise
+            logger.warning("Starting again with engine.max_num_seqs: %d", smaller.batch_size)
+            self._configure(smaller)
+            await self.start(ray_metrics=ray_metrics)
 
     async def _start(self, ray_metrics: bool) -> None:
         arguments = self._arguments
@@ -118,7 +127,7 @@ class VllmEngine:
             return 0.0
         engines: int = self._config.parallel_config.data_parallel_size
         with startup_errors():
-            return engines * await time_prefill(self.reader, self.spec.context)
+            return engines * await time_prefill(self.reader, self.spec.context, self._marker or 1)
 
     def memory_needs(self, checkpoint_bytes: int) -> tuple[int, int, float]:
         """Estimates the bytes of the weights and of the KV cache, and gives the GPU's share."""
@@ -139,6 +148,14 @@ class VllmEngine:
             raise EngineLost(ENGINE_STOPPED)
         return self._server.serve(request)
 
+    @property
+    def _marker(self) -> int | None:
+        """The token that a code read-out is applied at, if it has one."""
+        found = self.spec.decision_model if self.spec else None
+        if not (found and found.readout and found.readout.marker):
+            return None
+        return int(self.llm.renderer.tokenizer.convert_tokens_to_ids(found.readout.marker))
+
     def _attach_thought_handling(self) -> None:
         """Adds our reasoning parser and logits processor, which run in the engine's process."""
         config, chat = self._config, self._model.chat
@@ -149,7 +166,7 @@ class VllmEngine:
             config.structured_outputs_config = structured
             structured.reasoning_parser = reasoning_parser.NAME
             structured.reasoning_parser_plugin = reasoning_parser.__file__
-        if self.spec and not config.speculative_config:
+        if self.spec and self._readout is None and not config.speculative_config:
             processors = config.model_config.logits_processors or []
             config.model_config.logits_processors = [*processors, PROCESSOR]
         elif chat.finish_thinking:
@@ -163,8 +180,11 @@ class VllmEngine:
             worker_args.split_adapter = head.name
         self._server = OpenAIServer(self.llm, self._model, self._arguments, self.spec, worker_args)
         await self._server.start(self._cleanup)
-        self.reader = EngineReader(self.llm, self._server.adapters, worker_args, self._thoughts)
+        if self._readout is None:
+            self.reader = EngineReader(self.llm, self._server.adapters, worker_args, self._thoughts)
+        else:
+            self.reader = CodeReader(self.llm, worker_args, self._readout, self._marker)
         if self.spec:
-            await check_forward(self.reader)
+            await check_forward(self.reader, self._marker or 1)
             await check_adapter(self.reader, self._model, self.spec)
             await check_steering(self.reader, self.spec)

@@ -18,6 +18,8 @@ from bicameral.config.types import (
     TournamentMerge,
 )
 
+STOCK_KEYS = {"prompt", "prompt_version", "readout", "layout", "prune_below"}
+
 
 def _switch_as_text(value: object) -> object:
     """YAML reads a bare `on` or `off` as a boolean."""
@@ -94,9 +96,10 @@ class DecideConfig(Section):
         given = self.model_fields_set
         if not self.enabled and (unused := given - {"enabled"}):
             raise ValueError(f"{min(unused)} has no effect with enabled: false")
-        stock = {"prompt", "prompt_version", "readout", "layout", "prune_below"}
-        if self.head and (unused := given & stock):
+        if self.head and (unused := given & STOCK_KEYS):
             raise ValueError(f"{min(unused)} applies to a stock model, not to a trained head")
+        if self.has_merged_head and self.system2 is None and self.thinks_itself:
+            raise ValueError("a model with a merged head cannot write; name one in system2_model")
         if self.system2 is False and not self.system2_model:
             if self.thinking != "off":
                 raise ValueError("thinking needs system2")
@@ -104,13 +107,23 @@ class DecideConfig(Section):
                 raise ValueError("early_exit needs system2")
         return self
 
-    def with_default_prompts(self, version: PromptVersion) -> Self:
-        """Returns a copy with `version` as its `prompt_version`, unless the user gave one.
+    @property
+    def has_merged_head(self) -> bool:
+        return bool(self.head and self.head.merged_head)
 
-        The key still counts as not given, so that a calibration can bring its own.
+    @property
+    def thinks_itself(self) -> bool:
+        """Whether these settings need this model to think."""
+        return bool(self.system2 or (self.thinking != "off" and not self.system2_model))
+
+    def with_defaults(self, **defaults: object) -> Self:
+        """Returns a copy with these values for the keys that the user has not given.
+
+        The keys still count as not given, so that a calibration or a format can bring its own.
         """
-        if "prompt_version" in self.model_fields_set:
-            return self
-        changed = self.model_copy(update={"prompt_version": version})
-        changed.model_fields_set.remove("prompt_version")
+        missing = {
+            key: value for key, value in defaults.items() if key not in self.model_fields_set
+        }
+        changed = self.model_copy(update=missing)
+        changed.model_fields_set.difference_update(missing)
         return changed

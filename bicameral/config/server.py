@@ -86,10 +86,12 @@ class Config(Section):
         version = info.data.get("version", 2)
 
         def complete(model: ModelConfig) -> ModelConfig:
-            decide = model.decide.with_default_prompts(1 if version == 1 else 2)
+            decide = model.decide.with_defaults(prompt_version=1 if version == 1 else 2)
             lettered = decide.enabled and decide.readout == "letters" and not decide.head
-            if version >= 3 and lettered and decide.strategy is None:
-                decide = decide.model_copy(update={"strategy": "rotate"})
+            if version >= 3 and lettered:
+                decide = decide.with_defaults(strategy="rotate")
+            if decide.has_merged_head:  # Merging replaces the rows that it would write with.
+                decide = decide.with_defaults(system2=False)
             if decide.enabled and decide.system2 is None and thinkers & {*model.served_names}:
                 # So that a model that cannot think fails at its start, and not when it is needed.
                 decide = decide.model_copy(update={"system2": True})

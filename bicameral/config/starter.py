@@ -2,6 +2,7 @@
 
 import json
 
+from bicameral.config.hardware import serves_on_gpu
 from bicameral.errors import ConfigError
 
 _ENCODER = "sentence-transformers/all-MiniLM-L6-v2"
@@ -50,13 +51,24 @@ _STARTER_MODEL = """\
             readout: names  # use chat and letters.
             shortlist: 5  # The encoder narrows a choice's options to so many, and weighs in.
 """
+_GPU_MODEL = """\
+        - source: HuggingFaceTB/SmolLM3-3B  # It can think, and needs a GPU of 12 GB.
+          aliases: [smollm3]
+          engine:  # Any vLLM flag.
+            max_model_len: auto  # As much as the cache holds.
+            enable_auto_tool_choice: true
+            tool_call_parser: hermes
+          decide:
+            think_budget: 1024
+"""
 _OTHER_MODEL = """\
         - source: {source}
           engine:  # Any vLLM flag.
             max_model_len: auto  # As much as the cache holds.
           decide:
-            prompt: chat  # These two suit a model from about 3B parameters. For a smaller one,
-            readout: letters  # use plain and names.
+            enabled: true
+            # prompt: plain  # These two suit a stock model of under about 3B parameters.
+            # readout: names
 """
 
 
@@ -66,7 +78,8 @@ def config_text(source: str | None, no_model: bool = False) -> str:
         raise ConfigError("cannot be given with --model", "--no-model")
     if no_model:
         return _TEMPLATE.format(parts=_ENCODER_ALONE.format(encoder=_ENCODER))
-    model = _STARTER_MODEL
-    if source is not None:
+    if source is None:
+        model = _GPU_MODEL if serves_on_gpu() else _STARTER_MODEL
+    else:
         model = _OTHER_MODEL.format(source=json.dumps(source, ensure_ascii=False))
     return _TEMPLATE.format(parts=_ENCODER_AND_MODEL.format(encoder=_ENCODER, model=model))

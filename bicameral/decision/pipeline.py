@@ -137,7 +137,7 @@ async def decide(
         first_model = thinker if thinking.system2_only else model
     info = await systems.info(first_model.name) if first_model else None
     if info:
-        if info.has_adapter:
+        if info.is_trained:
             refuse_prompt_fields(question, "a trained head")
         question = replace(question, fingerprint=info.fingerprint)
     shapes_thought = thinking.mode == "on" or thinking.variables or not steering.is_plain

@@ -24,6 +24,7 @@ class Pooling:
 class Read:
     prompt: Tokens
     labels: list[int]
+    """Token ids, or the rows of a model's code read-out."""
     adapter: str | None = None
     steering: Steering | None = None
     generated: int = 0

@@ -4,10 +4,11 @@ import hashlib
 from collections.abc import Sequence
 from dataclasses import replace
 
-from bicameral.config.decide import DecideConfig
+from bicameral.config.decide import STOCK_KEYS, DecideConfig
 from bicameral.config.model import ModelConfig
 from bicameral.config.types import Strategy, TournamentMerge
 from bicameral.decision.adapter_pass import AdapterPass
+from bicameral.decision.format_pass import FormatPass
 from bicameral.decision.reader import Reader, UsageReader
 from bicameral.decision.stock_pass import StockPass
 from bicameral.decision.strategies import (
@@ -30,44 +31,61 @@ def prompt_form(config: DecideConfig, adapter: DecisionAdapter | None) -> str:
     return f"head {adapter.digest}" if adapter else config.prompt
 
 
+def _refuse_stock_settings(config: DecideConfig, format_name: str) -> None:
+    if unused := config.model_fields_set & STOCK_KEYS:
+        problem = f"applies to a stock model, and this is a {format_name} model"
+        raise ConfigError(problem, f"decide.{min(unused)}")
+
+
 class Scorer:
     """Its constructor checks that the settings, the adapter and the tokenizer fit together."""
 
     def __init__(self, model: ModelConfig, spec: ModelSpec) -> None:
         config = model.decide
         self.tokenizer = tokenizer = PromptTokenizer(spec)
-        self._pass: AdapterPass | StockPass
-        if spec.adapter and config.head:
+        self._pass: AdapterPass | FormatPass | StockPass
+        default: Strategy = "single"
+        if found := spec.decision_model:
+            _refuse_stock_settings(config, found.format)
+            self._pass, default = FormatPass(spec, tokenizer), "tournament"
+        elif spec.adapter and config.head:
             lora = config.head.name if config.head.adapter else None
             self._pass = AdapterPass(spec, tokenizer, lora)
+            default = spec.profile.family.adapter_strategy
         else:
             self._pass = StockPass(config, spec, tokenizer)
 
-        has_adapter = spec.adapter is not None
-        family = spec.profile.family
-        default: Strategy = family.adapter_strategy if has_adapter else "single"
-        self._merge: TournamentMerge = config.tournament_merge or ("jev" if has_adapter else "odds")
-        thinks = config.system2 or (config.thinking != "off" and not config.system2_model)
-        if spec.chat_template is None and thinks:
-            raise ConfigError("System 2 needs a model with a chat template", "decide.system2")
+        is_trained, family = not isinstance(self._pass, StockPass), spec.profile.family
+        self._merge: TournamentMerge = config.tournament_merge or (
+            "jev" if spec.adapter else "odds"
+        )
+        can_think = spec.chat_template is not None and not found
+        if config.thinks_itself and not can_think:
+            cause = "it is a decision model" if found else "it has no chat template"
+            problem = f"this model cannot think, since {cause}; name another in system2_model"
+            raise ConfigError(problem, "decide.system2")
+        # The config's version implies a strategy, for a model that is not known to be trained.
+        strategy = config.strategy if not found or "strategy" in config.model_fields_set else None
         self.prompt_form = prompt_form(config, spec.adapter)
         defaults = Conditions(
             model=spec.identity,
             prompt=self.prompt_form,
-            readout=None if has_adapter else config.readout,
-            layout=None if has_adapter else config.layout,
-            strategy=config.strategy or default,
+            readout=None if is_trained else config.readout,
+            layout=None if is_trained else config.layout,
+            strategy=strategy or default,
             shortlist=config.shortlist,
         )
         # A file that does not say how it was asked is another tool's, or older than these two.
-        plain = {"shortlist": 0} | ({"strategy": "single"} if config.strategy == "rotate" else {})
+        plain = {"shortlist": 0} | ({"strategy": "single"} if strategy == "rotate" else {})
         unstated = defaults.model_copy(update=plain)
         template = hashlib.sha256((spec.chat_template or "").encode()).hexdigest()[:16]
         self.info = ModelInfo(
             name=model.name,
             model_type=spec.model_type,
             protocol=self._pass.protocol,
-            has_adapter=has_adapter,
+            is_trained=is_trained,
+            generates=not (found and found.readout),
+            batch_size=spec.batch_size,
             max_options=self._pass.max_options,
             native_choice_options=self._pass.native_options,
             temperatures=spec.temperatures,
@@ -77,14 +95,14 @@ class Scorer:
                 kind: spec.conditions.get(kind, unstated) for kind in spec.temperatures
             },
             strategy=defaults.strategy,
-            system2_available=spec.chat_template is not None and config.system2 is not False,
+            system2_available=can_think and config.system2 is not False,
             template_variables=template_variables(spec.chat_template),
             steering=spec.steering,
             hybrid=spec.hybrid,
             readout=config.readout,
             fingerprint=spec.fingerprint,
             template_digest=template,
-            prompt_files=template if self.prompt_form == "chat" else spec.adapter_files,
+            prompt_files=spec.adapter_files if found or self.prompt_form != "chat" else template,
             family=family.name,
             markers=spec.profile.markers,
             efforts=family.efforts,

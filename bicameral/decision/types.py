@@ -315,7 +315,10 @@ class ModelInfo:
     name: str
     model_type: str
     protocol: str
-    has_adapter: bool
+    is_trained: bool
+    """Whether it has a decision adapter or is a decision model, so that its prompt is fixed."""
+    generates: bool
+    batch_size: int
     max_options: int
     native_choice_options: int
     temperatures: dict[Kind, float]
@@ -342,7 +345,7 @@ class ModelInfo:
 
     def adaptation(self, question: Question) -> str:
         if question.kind != "choice":
-            return "native" if self.has_adapter else "single"
+            return "native" if self.is_trained else "single"
         if len(question.options) <= self.native_choice_options:
             return "native"
         default = (

@@ -22,7 +22,8 @@ class DecisionAdapter(FileSchema):
     verbalizer_ids: list[int]
     bias: list[float]
     slots: Slots
-    prefix_token: str | None = None
+    prefix_token: str | int | None = None
+    """Its text, or its id."""
     merged: bool | None = None
 
     @model_validator(mode="after")
@@ -51,6 +52,10 @@ def load_adapter(config: AdapterConfig | None) -> DecisionAdapter | None:
     if config is None:
         return None
     key = "decide.head.adapter" if config.adapter else "decide.head.merged_head"
+    if config.adapter and config.adapter.name == "adapter":
+        for_vllm = config.adapter.with_name("adapter_vllm")
+        if for_vllm.is_dir():
+            raise ConfigError(f"this is the copy for PEFT; vLLM needs {for_vllm}", key)
     adapter = load_file(DecisionAdapter, adapter_file(config), key)
     if adapter.merged is not None and adapter.merged != (config.adapter is None):
         right = "merged_head" if adapter.merged else "adapter"

@@ -10,6 +10,7 @@ from bicameral.config.types import Component, Kind, PromptVersion
 from bicameral.errors import ModelChanged
 from bicameral.model.calibration import Conditions
 from bicameral.model.decision_adapter import DecisionAdapter
+from bicameral.model.decision_model import DecisionModel
 from bicameral.model.identity import Identity
 from bicameral.model.profile import Profile
 
@@ -53,11 +54,13 @@ class ModelSpec:
     dtype: str = "float32"
     """The type that the engine computes in."""
     hybrid: bool = False
-    """Whether some layers keep a recurrent state in place of keys and values."""
+    """Whether its prefix cache holds a recurrent state for some layers."""
     steering: SteeringCatalog = field(default_factory=SteeringCatalog)
     identity: Identity = field(default_factory=Identity)
+    decision_model: DecisionModel | None = None
+    batch_size: int = 1
     adapter_files: str = ""
-    """A digest of a decision adapter's weights, which `identity` does not cover."""
+    """A digest of what `identity` does not cover: a decision adapter's weights, or a format."""
     fingerprint: str = ""
     """A digest of the files that were loaded. A later replica may find others in their place."""
 

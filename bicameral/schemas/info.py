@@ -75,11 +75,13 @@ class DecideInfo(BriefInfo):
     model_type: str
     family: str
     dtype: str
+    generates: bool = Field(description="False for a model that writes no text.")
+    max_num_seqs: int = Field(description="The most requests in one batch of the engine.")
     thought_markers: tuple[str, str] | None
     max_options: int
     native_choice_options: int
     temperatures: dict[Kind, float]
-    prompt_version: PromptVersion | None = Field(description="Null with a decision adapter.")
+    prompt_version: PromptVersion | None = Field(description="Null for a model trained to decide.")
     conditions: PromptConditions = Field(description="Of a question that overrides nothing.")
     calibrated_for: dict[Kind, PromptConditions]
     system2_available: bool

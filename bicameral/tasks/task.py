@@ -7,6 +7,7 @@ from pydantic import ConfigDict, Field, model_validator
 
 from bicameral.config.types import FIXED_OPTIONS, MAX_OPTIONS, Kind
 from bicameral.config.validation import FileSchema
+from bicameral.decision.options import Described
 from bicameral.model.identity import Identity
 from bicameral.tasks.stages.record import StageRecord
 
@@ -75,7 +76,7 @@ class Task(FileSchema):
 def described(kind: Kind, options: tuple[str, ...], texts: dict[str, str]) -> tuple[str, ...]:
     """The options as a stage's language model is shown them."""
     return tuple(
-        f"{one}: {texts[one]}" if kind not in FIXED_OPTIONS and one in texts else one
+        Described(one, texts[one]) if kind not in FIXED_OPTIONS and one in texts else one
         for one in options
     )
 

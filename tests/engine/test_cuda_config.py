@@ -18,6 +18,7 @@ SETTINGS = {
     "tensor": {"engine": {"tensor_parallel_size": 3}},
     "data": {"engine": {"data_parallel_size": 2}},
     "pipeline": {"engine": {"pipeline_parallel_size": 2}},
+    "no gpu": {"gpus_per_replica": 0},
     "shared": {"gpus_per_replica": 0.25},
     "overrides": {"engine": {"hf_overrides": '{"rms_norm_eps": 0.5}'}},
     "own head": {"engine": {"hf_overrides": {"head_dtype": "model"}}},
@@ -47,6 +48,10 @@ def test_a_plain_start_needs_no_cuda_toolkit_and_keeps_the_gpus_fast_paths(on_cu
     )
     assert (found["async_scheduling"], found["cuda_graphs"]) == (True, "FULL_AND_PIECEWISE")
     assert (found["dtype"], found["half_weights"]) == ("torch.bfloat16", None)
+
+
+def test_a_replica_that_was_given_no_gpu_does_not_take_one(on_cuda):
+    assert on_cuda["no gpu"]["refused"].startswith("gpus_per_replica: the replica is given no GPU")
 
 
 def test_ranks_on_one_node_are_processes_even_in_a_placement_group(on_cuda):

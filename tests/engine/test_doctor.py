@@ -15,7 +15,8 @@ from tests.support.models import INSPECTED, TINY_ENGINE
 from tests.support.server import bicameral
 from tests.support.steering import random_components, write_reflctrl
 
-CHECKS = ["server", "batching", "prefix cache", "label reads", "thought", "budget", "steering"]
+CHECKS = ["server", "batching", "full batch", "prefix cache", "label reads", "thought", "budget"]
+CHECKS += ["steering"]
 # The tiny model was never taught to answer with a letter.
 ADVICE = [("label mass", "warn"), ("calibration", "skip")]
 
@@ -23,7 +24,11 @@ ADVICE = [("label mass", "warn"), ("calibration", "skip")]
 @pytest.fixture(scope="module")
 def server(tiny_models, tmp_path_factory):
     reflect = write_reflctrl(tmp_path_factory.mktemp("d") / "r.pt", random_components(2, 64, 0))
-    model = {"name": "m", "source": str(tiny_models.qwen), "engine": TINY_ENGINE | INSPECTED}
+    model = {
+        "name": "m",
+        "source": str(tiny_models.qwen),
+        "engine": TINY_ENGINE | INSPECTED | {"max_num_seqs": 16},
+    }
     with local_server({"models": [{**model, "steering": {"directions": {"r": reflect}}}]}) as local:
         yield local
 
@@ -54,8 +59,8 @@ def test_a_sound_server_passes_every_check(server):
 def test_a_failure_is_a_line_with_its_remedy_and_a_status_of_1(server):
     with fault_in_worker(server, "steering_does_nothing"):
         lines = bicameral("doctor", "--url", server.url, status=1).stdout.splitlines()
-    assert [line.split()[0] for line in lines] == ["OK"] * 6 + ["FAIL", "WARN", "SKIP"]
-    assert lines[6].startswith("FAIL  steering (m): r changes nothing. Set engine.enforce_eager")
+    assert [line.split()[0] for line in lines] == ["OK"] * 7 + ["FAIL", "WARN", "SKIP"]
+    assert lines[7].startswith("FAIL  steering (m): r changes nothing. Set engine.enforce_eager")
 
 
 def test_a_server_that_is_not_there_fails():
@@ -74,6 +79,11 @@ def test_a_server_that_is_not_there_fails():
 def test_a_fault_in_the_worker_is_found(server, fault, check):
     with fault_in_worker(server, fault):
         assert check in failures(server)
+
+
+def test_a_fault_that_needs_over_eight_sequences_is_found_by_the_full_batch_alone(server):
+    with fault_in_worker(server, "large_batches_differ"):
+        assert failures(server) == {"full batch"}
 
 
 def test_other_weights_are_found_by_the_reference_alone(server):

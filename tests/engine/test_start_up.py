@@ -1,8 +1,10 @@
 import json
 import os
+import shutil
 from unittest.mock import Mock, patch
 
 import pytest
+import transformers
 
 from bicameral.config.environment import free_port
 from bicameral.decision.reader import Read
@@ -11,13 +13,12 @@ from bicameral.decision.types import Question
 from bicameral.errors import ConfigError
 from bicameral.model.prompt import Tokens
 from tests.support.engine import prepare_engine, running_engine
+from tests.support.models import SMOLVLM
 from tests.support.pure import RecordingReader
 from tests.support.reference import Reference
 from tests.support.server import bicameral, write_config
 from tests.support.tiny_models import write_adapter_file
 from tests.support.tokenizer import build_hf_tokenizer
-
-NGRAM = {"method": "ngram", "num_speculative_tokens": 2}
 
 
 @pytest.mark.parametrize(
@@ -26,7 +27,6 @@ NGRAM = {"method": "ngram", "num_speculative_tokens": 2}
         ({"max_model_length": 10}, "engine.max_model_length"),
         ({"max_model": 10}, "engine.max_model"),
         ({"dtype": "float7"}, "engine.dtype: invalid choice"),
-        ({"speculative_config": NGRAM}, "engine.speculative_config"),
         ({"max_loras": 1}, "engine.max_loras"),
     ],
 )
@@ -42,12 +42,14 @@ def test_a_head_for_another_tokenizer_is_refused_before_the_weights_load(tiny_mo
         prepare_engine("HuggingFaceTB/SmolLM2-135M-Instruct", decide={"head": head})
 
 
+@pytest.mark.parametrize("as_id", [False, True])
 @pytest.mark.parametrize(("profile", "prefix"), [({}, "<|im_start|>"), ({"prefix": "a"}, "a")])
-async def test_an_adapters_prefix_token_starts_its_prompt(tiny_models, tmp_path, profile, prefix):
+async def test_an_adapters_prefix_token_starts_its_prompt(
+    tiny_models, tmp_path, profile, prefix, as_id
+):
     base, reader = tiny_models.untrained("llama"), RecordingReader()
-    file = write_adapter_file(
-        tmp_path / "m", build_hf_tokenizer("qwen"), 16, prefix_token="<|im_start|>"
-    )
+    token = reader.tokenizer.token_to_id("<|im_start|>") if as_id else "<|im_start|>"
+    file = write_adapter_file(tmp_path / "m", build_hf_tokenizer("qwen"), 16, prefix_token=token)
     with patch.dict(os.environ):
         engine = prepare_engine(base, decide={"head": {"merged_head": file}}, profile=profile)
     question = Question("noul", "So?", ("false", "true"))
@@ -60,13 +62,59 @@ def test_float32_logits_are_given_up_only_for_a_quantised_lm_head(quantised):
     from vllm.model_executor.layers import vocab_parallel_embedding as layers
     from vllm.model_executor.layers.logits_processor import LogitsProcessor
 
-    from bicameral.backend.worker.vllm_fixes import keep_quantised_lm_head
+    from bicameral.backend.worker.vllm_fixes import set_head_dtype
 
     method = object() if quantised else layers.UnquantizedEmbeddingMethod()
-    processor = Mock(spec=LogitsProcessor, head_dtype="float32")
+    processor = Mock(spec=LogitsProcessor, head_dtype="bfloat16")
     modules = [Mock(spec=layers.ParallelLMHead, quant_method=method), processor]
-    keep_quantised_lm_head(Mock(modules=lambda: modules))
+    set_head_dtype(Mock(modules=lambda: modules), "float32", is_default=True)
     assert processor.head_dtype == (None if quantised else "float32")
+
+
+def test_a_jev_repository_is_not_served_as_a_stock_model_or_from_its_peft_folder(
+    tiny_models, tmp_path
+):
+    source = shutil.copytree(tiny_models.untrained("llama"), tmp_path / "jev")
+    for name in ("adapter", "adapter_vllm"):
+        shutil.copytree(tiny_models.adapter(tiny_models.untrained("llama")), source / name)
+    for decide in ({}, {"head": {"adapter": source / "adapter"}}):
+        with (
+            patch.dict(os.environ),
+            pytest.raises(ConfigError, match=r"decide\.head.*adapter_vllm"),
+        ):
+            prepare_engine(source, decide=decide)
+
+
+@pytest.mark.parametrize(("flags", "size"), [({}, 8), ({"max_num_seqs": 16}, 16)])
+def test_an_adapter_on_a_multimodal_model_gets_a_batch_of_eight(tiny_models, tmp_path, flags, size):
+    write_adapter_file(tmp_path / "a", transformers.AutoTokenizer.from_pretrained(SMOLVLM), 16)
+    (tmp_path / "a/adapter_config.json").write_text('{"r": 4}')
+    with patch.dict(os.environ):
+        engine = prepare_engine(SMOLVLM, flags, decide={"head": {"adapter": tmp_path / "a"}})
+    assert engine.batch_size == size
+
+
+async def test_a_default_batch_that_exceeds_the_mamba_cache_is_made_to_fit(tiny_models):
+    from vllm.config import CompilationConfig
+
+    async def load(engine, _):
+        """vLLM's own check, as it runs on a GPU with 100 blocks."""
+        cache = Mock(has_mamba_layers=True, num_blocks=100)
+        resolve = CompilationConfig(
+            cudagraph_mode="FULL_DECODE_ONLY"
+        ).resolve_cudagraph_mode_and_sizes
+        support = AttentionCGSupport.ALWAYS
+        resolve(support, None, kv_cache_config=cache, max_num_reqs=engine.batch_size)
+
+    from vllm.v1.attention.backend import AttentionCGSupport
+
+    base = tiny_models.untrained("llama")
+    with patch("bicameral.backend.engine.VllmEngine._start", load):
+        async with running_engine(base) as engine:
+            assert engine.batch_size == engine.spec.batch_size == 50
+        with pytest.raises(ConfigError, match="lower max_num_seqs to at most 100"):
+            async with running_engine(base, engine={"max_num_seqs": 101}):
+                pass
 
 
 async def test_an_adapter_that_changes_nothing_is_refused(tiny_models):

@@ -10,6 +10,7 @@ from bicameral.decision.reader import Read
 from bicameral.model.prompt import Tokens
 from bicameral.steering.settings import Steering
 from tests.support.engine import post, running_engine
+from tests.support.models import INSPECTED
 from tests.support.steering import (
     SteeredReference,
     random_components,
@@ -40,6 +41,11 @@ ADAPTIVE = [
 # Each architecture also brings a head mode, and a way of running.
 SETUPS = {
     "llama": {"head_mode": None, "split": False, "flags": {}},
+    "llama-async": {
+        "head_mode": None,
+        "split": True,
+        "flags": {"worker_extension_cls": "tests.support.async_scheduling.Inspection"},
+    },
     "qwen2": {"head_mode": "disable", "split": True, "flags": {}},
     # On vLLM's Transformers backend, whose modules pass tuples and a batch dimension.
     "smollm3": {"head_mode": "modify", "split": True, "flags": {}},
@@ -131,8 +137,7 @@ async def rig(request, tiny_models, tmp_path_factory):
         source, directions, probe, heads, setup["head_mode"], setup["split"]
     )
     # So few tokens a step that every prompt is prefilled in chunks.
-    flags = {"max_num_batched_tokens": 24, "max_num_seqs": 16, **setup["flags"]}
-    flags["worker_extension_cls"] = "tests.support.worker_extension.Inspection"
+    flags = {"max_num_batched_tokens": 24, "max_num_seqs": 16, **INSPECTED, **setup["flags"]}
     async with running_engine(source, engine=flags, steering=steering) as engine:
         newline = reference.ids("\n")
         # A pair of newlines lies across the end of the first chunk.
@@ -206,7 +211,9 @@ async def test_a_preempted_request_is_steered_the_same_when_it_is_recomputed(rig
     assert await rig.engine.llm.reset_prefix_cache(reset_running_requests=True)
     assert not running.done()
     together = await running
-    assert [c["token_ids"] for c in together] == [c["token_ids"] for c in unbroken]
+    # Asynchronously, vLLM drops the sample that was under way, and a seeded reply loses a draw.
+    if "async" not in rig.engine._model.engine["worker_extension_cls"]:
+        assert [c["token_ids"] for c in together] == [c["token_ids"] for c in unbroken]
     for steering, choice in zip(MIXED, together, strict=True):
         rig.check(steering, choice)
 
@@ -230,3 +237,9 @@ async def test_a_change_of_steering_compiles_nothing(rig):
     await asyncio.gather(*(rig.complete({**steering, "strength": 0.123}) for steering in STATIC))
     assert await rig.engine.llm.collective_rpc("compiled_frames") == [before]
     assert before > 0
+
+
+@pytest.mark.parametrize("rig", ["llama-async"], indirect=True)
+async def test_the_asynchronous_engine_keeps_sampled_ids_from_the_host(rig):
+    await rig.complete(None)
+    assert await rig.engine.llm.collective_rpc("hides_sampled_ids") == [True]

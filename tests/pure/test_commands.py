@@ -36,6 +36,14 @@ def test_a_model_or_else_the_usual_file_or_else_the_starter(tmp_path, monkeypatc
     assert source_of(choose_config(None, "other")) == "other"
 
 
+def test_on_a_gpu_the_starter_is_a_model_that_thinks(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr("bicameral.config.hardware.find_gpus", lambda: ["a GPU"])
+    for cpu_build, source in ((True, "SmolLM2-360M-Instruct"), (False, "SmolLM3-3B")):
+        monkeypatch.setattr("bicameral.config.hardware.is_cpu_build", lambda is_=cpu_build: is_)
+        assert source_of(choose_config(None)) == f"HuggingFaceTB/{source}"
+
+
 def test_the_variables_for_a_cluster_turn_reports_off_and_leave_loopback_out():
     alone, joined = (
         set(bicameral("env", *more).stdout.splitlines()) for more in ([], ["--cluster"])

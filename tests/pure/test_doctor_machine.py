@@ -7,8 +7,9 @@ from unittest.mock import patch
 import pytest
 
 from bicameral.cli.checks import machine
-from bicameral.cli.checks.machine import Gpu, MemoryNeeds
+from bicameral.cli.checks.machine import MemoryNeeds
 from bicameral.cli.checks.model_files import check_access
+from bicameral.config.hardware import Gpu, find_gpus
 from tests.support.pure import model_config
 from tests.support.server import bicameral
 
@@ -24,17 +25,17 @@ def program(folder, name, script):
 @pytest.mark.parametrize(("driver", "status"), [("580.65.06", "ok"), ("570.172.08", "fail")])
 def test_the_driver_must_run_cuda_13(tmp_path, monkeypatch, driver, status):
     monkeypatch.setenv("PATH", str(tmp_path))
-    assert machine.check_driver(machine.find_gpus()).status == "skip"
+    assert machine.check_driver(find_gpus()).status == "skip"
     program(tmp_path, "nvidia-smi", f"echo 'NVIDIA H100, {driver}, 81559'")
-    assert machine.find_gpus() == [Gpu("NVIDIA H100", driver, 81559 << 20)]
-    assert machine.check_driver(machine.find_gpus()).status == status
+    assert find_gpus() == [Gpu("NVIDIA H100", driver, 81559 << 20)]
+    assert machine.check_driver(find_gpus()).status == status
 
 
 def test_a_driver_that_does_not_answer_is_quoted(tmp_path, monkeypatch):
     monkeypatch.setenv("PATH", str(tmp_path))
     program(tmp_path, "nvidia-smi", "echo 'Driver/library version mismatch'; exit 18")
     with pytest.raises(OSError, match="version mismatch"):
-        machine.find_gpus()
+        find_gpus()
 
 
 @pytest.mark.parametrize(

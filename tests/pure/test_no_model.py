@@ -12,6 +12,7 @@ from bicameral.api.graph import ReplicaCounts, ReplicaStatus, Service
 from bicameral.config.serve_config import application_args, choose_config, read_config
 from bicameral.config.server import parse_config
 from bicameral.errors import ConfigError, Unavailable
+from bicameral.tasks.catalog import Catalog
 from deployments.app import bind, build
 from deployments.serve.options import graph_options
 from tests.support.server import bicameral
@@ -29,7 +30,7 @@ def client_of(args, down=(), catalog=None):
     services = {one: counts(one.value) for one in Service if config.encoder}
     status = ReplicaStatus(counts("Router"), (), engines, None, {}, services)
     graph = Mock(replica_status=AsyncMock(return_value=status))
-    graph.tasks.catalog = AsyncMock(side_effect=catalog)
+    graph.tasks.catalog = AsyncMock(side_effect=catalog, return_value=Catalog())
     transport = httpx.ASGITransport(create_app(config, graph))
     return httpx.AsyncClient(transport=transport, base_url="http://localhost")
 
@@ -39,7 +40,7 @@ def test_init_writes_a_config_that_starts_only_what_tasks_need(tmp_path, monkeyp
     bicameral("init", "--no-model")
     document = read_config(Path("serve_config.yaml"))
     assert document == choose_config(None, no_model=True)
-    graph = build_app(bind(parse_config(application_args(document)[0]), 0), name="app")
+    graph = build_app(bind(parse_config(application_args(document)[0]), []), name="app")
     assert {one.name for one in graph.deployments} == {"Router", "Encoder", "TaskRegistry"}
 
 
@@ -60,11 +61,11 @@ def test_the_builder_refuses_a_model_without_vllm():
 
 def test_the_encoder_may_take_every_gpu_and_the_routers_follow_it():
     encoder = {"source": "e", "gpus_per_replica": 1, "autoscaling": {"max_replicas": 3}}
-    found = graph_options(parse_config({"encoder": encoder}), 1)
+    found = graph_options(parse_config({"encoder": encoder}), [1])
     assert found.router["autoscaling_config"]["max_replicas"] == 3
     assert found.router["max_ongoing_requests"] > found.encoder["max_ongoing_requests"]
     with pytest.raises(ConfigError, match="needs 1 GPUs, and the cluster has 0"):
-        graph_options(parse_config({"encoder": encoder}), 0)
+        graph_options(parse_config({"encoder": encoder}), [0])
 
 
 async def test_the_routes_that_describe_the_server_name_no_model():
@@ -74,7 +75,7 @@ async def test_the_routes_that_describe_the_server_name_no_model():
         for path in ("/", "/version", "/v1/models", "/openapi.json")
     ]
     assert (root["status"], root["model"], version["version"]) == ("ok", None, None)
-    assert models == {"object": "list", "data": [], "models": []}
+    assert ([one["id"] for one in models["data"]], models["models"]) == (["e"], [])
     reply = document["paths"]["/v1/status"]["get"]["responses"]["200"]
     name = reply["content"]["application/json"]["schema"]["$ref"].rpartition("/")[2]
     assert "deployments" in document["components"]["schemas"][name]["properties"]
@@ -84,7 +85,7 @@ async def test_a_route_that_needs_a_model_says_that_there_is_none():
     client, said = client_of(ENCODER), [{"role": "user", "content": "Hi"}]
     for reply in (
         await client.post("/v1/chat/completions", json={"messages": said}),
-        await client.post("/v1/embeddings", json={"input": "a"}),
+        await client.post("/v1/completions", json={"prompt": "a"}),
         await client.get("/v1/steering"),
     ):
         assert (reply.status_code, "has no language model" in reply.text) == (404, True)

@@ -39,9 +39,13 @@ def resolved(settings):
     from bicameral.api.check_config import checked_config
     from bicameral.backend.engine import VllmEngine
     from bicameral.backend.worker.settings import WorkerSettings
+    from bicameral.errors import ConfigError
 
     config = checked_config({"models": [settings]})
-    engine = VllmEngine(config.models[0], config.media)
+    try:
+        engine = VllmEngine(config.models[0], config.media)
+    except ConfigError as error:
+        return {"refused": str(error)}
     found = engine._config
     return {
         "flashinfer_sampler": flashinfer_sampler_supported(),

@@ -22,6 +22,16 @@ _EMPTY = "<think>\\n\\n</think>\\n"
 TOKENIZERS = {
     "qwen3": {**_CHATML, "template": _chatml("", f"{_EMPTY}\\n")},
     "qwen3_5": {**_CHATML, "template": _chatml("<think>\\n", f"{_EMPTY}\\n")},
+    "decider": {
+        **_CHATML,
+        "added": [*_CHATML["added"], "<|fim_suffix|>"],
+        "template": _chatml("<think>\\n", f"{_EMPTY}\\n"),
+    },
+    "lfm2": {
+        **_CHATML,
+        "special": [*_CHATML["special"], "<|startoftext|>"],
+        "template": _chatml("", "", "{{ '<|startoftext|>' }}"),
+    },
     "smollm3": {
         **_CHATML,
         "template": _chatml(

@@ -62,6 +62,11 @@ class Inspection:
             shared, "gather_specific_token_logprobs", Sampler.gather_specific_token_logprobs
         )
 
+    def _large_batches_differ(self):
+        model = self.model_runner.get_model()
+        compute = model.compute_logits
+        return patch.object(model, "compute_logits", lambda x: compute(x * (1 + (len(x) > 8))))
+
     def _steering_does_nothing(self):
         return patch.object(self._steerer._buffers, "load", lambda *_: None)
 

@@ -88,10 +88,6 @@ class Dialect(Generic[R]):
     """Whether the body may be a form, with the JSON in a part named `request`."""
 
 
-def described(name: str, description: str | None) -> str:
-    return f"{name}: {description}" if description else name
-
-
 def image_mention(images: list[Image], image: Image) -> str:
     """An image in a question is shown after the state, and named in the question's text."""
     if image not in images:

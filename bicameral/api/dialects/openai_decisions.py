@@ -19,6 +19,7 @@ from bicameral.api.dialects.states import as_text
 from bicameral.api.images import ImageLoader
 from bicameral.api.limits import MAX_EXAMPLES
 from bicameral.config.types import FIXED_OPTIONS, SingleKind
+from bicameral.decision.options import Described
 from bicameral.decision.probability import first_maximum
 from bicameral.decision.types import Distribution
 from bicameral.errors import BadRequest
@@ -99,10 +100,10 @@ async def _translate(index: int, question: AnyQuestion, loader: ImageLoader) -> 
         named = zip(
             _names(values), (choice.description for choice in question.choices), strict=True
         )
-        options = tuple(batch.described(*pair) for pair in named)
+        options = tuple(Described(*pair) for pair in named)
     elif isinstance(question, ScoreQuestion):
         values = tuple(range(len(question.levels)))
-        options = tuple(batch.described(one.label, one.description) for one in question.levels)
+        options = tuple(Described(one.label, one.description) for one in question.levels)
     return batch.BatchQuestion(index, question.name, kind, text, options, values, tuple(images))
 
 

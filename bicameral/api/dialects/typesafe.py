@@ -17,6 +17,7 @@ from bicameral.api.dialects.states import as_text
 from bicameral.api.error_shapes import error_type
 from bicameral.api.images import ImageLoader
 from bicameral.config.types import FIXED_OPTIONS, Name
+from bicameral.decision.options import Described, Side
 from bicameral.decision.probability import first_maximum
 from bicameral.decision.types import Distribution, State
 from bicameral.errors import BadRequest, BicameralError
@@ -166,15 +167,16 @@ def _translate(key: str, question: AnyQuestion, placeholders: _Placeholders) -> 
 
     asked = text(question.instructions)
     values: tuple[str | bool | int, ...]
+    options: tuple[str, ...]
     if isinstance(question, Choice):
         values = tuple(question.criteria)
-        options = tuple(batch.described(name, text(c)) for name, c in question.criteria.items())
+        options = tuple(Described(name, text(c)) for name, c in question.criteria.items())
     elif isinstance(question, Score):
         values, options = tuple(range(len(question.criteria))), tuple(map(text, question.criteria))
     else:
         criteria = question.criteria or NoulCriteria()
         no, yes = text(criteria.false), text(criteria.true)
-        spelled = (batch.described("No", no), batch.described("Yes", yes))
+        spelled = (Side("No", no), Side("Yes", yes))
         values, options = (False, True), spelled if no or yes else FIXED_OPTIONS["noul"]
     return batch.BatchQuestion(key, key, question.type, asked, options, values, tuple(images))
 

@@ -16,6 +16,7 @@ from bicameral.api.costs import relayed_prefill
 from bicameral.api.error_handlers import error_reply, public_error
 from bicameral.api.images import ImageLoader
 from bicameral.api.limits import check_relayed
+from bicameral.api.routes import embeddings
 from bicameral.api.routes.task_chat import task_completion, task_named
 from bicameral.chat.cache_salt import salt_media_ids
 from bicameral.chat.http import (
@@ -39,7 +40,7 @@ _RELAYED_AS_IS = (
     "/v1/tokenize",
     "/tokenize",
     "/detokenize",
-    "/v1/embeddings",
+    embeddings.PATH,
 )
 _UPLOADS = ("/v1/audio/transcriptions", "/v1/audio/translations")
 ENGINE_PATHS = {
@@ -83,6 +84,8 @@ def openai_routes(config: Config, contexts: Contexts) -> APIRouter:
         sequences = check_relayed(path, fields)
         if task := task_named(config, name):
             return await task_completion(path, task, fields, config, contexts.new(request))
+        if path == embeddings.PATH and (encoder := embeddings.encoder_named(config, name)):
+            return await embeddings.embeddings(encoder, fields, contexts.new(request))
         model = config.find_model(name or None)
         await ImageLoader(config.media).check_inline(fields)
         if (caller := caller_of(request).id) and salt_media_ids(list(fields.values()), caller):

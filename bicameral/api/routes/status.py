@@ -12,10 +12,11 @@ from starlette.responses import Response
 
 from bicameral.api.graph import Graph
 from bicameral.api.routes.openai import respond
+from bicameral.api.routes.task_chat import TASK_PREFIX
 from bicameral.chat.http import HttpRequest
 from bicameral.config.model import ModelConfig
 from bicameral.config.server import DEFAULT_MODEL_ALIAS, Config
-from bicameral.errors import Unavailable
+from bicameral.errors import NotFound, Unavailable, listed
 from bicameral.schemas.status import (
     DeploymentReplicas,
     ModelEntry,
@@ -98,19 +99,26 @@ def status_routes(config: Config, graph: Graph, documents: EngineDocuments) -> A
         deployments = [DeploymentReplicas(**asdict(counts)) for counts in status.deployments]
         return ServerStatus(deployments=deployments, dashboard=status.dashboard)
 
+    def entry(name: str, engines_own: dict[str, Any] | None = None) -> ModelEntry:
+        ours = {"id": name, "object": "model", "created": started, "owned_by": "bicameral"}
+        return ModelEntry.model_validate((engines_own or {}) | ours)
+
     async def entries(model: ModelConfig) -> list[ModelEntry]:
-        listed = (await documents.get(model.name, "/v1/models")).get("data", [])
-        by_name = {entry["id"]: entry for entry in listed}
-        ours = {"object": "model", "created": started, "owned_by": "bicameral"}
-        merged = ({"id": name, **by_name.get(name, {}), **ours} for name in model.served_names)
-        return [ModelEntry.model_validate(entry) for entry in merged]
+        given = (await documents.get(model.name, "/v1/models")).get("data", [])
+        by_name = {one["id"]: one for one in given}
+        return [entry(name, by_name.get(name)) for name in model.served_names]
 
     @routes.get("/v1/models")
     async def models() -> ModelList:
-        """Models, their aliases and their adapters."""
-        data = [entry for model in config.models for entry in await entries(model)]
+        """Models with their aliases and adapters, tasks that have a live version, and encoders."""
+        data = [one for model in config.models for one in await entries(model)]
+        names = [one.id for one in data]
+        tasks = (
+            TASK_PREFIX + one.name for one in (await graph.tasks.catalog()).entries if one.live
+        )
+        others = dict.fromkeys([*tasks, *(encoder.name for encoder in config.all_encoders)])
+        data += [entry(name) for name in others if name not in names]
         day = datetime.fromtimestamp(started, UTC).date().isoformat()
-        names = [entry.id for entry in data]
         if names and DEFAULT_MODEL_ALIAS not in names:
             names.append(DEFAULT_MODEL_ALIAS)
         described = [
@@ -122,5 +130,15 @@ def status_routes(config: Config, graph: Graph, documents: EngineDocuments) -> A
             for name in names
         ]
         return ModelList(object="list", data=data, models=described)
+
+    @routes.get("/v1/models/{name:path}")
+    async def one_model(name: str) -> ModelEntry:
+        """Its entry in the list."""
+        wanted = default_model if name == DEFAULT_MODEL_ALIAS else name
+        data = (await models()).data
+        if (found := next((one for one in data if one.id == wanted), None)) is None:
+            served = listed([one.id for one in data])
+            raise NotFound(f"no model is named {name[:200]!r}; this server has {served}", "model")
+        return found
 
     return routes

@@ -16,7 +16,7 @@ from bicameral.config.server import Config
 from bicameral.config.validation import validate
 from bicameral.errors import BadRequest
 
-_PREFIX = "task/"
+TASK_PREFIX = "task/"
 _PATH = "/v1/chat/completions"
 _PASSED = """task_version thinking threshold think_budget reasoning_effort chat_template_kwargs
     early_exit system2_model steering nowait cache_salt truncate_state log_decision
@@ -50,10 +50,10 @@ KNOWN_FIELDS = frozenset(["model", "task", *_PASSED, *_TaskChat.model_fields])
 
 def task_named(config: Config, model: str | None) -> str | None:
     """A configured model whose name has the prefix is still that model."""
-    if not (model and model.startswith(_PREFIX)):
+    if not (model and model.startswith(TASK_PREFIX)):
         return None
     is_model = any(model in one.served_names for one in config.models)
-    return None if is_model else model.removeprefix(_PREFIX)
+    return None if is_model else model.removeprefix(TASK_PREFIX)
 
 
 async def task_completion(
@@ -74,7 +74,7 @@ async def task_completion(
     except BadRequest as error:
         raise BadRequest(error.message, "messages") if error.param == "state" else error from None
 
-    common = {"id": decision["id"], "created": int(time.time()), "model": _PREFIX + task}
+    common = {"id": decision["id"], "created": int(time.time()), "model": TASK_PREFIX + task}
     choices = decision.get("choices")
     content = decision["choice"] if choices is None else json.dumps(choices, ensure_ascii=False)
     if not decision.get("accepted"):

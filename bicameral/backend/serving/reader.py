@@ -119,7 +119,7 @@ class EngineReader:
         async with self._background_slots:
             # With data parallelism, a call to the workers returns only the first engine's result.
             await self._run(prompt, params, priority=-self._read_priority, data_parallel_rank=0)
-        with _engine_errors(self._llm):
+        with engine_errors(self._llm):
             by_rank = await self._llm.collective_rpc("take_features", args=(key,))
         if (features := next(filter(None, by_rank), None)) is None:
             raise EngineFault("the engine returned no hidden states")
@@ -146,7 +146,7 @@ class EngineReader:
         async with self._background_thoughts if generation.background else self._thought_slots:
             if reads := generation.exit_reads:
                 return await self._until_sure(generation, reads, prompt, params, priority)
-            return _generated(generation, await self._run(prompt, params, priority=priority))
+            return self._generated(generation, await self._run(prompt, params, priority=priority))
 
     async def _until_sure(
         self,
@@ -165,7 +165,7 @@ class EngineReader:
 
         watcher = ExitWatcher(reads.rule, self._worker_args.vocabulary.decode, read_after)
         params.output_kind = RequestOutputKind.CUMULATIVE
-        with _engine_errors(self._llm):
+        with engine_errors(self._llm):
             # Closing the stream aborts the request.
             stream = self._llm.generate(prompt, params, uuid.uuid4().hex, priority=priority)
             async with aclosing(stream) as outputs:
@@ -175,8 +175,17 @@ class EngineReader:
                     # The last token of a finished thought may be past its end.
                     if found := await watcher.advance(ids[:-1] if finished else ids):
                         return Generated(found[0], False, _usage(output) + watcher.usage, found[1])
-        whole = _generated(generation, _checked(output))
+        whole = self._generated(generation, _checked(output))
         return replace(whole, usage=whole.usage + watcher.usage)
+
+    def _generated(self, generation: Generation, output: RequestOutput) -> Generated:
+        choice, decode = output.outputs[0], self._worker_args.vocabulary.decode
+        ended_text = choice.finish_reason == "stop" and choice.stop_reason != generation.stop
+        ids = list(choice.token_ids)[: -1 if ended_text else None]
+        # Under speculative decoding, the step that writes the stop string may go on past it.
+        while self._llm.vllm_config.speculative_config and generation.stop in decode(ids[:-1]):
+            ids.pop()
+        return Generated(ids, ended_text, _usage(output))
 
     def _pooling(self, start: int, classifier: str | None) -> dict[str, Any]:
         if self._llm.vllm_config.cache_config.kv_sharing_fast_prefill:
@@ -218,7 +227,7 @@ class EngineReader:
     ) -> RequestOutput:
         params.output_kind = RequestOutputKind.FINAL_ONLY
         params.skip_clone = True
-        with _engine_errors(self._llm):
+        with engine_errors(self._llm):
             outputs = self._llm.generate(
                 prompt,
                 params,
@@ -237,15 +246,8 @@ def _checked(output: RequestOutput) -> RequestOutput:
     return output
 
 
-def _generated(generation: Generation, output: RequestOutput) -> Generated:
-    choice = output.outputs[0]
-    ended_text = choice.finish_reason == "stop" and choice.stop_reason != generation.stop
-    ids = list(choice.token_ids)
-    return Generated(ids[:-1] if ended_text else ids, ended_text, _usage(output))
-
-
 @contextmanager
-def _engine_errors(llm: AsyncLLM) -> Iterator[None]:
+def engine_errors(llm: AsyncLLM) -> Iterator[None]:
     try:
         yield
     except GracefulHTTPError as error:

@@ -19,17 +19,17 @@ _TIMED_SECONDS = 0.2
 _TEXT = "[kind] noul\n[state] A test.\n[decision]:"
 
 
-async def check_forward(reader: Reader) -> None:
+async def check_forward(reader: Reader, last_token: int) -> None:
     """Runs the model once, which an eager engine on a CPU does not do by itself at start-up."""
-    await reader.read(Read(Tokens([0]), [0]))
+    await reader.read(Read(Tokens([last_token]), [0]))
 
 
-async def time_prefill(reader: Reader, context: int) -> float:
+async def time_prefill(reader: Reader, context: int, last_token: int) -> float:
     """Tokens a second, from ever longer prompts until one keeps the device busy."""
     speeds = []
     for length in sorted({min(length, context - 1) for length in _TIMED_LENGTHS}):
-        began = time.perf_counter()
-        await reader.read(Read(Tokens([0] * length, cache_key=uuid.uuid4().hex), [0]))
+        began, ids = time.perf_counter(), [0] * (length - 1) + [last_token]
+        await reader.read(Read(Tokens(ids, cache_key=uuid.uuid4().hex), [0]))
         speeds.append(length / (seconds := time.perf_counter() - began))
         if seconds > _TIMED_SECONDS:
             break

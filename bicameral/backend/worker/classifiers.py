@@ -37,6 +37,7 @@ class TaskClassifiers:
         self,
         slices: Sequence[Slice],
         poolings: Sequence[PoolingArgs],
+        rows: Sequence[int],
         hidden: torch.Tensor,
         logits: torch.Tensor,
         live: Container[str],
@@ -44,7 +45,7 @@ class TaskClassifiers:
         """Float32 logits, with each finished task's scores in its row's first columns."""
         self._sums = {key: value for key, value in self._sums.items() if key in live}
         logits, end = logits.float(), 0
-        for row, (part, pooling) in enumerate(zip(slices, poolings, strict=True)):
+        for part, pooling, row in zip(slices, poolings, rows, strict=True):
             begin, end = end, end + part.count
             if pooling is None:
                 continue

@@ -25,6 +25,7 @@ class WorkerSettings:
     shares_gpu: bool
     default_head_dtype: bool
     """Whether the float32 logits are our default, and not the operator's own setting."""
+    bare_backbone: bool
 
     @classmethod
     def choose(cls, model: ModelConfig, spec: ModelSpec | None, loaded: VllmModelConfig) -> Self:
@@ -34,6 +35,7 @@ class WorkerSettings:
             half_weights=_half_weights(model, loaded) if on_cpu else None,
             shares_gpu=model.shares_gpu and not on_cpu,
             default_head_dtype=defaults_head_dtype(model),
+            bare_backbone=bool(spec and spec.decision_model and spec.decision_model.readout),
         )
 
     def write(self, config: VllmConfig) -> None:

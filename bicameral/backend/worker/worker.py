@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from contextlib import ExitStack
+from itertools import accumulate, pairwise
 from typing import Any
 
 import torch
@@ -21,7 +22,7 @@ from bicameral.backend.worker.gpu_memory import cache_bytes
 from bicameral.backend.worker.half_weights import half_weights
 from bicameral.backend.worker.hooks import Hooks
 from bicameral.backend.worker.output_lora import OutputLora
-from bicameral.backend.worker.sampler import SharedBatchSampler
+from bicameral.backend.worker.sampler import LabelRejectionSampler, SharedBatchSampler
 from bicameral.backend.worker.settings import WorkerSettings
 from bicameral.backend.worker.thought_control import PROCESSOR
 from bicameral.backend.worker.top_p import skip_full_sorts
@@ -54,7 +55,7 @@ def _worker_args_in(params: Any) -> dict[str, Any]:
 )
 class Worker(DeviceWorker):  # type: ignore[misc]
     _steerer: BatchSteerer | None = None
-    _in_pass = False
+    _running_step: Any = None
 
     def init_device(self) -> None:
         if self.use_v2_model_runner:
@@ -62,11 +63,15 @@ class Worker(DeviceWorker):  # type: ignore[misc]
         super().init_device()
         # Changed in place, because speculative decoding holds the same sampler.
         patch(self.model_runner.sampler, "__class__", SharedBatchSampler)
+        if self.vllm_config.speculative_config and get_pp_group().is_last_rank:
+            patch(self.model_runner.rejection_sampler, "__class__", LabelRejectionSampler)
         for name in ("execute_model_state", "discard_request_mask", "requests", "input_ids"):
             require(self.model_runner, name)
         require(self.model_runner.input_batch, _NEEDS_TOKEN_IDS)
         if current_platform.is_cpu():
             vllm_fixes.allow_one_token_convolutions()
+            vllm_fixes.rotate_every_head()
+            vllm_fixes.sample_drafts_as_asked()
             skip_full_sorts()
         self._settings = WorkerSettings.read(self.vllm_config)
         self._only_our_processor = self.model_config.logits_processors == [PROCESSOR]
@@ -79,12 +84,18 @@ class Worker(DeviceWorker):  # type: ignore[misc]
                 changes.enter_context(vllm_fixes.experts_without_lora())
             if stored := self._settings.half_weights:
                 changes.enter_context(half_weights(getattr(torch, stored)))
+            if self._settings.bare_backbone:
+                changes.enter_context(vllm_fixes.bare_backbone())
+            text = self.model_config.hf_text_config
+            is_qwen = text.model_type.startswith(("qwen3_5", "qwen3_next"))
+            if current_platform.is_cpu() and is_qwen and not getattr(text, "is_causal", True):
+                changes.enter_context(vllm_fixes.bidirectional_attention())
             super().load_model(*args, **kwargs)
         runner, model = self.model_runner, self.model_config
         if current_platform.is_cpu() and model.enforce_eager:
             fuse_norms(runner.get_model())
-        if self._settings.default_head_dtype:
-            vllm_fixes.keep_quantised_lm_head(runner.get_model())
+        is_default = self._settings.default_head_dtype
+        vllm_fixes.set_head_dtype(runner.get_model(), model.head_dtype, is_default)
         if current_platform.is_cpu() and not get_pp_group().is_first_rank:
             # vLLM makes a later stage's input buffer in its warm-up, which an eager CPU skips.
             buffer = runner.get_model().make_empty_intermediate_tensors(
@@ -140,21 +151,22 @@ class Worker(DeviceWorker):  # type: ignore[misc]
 
         def get_adapted_logits(hidden: torch.Tensor, *args: Any, **kwargs: Any) -> Any:
             logits = get_logits(hidden, *args, **kwargs)
-            used = [runner.requests[request].lora_request for request in runner.input_batch.req_ids]
-            rows = [row for row, one in enumerate(used) if one and one.lora_name == adapter]
             # Outside `execute_model` the rows are a prompt's positions, not the batch's requests.
-            if logits is None or not rows or not self._in_pass:
+            if logits is None or self._running_step is None:
                 return logits
-            return lora.add_to(logits, hidden, rows)
+            used = [runner.requests[request].lora_request for request in runner.input_batch.req_ids]
+            pairs = zip(used, self._logit_rows(self._running_step), strict=True)
+            rows = [row for one, own in pairs if one and one.lora_name == adapter for row in own]
+            return lora.add_to(logits, hidden, rows) if rows else logits
 
         get_logits = patch(processor, "_get_logits", get_adapted_logits, ["hidden_states"])
 
     def execute_model(self, scheduled: Any, *args: Any, **kwargs: Any) -> Any:
         if self._only_our_processor:
             self._ask_for_sampled_ids(scheduled)
-        self._in_pass = True
+        self._running_step = scheduled
         output = super().execute_model(scheduled, *args, **kwargs)
-        self._in_pass = False
+        self._running_step = None
         runner = self.model_runner
         # These are the raw logits, before grammar masks and penalties.
         if (state := runner.execute_model_state) is None:
@@ -165,8 +177,9 @@ class Worker(DeviceWorker):  # type: ignore[misc]
         poolings = [self._args_of(request).get("pooling") for request in requests]
         if any(poolings):
             slices = self._slices([scheduled.num_scheduled_tokens[request] for request in requests])
+            rows = [own[0] for own in self._logit_rows(scheduled)]
             logits = self._classifiers.apply(
-                slices, poolings, state.hidden_states, state.logits, runner.requests
+                slices, poolings, rows, state.hidden_states, state.logits, runner.requests
             )
             runner.execute_model_state = state._replace(logits=logits)
         return output
@@ -183,6 +196,12 @@ class Worker(DeviceWorker):  # type: ignore[misc]
             return super().sample_tokens(*args, **kwargs)
         finally:
             generators.update(removed)
+
+    def _logit_rows(self, scheduled: Any) -> list[range]:
+        """Each request has one row of logits, and one more for each of its draft tokens."""
+        drafts = scheduled.scheduled_spec_decode_tokens
+        counts = (1 + len(drafts.get(one, ())) for one in self.model_runner.input_batch.req_ids)
+        return [range(*edges) for edges in pairwise(accumulate(counts, initial=0))]
 
     def _args_of(self, request: str) -> dict[str, Any]:
         return _worker_args_in(self.model_runner.requests[request].sampling_params)

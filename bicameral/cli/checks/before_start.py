@@ -16,6 +16,7 @@ from bicameral.cli.checks.model_files import check_access
 from bicameral.cli.checks.result import CheckResult, failed
 from bicameral.config.encoder import EncoderConfig
 from bicameral.config.environment import check_vllm_installed
+from bicameral.config.hardware import find_gpus, is_cpu_build
 from bicameral.config.model import ModelConfig
 from bicameral.config.serve_config import application_args, choose_config, http_options
 from bicameral.config.server import Config
@@ -63,12 +64,12 @@ def _check_encoder(encoder: EncoderConfig) -> CheckResult:
 
 def _check_with_models(configs: list[Config], http: dict[str, Any]) -> Iterator[CheckResult]:
     try:
-        gpus = machine.find_gpus()
+        gpus = find_gpus()
         yield machine.check_driver(gpus)
     except OSError as error:
         gpus = []
         yield failed("driver", str(error), "Reinstall the driver, or reboot after its upgrade")
-    cpu_build = machine.is_cpu_build()
+    cpu_build = is_cpu_build()
     yield machine.check_cuda(gpus, cpu_build)
     yield _CONFIG_IN_ORDER
     models = [(config, model) for config in configs for model in config.models]
@@ -101,6 +102,9 @@ def _check_model(
     except (BicameralError, ImportError) as error:
         yield failed("engine", str(error), "Correct that setting, or the installation")
         return
-    family = f", as a {engine.spec.profile.family.name} model" if engine.spec else ""
+    spec, family = engine.spec, ""
+    if spec:
+        kind = spec.decision_model.format if spec.decision_model else spec.profile.family.name
+        family = f", as a {kind} model"
     yield CheckResult("engine", "ok", f"vLLM takes its settings{family}")
     all_needs.append(machine.MemoryNeeds(model, *engine.memory_needs(checkpoint)))

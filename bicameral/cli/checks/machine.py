@@ -2,19 +2,15 @@
 
 import os
 import shutil
-import subprocess
 import sysconfig
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from importlib.metadata import packages_distributions, version
 from pathlib import Path
-
-import psutil
 
 from bicameral.cli.checks.result import CheckResult, failed, verdict
 from bicameral.config.environment import check_port
+from bicameral.config.hardware import Gpu
 from bicameral.config.model import ModelConfig
-from bicameral.config.types import MEBIBYTE
 from bicameral.errors import ConfigError
 
 _MIN_DRIVER = 580
@@ -27,13 +23,6 @@ _GPU_HEADROOM = 2.0e9
 
 
 @dataclass(frozen=True)
-class Gpu:
-    name: str
-    driver: str
-    memory: int
-
-
-@dataclass(frozen=True)
 class MemoryNeeds:
     """What one replica of a model needs, in bytes."""
 
@@ -41,31 +30,6 @@ class MemoryNeeds:
     weights: int
     cache: int
     gpu_share: float
-
-
-def find_gpus() -> list[Gpu]:
-    """Raises OSError if the driver is installed and does not answer."""
-    if shutil.which("nvidia-smi") is None:
-        return []
-    query = ["--query-gpu=name,driver_version,memory.total", "--format=csv,noheader,nounits"]
-    try:
-        run = subprocess.run(["nvidia-smi", *query], capture_output=True, text=True, timeout=60)
-    except subprocess.TimeoutExpired:
-        raise OSError("nvidia-smi does not answer") from None
-    if run.returncode:
-        raise OSError(f"nvidia-smi says: {run.stdout or run.stderr}".strip())
-    rows = (line.rsplit(", ", 2) for line in run.stdout.splitlines())
-    # A GPU that shares the host's memory reports none of its own.
-    host = psutil.virtual_memory().total
-    return [
-        Gpu(name, driver, int(size) * MEBIBYTE if size.isdecimal() else host)
-        for name, driver, size in rows
-    ]
-
-
-def is_cpu_build() -> bool:
-    names = packages_distributions().get("vllm", ())
-    return any("cpu" in name or "cpu" in version(name) for name in names)
 
 
 def check_driver(gpus: Sequence[Gpu]) -> CheckResult:

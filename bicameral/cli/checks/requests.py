@@ -64,8 +64,8 @@ class CheckClient:
         body = {"model": self.model, **asked, **_UNSTEERED, "cache_salt": salt, **fields}
         return await self.client.post("/v1/decide", body)
 
-    async def read(self, salt: str) -> TokenLogprobs:
-        reply = await self.decide(salt)
+    async def read(self, salt: str, **fields: Any) -> TokenLogprobs:
+        reply = await self.decide(salt, **fields)
         reads = reply["debug_info"]["reads"]
         rows = [dict(zip(read["labels"], read["logprobs"], strict=True)) for read in reads]
         return TokenLogprobs(rows, [None] * len(rows), reply["usage"]["cached_tokens"])
@@ -73,12 +73,20 @@ class CheckClient:
     async def complete(
         self, salt: str, prompt: str | list[int] = TEXT, **fields: Any
     ) -> TokenLogprobs:
-        asked = {"max_tokens": 12, "ignore_eos": True, "logprobs": _TOP, **fields}
-        reply = await self._generate("/v1/completions", salt, prompt=prompt, **asked)
-        logprobs = reply["choices"][0]["logprobs"]
-        rows = [{_id(key): value for key, value in top.items()} for top in logprobs["top_logprobs"]]
-        cached = reply["usage"]["prompt_tokens_details"]["cached_tokens"]
-        return TokenLogprobs(rows, list(map(_id, logprobs["tokens"])), cached)
+        return (await self.complete_each(salt, [prompt], **{"max_tokens": 12, **fields}))[0]
+
+    async def complete_each(
+        self, salt: str, prompts: Sequence[str | list[int]], **fields: Any
+    ) -> list[TokenLogprobs]:
+        """In one request, so that they reach the engine together."""
+        asked = {"max_tokens": 4, "ignore_eos": True, "logprobs": _TOP, **fields}
+        reply = await self._generate("/v1/completions", salt, prompt=prompts, **asked)
+        cached, found = reply["usage"]["prompt_tokens_details"]["cached_tokens"], []
+        for logprobs in (choice["logprobs"] for choice in reply["choices"]):
+            tops = logprobs["top_logprobs"]
+            rows = [{_id(key): value for key, value in top.items()} for top in tops]
+            found.append(TokenLogprobs(rows, list(map(_id, logprobs["tokens"])), cached))
+        return found
 
     async def chat(self, text: str, **fields: Any) -> Json:
         messages = [{"role": "user", "content": text}]

@@ -18,7 +18,7 @@ async def check_server(
     think_tokens: int,
     report: Callable[[CheckResult], None],
 ) -> None:
-    async with AsyncClient(url, concurrency=8) as client:
+    async with AsyncClient(url, concurrency=40) as client:
         try:
             status = await client.get("/v1/status", {})
         except BicameralError as error:

@@ -4,13 +4,22 @@ import asyncio
 import math
 from collections.abc import AsyncIterator, Awaitable, Callable
 from dataclasses import replace
+from functools import partial
+from itertools import cycle, islice
 
-from bicameral.cli.checks.requests import CheckClient, Json, TokenLogprobs, new_salt, run_alongside
+from bicameral.cli.checks.requests import (
+    TEXT,
+    CheckClient,
+    Json,
+    TokenLogprobs,
+    new_salt,
+    run_alongside,
+)
 from bicameral.cli.checks.result import CheckResult, failed, verdict
 from bicameral.cli.evaluation.label_mass import LABEL_MASS_REMEDY, label_mass_problem
 from bicameral.decision.fan_out import fan_out
 from bicameral.decision.probability import softmax
-from bicameral.errors import BicameralError
+from bicameral.errors import BadRequest, BicameralError
 from bicameral.model.families import FAMILIES
 
 Reference = Callable[[list[int], list[int]], list[float]]
@@ -21,6 +30,9 @@ _HALF_TOLERANCE = 0.25
 """In 16 bits, the shape of a batch alone moves a log-probability by about a tenth."""
 _STRENGTHS = (1, 4, 16, 64)
 _BUDGET = 4
+_WITH_COMPLETIONS = ("batching", "prefix cache", "label reads")
+_MAX_SEQUENCES, _MAX_DECISIONS = 256, 32
+_ENDINGS = ("It was a gift.", "I want my money back.", "My password was refused too.")
 _EASY_QUESTION = "What is 2 + 2?"
 _REPORT = "report it, with the output of `bicameral doctor --json` and the config"
 _MARKER_KEYS = "profile.think_start and profile.think_end"
@@ -36,6 +48,7 @@ class ServerChecks:
     async def run(self, reference: Callable[[], Reference] | None) -> AsyncIterator[CheckResult]:
         checks: dict[str, Callable[[], Awaitable[CheckResult]]] = {
             "batching": self.batching,
+            "full batch": self.full_batch,
             "prefix cache": self.prefix_cache,
             "label reads": self.label_reads,
             "thought": self.thought,
@@ -48,7 +61,10 @@ class ServerChecks:
             checks["reference"] = lambda: self.reference(reference)
         for name, check in checks.items():
             try:
-                result = await check()
+                if name in _WITH_COMPLETIONS and not self._info["generates"]:
+                    result = CheckResult(name, "skip", "the model writes no text")
+                else:
+                    result = await check()
             except BicameralError as error:
                 result = failed(name, str(error), "The server's log may have the cause")
             yield replace(result, model=self._client.model)
@@ -62,6 +78,28 @@ class ServerChecks:
             gaps += [reply.distance(mixed), *map(read.distance, reads)]
         remedy = f"Requests affect each other. Set engine.max_num_seqs to 1, and {_REPORT}"
         return self._agree("batching", "alone and in a mixed batch", gaps, remedy)
+
+    async def full_batch(self) -> CheckResult:
+        """Completions fill the batch, and decisions join them. Both use any decision adapter."""
+        client, size, salt = (
+            self._client,
+            min(self._info["max_num_seqs"], _MAX_SEQUENCES),
+            new_salt(),
+        )
+        reads = [partial(client.read, salt, state=f"{TEXT} {ending}") for ending in _ENDINGS]
+        alone, count = [await read() for read in reads], min(size, _MAX_DECISIONS)
+        calls = [fan_out(read() for read in islice(cycle(reads), count))]
+        expected, what = list(islice(cycle(alone), count)), f"{count} decisions"
+        if self._info["generates"]:
+            (read,) = (await client.decide(salt))["debug_info"]["reads"]
+            complete = partial(client.complete_each, salt, model=read["adapter"] or client.model)
+            alone = [(await complete([ending]))[0] for ending in _ENDINGS]
+            calls.insert(0, complete(list(islice(cycle(_ENDINGS), size))))
+            expected, what = [*islice(cycle(alone), size), *expected], f"{size} replies and {what}"
+        together = [one for some in await fan_out(calls) for one in some]
+        gaps = [one.distance(other) for one, other in zip(expected, together, strict=True)]
+        remedy = f"Halve engine.max_num_seqs until this passes, and {_REPORT}"
+        return self._agree("full batch", f"alone and among {what}", gaps, remedy)
 
     async def prefix_cache(self) -> CheckResult:
         gaps, reused = [], 0
@@ -96,7 +134,7 @@ class ServerChecks:
     async def label_mass(self) -> CheckResult:
         reply = await self._client.decide(new_salt(), readout=None)
         if (mass := reply.get("label_mass")) is None:
-            return CheckResult("label mass", "skip", "the model has a trained head")
+            return CheckResult("label mass", "skip", "the model was trained to decide")
         if problem := label_mass_problem(mass):
             return CheckResult("label mass", "warn", problem, LABEL_MASS_REMEDY)
         return CheckResult("label mass", "ok", f"{mass:.0%} of the probability fell on a label")
@@ -145,7 +183,7 @@ class ServerChecks:
             reply = await self._client.decide(new_salt(), thinking="on", **own)
             holds = (used := reply["thinking"]["think_tokens"]) <= _BUDGET
             details.append(f"a decision thought for {used}")
-        if markers := self._info["thought_markers"]:
+        if (markers := self._info["thought_markers"]) and await self._takes_budgets():
             # A budget of 0 gives the closing phrase alone, whose length only the server knows.
             none, some = [await self._think(128, think_budget=size) for size in (0, _BUDGET)]
             if _length(some):
@@ -180,7 +218,9 @@ class ServerChecks:
     async def reference(self, load: Callable[[], Reference]) -> CheckResult:
         expected, salt = await asyncio.to_thread(load), new_salt()
         (read,) = (await self._client.decide(salt))["debug_info"]["reads"]
-        (found,) = (await self._client.complete(salt, read["input_ids"], max_tokens=1)).rows
+        found: dict[int, float] = {}
+        if self._info["generates"]:
+            (found,) = (await self._client.complete(salt, read["input_ids"], max_tokens=1)).rows
         if not read["adapter"]:  # The reference has none, so it could not match the labels.
             found.update(zip(read["labels"], read["logprobs"], strict=True))
         values = await asyncio.to_thread(expected, read["input_ids"], list(found))
@@ -201,6 +241,14 @@ class ServerChecks:
             if plain.distance(steered) > 4 * self._tolerance:
                 return steering, steered
         return None
+
+    async def _takes_budgets(self) -> bool:
+        """A chat does not under speculative decoding."""
+        try:
+            await self._think(1, think_budget=_BUDGET)
+        except BadRequest as error:
+            return error.param != "think_budget"
+        return True
 
     async def _think(self, max_tokens: int, **fields: int) -> Json:
         """One sampled choice, up to the end of its thought. Greedy thoughts tend to loop."""

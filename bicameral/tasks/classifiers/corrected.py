@@ -50,13 +50,13 @@ class Correction(FileSchema):
     def none(cls, scorer: Scorer, options: int, examples: Sequence[tuple[str, int]] = ()) -> Self:
         """Asks as the model's settings say, and leaves its answer as it is."""
         info = scorer.info
-        if examples and info.has_adapter:
+        if examples and info.is_trained:
             raise BadRequest("a trained head takes no examples")
         return cls(
             prompt=scorer.prompt_form,
             prompt_files=info.prompt_files,
             prompt_version=info.prompt_version,
-            readout=None if info.has_adapter else info.readout,
+            readout=None if info.is_trained else info.readout,
             strategy=info.strategy,
             examples=list(examples),
             bias=[0.0] * options,

@@ -41,6 +41,7 @@ class HeadClassifier(Classifier[ModelInput]):
     method = "head"
     features = "model"
     single_read = True
+    needs_hidden_states = True
 
     options: int
     scores_scope: bool

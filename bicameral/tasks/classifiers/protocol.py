@@ -77,6 +77,7 @@ class Classifier(Protocol[Input]):
     """What it learns from, and so where it runs: in the Router, or in System1."""
     shows_rows: ClassVar[bool] = False
     """Whether its prompt holds some of the task's rows."""
+    needs_hidden_states: ClassVar[bool] = False
     single_read: ClassVar[bool] = False
     """Whether it takes one read of the model, however many options there are."""
     takes_sets: ClassVar[bool] = False

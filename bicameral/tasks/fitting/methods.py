@@ -63,6 +63,8 @@ async def _best(
 ) -> Best:
     """The kind with the lowest log-loss, on the rows that all of them have held out."""
     kinds = (kind for kind in classifiers.CLASSIFIERS if kind.takes_sets or not data.is_multilabel)
+    if features == "model" and not (await resources.language_model()).scorer.info.generates:
+        kinds = (kind for kind in kinds if not kind.needs_hidden_states)
     first, *others = (kind for kind in kinds if kind.features == features)
     await resources.compute(lambda: data.groups)  # Slow, and else first needed on the event loop.
     fits: dict[str, Fitted] = {first.method: await first.fit(data, resources)}

@@ -68,7 +68,7 @@ def with_defaults(
     given = {key for key in asked.model_fields_set if getattr(asked, key)}
     if "shortlist" in given and not question.has_free_order:
         raise BadRequest("applies only to a choice whose options stand alone", "shortlist")
-    takes_examples = has_encoder and not (asked.stage == "model" and info.has_adapter)
+    takes_examples = has_encoder and not (asked.stage == "model" and info.is_trained)
     if "examples" in given and not takes_examples:
         raise BadRequest("need the encoder stage, and a model with no trained head", "examples")
     stage = FittedStage(
@@ -82,7 +82,7 @@ def with_defaults(
     if asked.stage == "model":
         own = {
             "prompt_version": info.prompt_version,
-            "readout": None if info.has_adapter else info.readout,
+            "readout": None if info.is_trained else info.readout,
             # A stage's options have one order, and its bias does the work of a second pass.
             "strategy": "single" if info.strategy == "rotate" else info.strategy,
         }

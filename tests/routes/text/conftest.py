@@ -60,7 +60,7 @@ def server(tiny_models, tasks, tmp_path_factory):
             "name": "gemma",
             "source": str(gemma),
             "engine": TINY_ENGINE,
-            "decide": {"head": {"merged_head": str(gemma / "decision_head.json")}},
+            "decide": {"head": {"merged_head": str(gemma / "decision_head.json")}, "system2": True},
             "sampling": {"temperature": 0, "max_tokens": 24},
             "chat": {"stop": [" done"], "closing_phrase": " so", "return_token_ids": True},
         },

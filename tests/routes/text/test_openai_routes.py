@@ -37,7 +37,10 @@ def test_completions_stream_what_they_answer(client):
 
 def test_the_model_list_has_models_aliases_and_adapters(client, server):
     models = {model.id: model for model in client.models.list()}
-    assert list(models) == ["smol", "little", "qwen", "jev-decision", "gemma", "random", "vision"]
+    served = ["smol", "little", "qwen", "jev-decision", "gemma", "random", "vision"]
+    assert list(models)[:7] == served
+    assert {"task/team", "task/mood"} <= models.keys()
+    assert client.models.retrieve("jev-latest").id == client.models.retrieve("smol").id == "smol"
     assert (models["smol"].max_model_len, models["jev-decision"].parent) == (4096, "qwen")
     assert server.get("/health").status_code == 200
 
