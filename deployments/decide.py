@@ -70,7 +70,7 @@ class PerModelCache(Generic[Logic]):
             cached = entry[1].fingerprint if (entry := self._entries.get(model)) else None
             if entry and cached == (fingerprint or await call(engine.fingerprint, str)):
                 return entry
-            spec = await call(engine.describe, ModelSpec)
+            spec = await call(engine.describe, ModelSpec, model)
             config = self._config.find_model(model)
             logic = await asyncio.to_thread(self._build, config, spec)
             reader = RemoteReader.of(engine, spec)

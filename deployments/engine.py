@@ -10,7 +10,7 @@ from bicameral.chat.http import HttpRequest, ReplyPart
 from bicameral.config.model import ModelConfig
 from bicameral.config.server import Config
 from bicameral.decision.reader import Generated, Generation, Logprobs, Read
-from bicameral.errors import BadRequest, BicameralError, ConfigError
+from bicameral.errors import BadRequest, BicameralError, ConfigError, Unavailable
 from bicameral.model.prompt import Tokens
 from bicameral.model.spec import ModelSpec, check_fingerprint
 from deployments.serve.progress import announce
@@ -51,6 +51,7 @@ def _error_prefix(model_key: str) -> Iterator[None]:
 
 class Engine:
     async def __init__(self, model: ModelConfig, key: str, config: Config) -> None:  # type: ignore[misc]
+        self._name = model.name
         with _preserve_serve_log(), _error_prefix(key):
             announce(f"{model.name}: reading its config and tokenizer")
             # Imported here, because the builder and the other deployments import this module.
@@ -74,7 +75,9 @@ class Engine:
             await self._watchdog.check()
 
     @returns_errors
-    async def describe(self) -> ModelSpec:
+    async def describe(self, name: str) -> ModelSpec:
+        if name != self._name:  # A lone model's Engine is replaced before its callers are.
+            raise Unavailable(f"{name} has been replaced by {self._name}")
         return self._spec()
 
     async def capacity(self) -> Capacity:

@@ -32,7 +32,7 @@ class RemoteModels:
         return RemoteEncoder(self._encoder.encode, source)
 
     async def language_model(self, name: str) -> tuple[ModelSpec, FeatureReader]:
-        spec = await call(self._engines[name].describe, ModelSpec)
+        spec = await call(self._engines[name].describe, ModelSpec, name)
         return spec, RemoteReader.of(self._engines[name], spec)
 
 

@@ -41,7 +41,8 @@ def encoder_version(config: Config) -> str:
 
 def registry_version(config: Config) -> str:
     models = [_model_settings(model, set()) for model in config.models]
-    return _digest(models, encoder_version(config), config.tasks, config.state_dir)
+    waits = config.timeouts.load_s, config.timeouts.stall_s
+    return _digest(models, encoder_version(config), config.tasks, config.state_dir, waits)
 
 
 def router_version(config: Config) -> str:
@@ -98,13 +99,15 @@ async def await_callees(callees: Iterable[DeploymentHandle | None]) -> None:
     async def statuses() -> Any:
         return (await asyncio.to_thread(serve.status)).applications[context.app_name].deployments
 
-    own = (found := await statuses())[context.deployment]
-    if own.status != "UPDATING" or not own.replica_states.get("RUNNING"):
+    # Serve lists no deployments while it builds a config, or after it has failed to.
+    own = (found := await statuses()).get(context.deployment)
+    if not own or own.status != "UPDATING" or not own.replica_states.get("RUNNING"):
         return
     while True:
-        if failed := [name for name in names if found[name].status == "DEPLOY_FAILED"]:
+        states = {name: found[name].status if name in found else "UPDATING" for name in names}
+        if failed := [name for name in names if states[name] == "DEPLOY_FAILED"]:
             raise ConfigError(f"{min(failed)} could not start, so the old config stays in service")
-        if all(found[name].status != "UPDATING" for name in names):
+        if "UPDATING" not in states.values():
             return
         await asyncio.sleep(_POLL_SECONDS)
         found = await statuses()

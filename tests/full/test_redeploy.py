@@ -46,6 +46,9 @@ def test_a_redeploy_restarts_what_it_touches_and_a_bad_one_changes_nothing(tiny_
             for name, deployment in server.details().items()
         }
 
+    def router():
+        return server.details().get("Router", {}).get("status")
+
     def redeploy(router_status, *engine, **settings):
         """Returns the deployments whose replicas were replaced."""
         before = replicas()
@@ -53,8 +56,8 @@ def test_a_redeploy_restarts_what_it_touches_and_a_bad_one_changes_nothing(tiny_
         command = [Path(sys.executable).with_name("serve"), "deploy", config]
         command += ["--address", server.watched_at("dashboard")]
         subprocess.run(command, env=clean_environment({"RAY_AUTH_MODE": "token"}), check=True)
-        until(lambda: server.details()["Router"]["status"] == "UPDATING", "the rollout", SECONDS)
-        until(lambda: server.details()["Router"]["status"] == router_status, "its end", SECONDS)
+        until(lambda: router() == "UPDATING", "the rollout", SECONDS)
+        until(lambda: router() == router_status, "its end", SECONDS)
         until(lambda: all(len(own) == 1 for own in replicas().values()), "one each", SECONDS)
         return {name for name, own in replicas().items() if own != before[name]}
 

@@ -101,11 +101,10 @@ def test_promotions_kills_and_a_restart_lose_nothing_and_fail_no_decision(start)
 
         with load(server, DECIDE, 2, pause=0.05) as outcomes, ThreadPoolExecutor() as pool:
             acknowledged = client.add_rows("team", many_rows("first", 4000)).rows
-            client.fit("team", features="encoder", promote=True, wait=False)
+            client.fit("team", features="encoder", wait=False)
             until(lambda: client.version("team", 3).progress > 0, "the fit to be under way")
             kill_registry(server, registry_pid(server))
-            until(lambda: client.version("team", 3).status == "failed", "the lease to run out")
-            assert client.task("team").live == 2
+            until(lambda: client.version("team", 3).status == "ready", "the fit to go on", 600)
 
             rows = [{"state": text, "label": label} for text, label in many_rows("second", 90_000)]
             pid, file = registry_pid(server), server.log.with_name("state") / "tasks.db"

@@ -87,4 +87,4 @@ def test_steering_moves_a_chat_both_ways(chat):
 def test_the_doctor_finds_nothing_wrong(server):
     lines = bicameral("doctor", "--url", server.url, "--reference").stdout.splitlines()
     print(*lines, sep="\n")
-    assert [line.split()[0] for line in lines] == ["OK"] * 8
+    assert [line.split()[0] for line in lines] == ["OK"] * 11

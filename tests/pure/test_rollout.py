@@ -40,6 +40,7 @@ def versions(first=None, **settings):
         ({"first": {"engine": {"max_model_len": 64}}}, {"TaskRegistry", "Engine0-a", *SYSTEMS}),
         ({"version": 1}, {"TaskRegistry", "Engine0-a", "Engine1-b", *SYSTEMS}),
         ({"media": {"max_image_bytes": 9}}, {"Engine0-a", "Engine1-b"}),
+        ({"timeouts": {"load_s": 99}}, {"TaskRegistry"}),
         ({"encoder": {"source": "f"}}, {"TaskRegistry", "Encoder"}),
     ],
 )
@@ -54,7 +55,8 @@ async def start_router(own, running, *engine):
     def status(one):
         router = SimpleNamespace(status=own, replica_states={"RUNNING": running})
         found = {"Router": router, "Engine": SimpleNamespace(status=one)}
-        return SimpleNamespace(applications={"app": SimpleNamespace(deployments=found)})
+        listed = SimpleNamespace(deployments=found if one else {})
+        return SimpleNamespace(applications={"app": listed})
 
     context = SimpleNamespace(app_name="app", deployment="Router")
     with (
@@ -70,5 +72,7 @@ async def test_only_a_replacement_waits_for_those_that_it_calls():
     assert await start_router("UPDATING", 1, "UPDATING", "UPDATING", "HEALTHY") == 3
     assert await start_router("UPDATING", 0, "UPDATING") == 1
     assert await start_router("UPSCALING", 1, "DEPLOY_FAILED") == 1
+    assert await start_router("UPDATING", 1, None) == 1
+    assert await start_router("UPDATING", 1, "UPDATING", None, "HEALTHY") == 3
     with pytest.raises(ConfigError, match="Engine could not start"):
         await start_router("UPDATING", 1, "UPDATING", "DEPLOY_FAILED")

@@ -146,20 +146,54 @@ async def test_another_registry_leaves_a_leased_job_alone_and_can_cancel_it(data
                 await job.result()
 
 
-async def test_a_job_fails_once_its_registry_stops_renewing_the_lease(database, tmp_path):
+async def freeze(graph):
+    for loop in graph.registry._loops:
+        loop.cancel()
+    with patch("bicameral.tasks.registry.jobs.LEASE_SECONDS", 0):
+        await graph.registry._refresh()
+    (job,) = graph.registry._jobs._running.values()
+    return job
+
+
+async def test_a_fit_is_taken_over_once_its_registry_stops_renewing_the_lease(database, tmp_path):
     async with task_graph(tmp_path, database) as frozen:
         version = await blocked_fit(frozen)
-        for loop in frozen.registry._loops:
-            loop.cancel()
-        with patch("bicameral.tasks.registry.jobs.LEASE_SECONDS", 0):
-            await frozen.registry._refresh()
+        job = await freeze(frozen)
         async with task_graph(tmp_path, database) as second:
-            await reaches(second, version.job, "failed")
-            (job,) = frozen.registry._jobs._running.values()
+            await reaches(second, version.job, "done")
             frozen.words.open.set()
             await asyncio.wait([job.future])
-            late = await second.client.version("team", 2)
-            assert (late.status, "cut off" in late.error) == ("failed", True)
+            assert (await second.client.version("team", 2)).status == "ready"
+            await reaches(second, version.job, "done")
+
+
+async def test_a_certification_fails_once_its_registry_stops_renewing_the_lease(database, tmp_path):
+    async with task_graph(tmp_path, database) as frozen:
+        await frozen.fitted("team", *TEAMS, max_error=0.1)
+        frozen.words.open.clear()
+        rows = [{"state": text, "label": label} for text, label in TRAFFIC]
+        await frozen.http.post("/v1/tasks/team/versions/1/certify?wait=false", json={"rows": rows})
+        await reaches(frozen, 2, "Encoding rows")
+        await freeze(frozen)
+        async with task_graph(tmp_path, database) as second:
+            await reaches(second, 2, "failed")
+            assert "cut off" in (await second.client.jobs("team"))[1].error
+        frozen.words.open.set()
+
+
+async def test_a_fit_is_not_promoted_over_a_newer_one_of_another_registry(database, tmp_path):
+    async with task_graph(tmp_path, database) as first:
+        await first.fitted("team", *TEAMS)
+        await first.client.add_rows("team", rows_about("delivery"))
+        first.words.open.clear()
+        version = await first.client.fit("team", features="encoder", promote=True, wait=False)
+        await reaches(first, version.job, "Encoding rows")
+        async with task_graph(tmp_path, database) as second:
+            await second.client.fit("team", features="encoder", promote=True)
+            first.words.open.set()
+            await reaches(second, version.job, "done")
+            assert (await second.client.task("team")).live == 3
+            assert "newer" in (await second.client.version("team", 2)).promotion.reason
 
 
 async def test_a_fit_that_was_cancelled_elsewhere_cannot_make_its_version_live(database, tmp_path):

@@ -2,6 +2,7 @@
 
 import json
 import time
+from contextlib import suppress
 from dataclasses import asdict
 from datetime import UTC, datetime
 from importlib.metadata import version
@@ -113,9 +114,11 @@ def status_routes(config: Config, graph: Graph, documents: EngineDocuments) -> A
         """Models with their aliases and adapters, tasks that have a live version, and encoders."""
         data = [one for model in config.models for one in await entries(model)]
         names = [one.id for one in data]
-        tasks = (
-            TASK_PREFIX + one.name for one in (await graph.tasks.catalog()).entries if one.live
-        )
+        tasks = []
+        with suppress(Unavailable):  # The models answer without the registry.
+            tasks = [
+                TASK_PREFIX + one.name for one in (await graph.tasks.catalog()).entries if one.live
+            ]
         others = dict.fromkeys([*tasks, *(encoder.name for encoder in config.all_encoders)])
         data += [entry(name) for name in others if name not in names]
         day = datetime.fromtimestamp(started, UTC).date().isoformat()

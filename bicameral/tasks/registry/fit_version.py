@@ -49,7 +49,9 @@ async def fit_version(state: State, job: RunningJob[None], fit: SavedFit) -> Non
     if not request.promote:
         return
     async with promoting(state, job.task, number) as promotion:
-        if request.promote is True:
+        if (promotion.task.live or 0) > number:  # Another registry's fit, or a push, overtook it.
+            outcome = verdict(False, "a newer version was made live during the fit")
+        elif request.promote is True:
             outcome = await promotion.attempt(request.force, problem)
         elif promotion.task.live not in (fitted.live, number):
             outcome = verdict(False, "another version was made live during the fit")
@@ -83,14 +85,13 @@ async def _store_version(state: State, job: RunningJob[None], fit: SavedFit) -> 
     version = version.with_report(**counts, seconds=time.monotonic() - began)
     comparison = await compare(version, live, held, resources) if live else None
     fitted = Fitted(live=task.live, comparison=comparison)
-    saved = job.saved and fit.model_copy(update={"fitted": fitted}).as_json()
+    saved = fit.model_copy(update={"fitted": fitted}).as_json()
 
     def save(db: sa.Connection) -> None:
         queries.finish_version(db, task.id, number, version, stored.read_at)
         if request.promote:
             queries.save_promotion(db, task.id, number, verdict(False, _CUT_OFF))
-        if saved:
-            job_queries.save(db, job.record.id, saved)
+        job_queries.save(db, job.record.id, saved)
 
     job.report("Saving", 0)
     async with state.changing():

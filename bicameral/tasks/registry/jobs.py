@@ -37,8 +37,6 @@ class RunningJob(Generic[T]):
     """What was asked for, by which an identical request is recognised."""
     saved: Json | None = None
     """What it takes to start it again. Without that, it fails if its registry or a model stops."""
-    handover: Callable[[], Json] | None = None
-    """The same, for one that goes on only if its registry is stopped in good order."""
     future: asyncio.Task[T] = field(init=False)
     stopped: bool = False
     ending: bool = False
@@ -169,18 +167,10 @@ class Jobs:
         """Stops the jobs, and leaves those that can go on to the next registry."""
         if not self._running:
             return
-        going_on = (job for job in self._running.values() if not (job.stopped or job.saved))
-        saved = {job.record.id: job.handover() for job in going_on if job.handover}
         for job in self._running.values():
             job.stop()
-
-        def let_go(db: sa.Connection) -> None:
-            for job_id, one in saved.items():
-                job_queries.save(db, job_id, one)
-            job_queries.renew(db, self._owner, {}, 0)
-
         with suppress(Unavailable):
-            await self._state.run(let_go)
+            await self._state.run(job_queries.renew, self._owner, {}, 0)
 
     async def _run(
         self,

@@ -161,11 +161,8 @@ class Registry:
             if earlier and earlier[-1].request == asked and earlier[-1].record.status == "waiting":
                 job = earlier[-1]
             else:
-                saved = fit.as_json() if request.is_slow else None
-                job = await self._jobs.start(
-                    task, "fit", None, partial(self._fit, fit), asked, saved
-                )
-                job.handover = fit.as_json
+                work = partial(self._fit, fit)
+                job = await self._jobs.start(task, "fit", None, work, asked, fit.as_json())
         return replies.Version(
             task=name, version=job.record.version, job=job.record.id, status="fitting", progress=0
         )

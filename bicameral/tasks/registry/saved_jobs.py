@@ -1,4 +1,4 @@
-"""What is stored of a job that waits for a model, so that it goes on after a restart."""
+"""What is stored of a job, so that it goes on after a restart."""
 
 from typing import Literal
 

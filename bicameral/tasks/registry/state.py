@@ -112,6 +112,9 @@ class State:
         return [*found.values(), *loaded]
 
     async def ready_version(self, name: str, number: int) -> TaskVersion:
+        entries = self.publisher.catalog.entries
+        if not any(one.name == name and number in one.versions for one in entries):
+            await self.reload()  # Another server may have stored it a moment ago.
         digest = self.publisher.catalog.find(name).versions.get(number)
         if not (found := await self.versions([digest]) if digest else []):
             raise NotFound(f"{name} has no version {number} that is ready", "version")

@@ -50,7 +50,8 @@ class Database:
             address = sa.URL.create("sqlite", database=str(self._file))
             self._engine = sa.create_engine(address, connect_args={"timeout": BUSY_SECONDS})
             sa.event.listen(self._engine, "connect", _set_up_sqlite)
-            sa.event.listen(self._engine, "begin", lambda db: db.exec_driver_sql("BEGIN"))
+            # Registries overlap in a redeploy, and a read that turns into a write would not wait.
+            sa.event.listen(self._engine, "begin", lambda db: db.exec_driver_sql("BEGIN IMMEDIATE"))
 
     async def open(self) -> None:
         """Upgrades a database that an earlier release made."""
