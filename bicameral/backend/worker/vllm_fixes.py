@@ -90,7 +90,7 @@ def rotate_every_head() -> None:
         flat = [one if one is None else one.reshape(tokens, -1).contiguous() for one in given]
         original(positions, *flat, *args, **kwargs)
         for one, rotated in zip(given, flat, strict=True):
-            if one is not None:
+            if one is not None and rotated is not None:
                 one.copy_(rotated.view(one.shape))
 
     original = patch(_custom_ops, "rotary_embedding", rotate, ["positions", "query", "key"])
