@@ -6,6 +6,7 @@ docs/accuracy.md has the results. DATA has the folders banking77, goemotions and
 import csv
 import random
 import time
+from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 from statistics import fmean
@@ -24,6 +25,8 @@ from bicameral.errors import NotFound
 from bicameral.schemas.promise import Budget
 from bicameral.tasks.certify.attempt import certify
 from bicameral.tasks.certify.sample import Sample
+from bicameral.tasks.fitting.folds import Mask
+from bicameral.tasks.fitting.metrics import Ints
 from bicameral.tasks.log import FLUSH_SECONDS
 
 _SPLITS = 200
@@ -81,20 +84,25 @@ def certified_splits(replies: list[Decision], test: Rows) -> tuple[list[float], 
 
     The test file is the population. Its error above a threshold is what a certificate promises.
     """
-    options, labels = replies[0].options, [label for _, label in test]
-    probabilities, scopes = (
-        [r.probabilities for r in replies],
-        [r.out_of_scope or 0 for r in replies],
-    )
-    whole = Sample.of(options, probabilities, scopes, labels, [False] * len(test))
-    wrong, shares, broken, broken_on_rest = whole.wrong, [], 0, 0
-    for seed in range(_SPLITS):
-        sample, rest = np.split(np.random.default_rng(seed).permutation(len(test)), [_CERTIFIED])
-        above = whole.accepted(certify(whole[sample], options, Budget(max_error=0.05)))
+    wrong, shares, broken, broken_on_rest = np.array(_wrong(replies, test)), [], 0, 0
+    for above, rest in _splits(replies, test, Budget(max_error=0.05), _CERTIFIED):
         shares.append(above[rest].mean())
         broken += wrong[above].sum() > 0.05 * above.sum()
         broken_on_rest += wrong[rest][above[rest]].sum() > 0.05 * above[rest].sum()
     return shares, broken, broken_on_rest
+
+
+def _splits(
+    replies: list[Decision], rows: Rows, budget: Budget, certified: int
+) -> Iterator[tuple[Mask, Ints]]:
+    """For each random split, which rows its certificate accepts, and those it was not made on."""
+    options, labels = replies[0].options, [label for _, label in rows]
+    scopes = [reply.out_of_scope or 0 for reply in replies]
+    probabilities = [reply.probabilities for reply in replies]
+    whole = Sample.of(options, probabilities, scopes, labels, [False] * len(rows))
+    for seed in range(_SPLITS):
+        sample, rest = np.split(np.random.default_rng(seed).permutation(len(rows)), [certified])
+        yield whole.accepted(certify(whole[sample], options, budget)), rest
 
 
 @app.command()
@@ -126,7 +134,7 @@ def anger(data: Path, url: str = DEFAULT_URL) -> None:
         print(client.certify(name, number, dev, max_error=0.05).message)
         client.put_task(name, max_error=None, min_recall={"true": 0.8})
         print(client.certify(name, number).message)
-        replies = decisions(client, name, test)
+        replies, on_dev = decisions(client, name, test), decisions(client, name, dev)
     accepted, angry = (
         np.array([r.accepted for r in replies]),
         np.array([y == "true" for _, y in test]),
@@ -135,6 +143,13 @@ def anger(data: Path, url: str = DEFAULT_URL) -> None:
     low, high = binomtest(angry.sum() - missed, angry.sum()).proportion_ci()
     print(f"Of the test rows, {accepted.mean():.3f} are accepted. {missed} of {angry.sum()} angry")
     print(f"ones are missed: a recall of {1 - missed / angry.sum():.3f} ({low:.3f} to {high:.3f})")
+
+    replies, rows = on_dev + replies, dev + test
+    angry, wrong = np.array([y == "true" for _, y in rows]), np.array(_wrong(replies, rows))
+    splits = _splits(replies, rows, Budget(min_recall={"true": 0.8}), len(dev))
+    shares, recalls = np.array([(a[r].mean(), 1 - (a & wrong)[angry].mean()) for a, r in splits]).T
+    print(f"{_SPLITS} splits of both files accept {shares.mean():.3f}, at a mean recall of")
+    print(f"{recalls.mean():.3f}. It is under 0.8 in {(recalls < 0.8).sum()}")
 
 
 def _anger_rows(path: Path) -> Rows:

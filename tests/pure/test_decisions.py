@@ -59,14 +59,14 @@ async def test_system1_follows_an_engines_new_files_and_refuses_the_old_fingerpr
     class Engine:
         spec, read, generate, features = spec_of(fingerprint="old"), None, None, None
 
-        def describe(self):
+        def describe(self, name):
             return self.spec
 
         def fingerprint(self):
             return self.spec.fingerprint
 
-    async def call(method, kind):
-        return method()
+    async def call(method, kind, *arguments):
+        return method(*arguments)
 
     monkeypatch.setattr(decide, "call", call)
     engine, config = Engine(), PureGraph().config

@@ -101,9 +101,9 @@ def test_the_solver_agrees_with_scikit_learn(link):
 
 
 @pytest.mark.parametrize("text", ["refund my refunds now", "今日は雨 👍👍", "sku-4471/b", "a"])
-def test_ngrams_are_those_within_words(text):
-    within = CountVectorizer(analyzer="char_wb", ngram_range=(1, 5)).build_analyzer()
-    expected = Counter(gram for gram in within(text) if gram != " ")
+def test_ngrams_are_those_that_scikit_learn_finds(text):
+    analyse = CountVectorizer(analyzer="char", ngram_range=(1, 5)).build_analyzer()
+    expected = Counter(gram for gram in analyse(f" {text} ") if gram != " ")
     hashes, counts = count_ngrams(text)
     assert sorted(counts) == sorted(expected.values())
     assert count_ngrams(f" {text.upper()}\n".replace(" ", "\u00a0 "))[0].tolist() == hashes.tolist()

@@ -20,16 +20,14 @@ Hashes = NDArray[np.uint32]
 
 
 def count_ngrams(text: str) -> tuple[Hashes, NDArray[np.intp]]:
-    """The sorted hashes of the n-grams within its words, and how often each occurs."""
+    """The sorted hashes of its n-grams, which may span words, and how often each occurs."""
     words = unicodedata.normalize("NFKC", text[:MAX_CHARACTERS]).casefold().split()
     codes = np.frombuffer(f" {' '.join(words)} ".encode("utf-32-le", "replace"), "<u4")
-    is_letter = codes != ord(" ")
     hashes = codes * _MULTIPLIER
-    found, within = [hashes[is_letter]], np.ones(len(codes), bool)
+    found = [hashes[codes != ord(" ")]]
     for last in range(1, LONGEST):
         hashes = (hashes[:-1] + codes[last:]) * _MULTIPLIER
-        within = within[:-1] & (is_letter[last - 1 : -1] if last > 1 else True)
-        found.append(hashes[within])
+        found.append(hashes)
     return np.unique((np.concatenate(found) >> 32).astype("u4"), return_counts=True)
 
 
