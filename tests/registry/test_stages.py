@@ -85,6 +85,16 @@ async def test_the_fit_reports_what_each_stage_adds_and_costs(graph):
     assert all(one.background for one in (*graph.reader.reads, *graph.reader.generations))
 
 
+async def test_a_stage_that_is_tried_on_fewer_rows_gains_nothing_at_no_cost(graph):
+    version = await staged(graph, ["encoder", {"stage": "model", "trial_rows": 20}])
+    encoder, model = version.stages
+    free = next(one for one in version.error_by_cost if one.stage == "model")
+    assert model.rows < encoder.rows
+    assert (free.tokens, free.error) == (0, pytest.approx(1 - encoder.accuracy))
+    gain = (model.fixed - model.broken) / model.rows
+    assert model.accuracy == pytest.approx(min(1, encoder.accuracy + gain))
+
+
 async def test_options_in_another_order_get_the_same_answer(graph):
     await staged(graph)
     own = await ask(graph, HARDEST, debug=True)

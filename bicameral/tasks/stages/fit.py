@@ -126,8 +126,9 @@ class _Fit:
             )
             return
         kept = trial.pays or not is_optional
-        self.reports.append(trial.report(kept))
-        self.points += trial.cost_points()
+        earlier = next((one.accuracy for one in reversed(self.reports) if one.kept), None)
+        self.reports.append(trial.report(kept, earlier))
+        self.points += trial.cost_points(earlier)
         if kept:
             self.stages.append(trial.stage)
             self.answers = trial.after

@@ -102,7 +102,12 @@ class Trial:
         errors = self.tried.squared_errors[own], self.unaided.squared_errors[own]
         return self.helps and clearly_lower(*errors)
 
-    def report(self, kept: bool) -> StageReport:
+    def accuracy(self, answers: Answers, earlier: float | None) -> float:
+        """`earlier`, which is of more rows, plus the gain on these. Their luck is then no gain."""
+        luck = 0 if earlier is None else self.before.right.mean() - earlier
+        return float(np.clip(answers.right.mean() - luck, 0, 1))
+
+    def report(self, kept: bool, earlier: float | None) -> StageReport:
         stage, before, after = self.stage, self.before, self.after
         doubt = (
             f"it was not clearly better on the {self.tried.reached.sum()} rows that it was tried on"
@@ -117,12 +122,12 @@ class Trial:
             threshold=stage.threshold,
             share=float(after.reached.mean()),
             tokens=float((after.tokens - before.tokens).mean()),
-            accuracy=float(after.right.mean()),
+            accuracy=self.accuracy(after, earlier),
             fixed=0 if stage.threshold is None else int((after.right & ~before.right).sum()),
             broken=0 if stage.threshold is None else int((before.right & ~after.right).sum()),
         )
 
-    def cost_points(self) -> list[CostPoint]:
+    def cost_points(self, earlier: float | None) -> list[CostPoint]:
         """At thresholds from none of the rows that it was tried on to all of them."""
         thresholds: list[float | None] = [None]
         if self.stage.threshold is not None:
@@ -135,7 +140,7 @@ class Trial:
                 threshold=threshold,
                 share=float((answers := self.at(threshold)).reached.mean()),
                 tokens=float(answers.tokens.mean()),
-                error=float(1 - answers.right.mean()),
+                error=1 - self.accuracy(answers, earlier),
             )
             for threshold in thresholds
         ]
