@@ -30,7 +30,7 @@ _SWEPT_ROWS = 12
 _SWEEPS = {"6-30": (0, -0.25, -0.5), "12-24": (-0.5, -1, -2)}
 """The strengths for each range of layers."""
 _ANSWER_TOKENS = 64
-_AT_ONCE = 36
+_AT_ONCE = 50
 
 
 async def _thought(bench: Bench, text: str, **settings: object) -> Json:
@@ -80,6 +80,7 @@ async def shorter(bench: Bench) -> None:
         "always": {},
         "early exit": {"early_exit": EARLY_EXIT},
         "NoWait": {"nowait": True},
+        "both": {"early_exit": EARLY_EXIT, "nowait": True},
     }
     rows = bbh(bench.data, "test")[:_SHORTENED_ROWS]
 

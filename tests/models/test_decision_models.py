@@ -12,7 +12,7 @@ from bicameral.cli.checks.run import check_server
 from bicameral.client import Client
 from tests.support.decision_models import PlainReadout, build
 from tests.support.local_graph import local_server
-from tests.support.models import TINY_ENGINE
+from tests.support.models import EMBEDDER, TINY_ENGINE
 
 TOLERANCE = {"d3": 0.02, "decider": 0.02, "d1": 1e-3}
 """Of a probability. On a CPU, vLLM runs Qwen3.5 only in bfloat16."""
@@ -75,7 +75,8 @@ def rig(request, tmp_path_factory):
     source = build(name, tmp_path_factory.mktemp("model"))
     engine = TINY_ENGINE | ({} if name == "d1" else {"dtype": "bfloat16"})
     model = {"name": "m", "source": str(source), "engine": engine, "cpu_threads": 1}
-    with local_server({"version": 3, "models": [model], "state_dir": folder}) as server:
+    args = {"version": 3, "models": [model], "encoder": {"source": EMBEDDER}, "state_dir": folder}
+    with local_server(args) as server:
         yield name, server, (Liquid if name == "d1" else Readout)(name, source)
 
 
@@ -127,6 +128,21 @@ def test_it_can_be_a_tasks_model_and_its_stage(rig):
         assert client.decide("red", task="colour").stage == "model"
 
 
+def test_it_can_teach(rig):
+    _, server, _ = rig
+    asked = {"question": "Which?", "options": ["red", "blue"]}
+    with Client(server.url) as client:
+        client.put_task("taught", **asked)
+        client.add_texts("taught", [f"the sky is {word}" for word in ("red", "blue", "so long")])
+        client.fit("taught", features="encoder", teacher={})
+        texts = client.texts("taught")
+    assert len(texts) == 3
+    for text in texts:
+        reply = server.decide(kind="choice", state=text.state, **asked)
+        given = reply["probabilities"][asked["options"].index(text.suggestion)]
+        assert text.suggestion_probability == pytest.approx(given, abs=0.02)
+
+
 def test_what_it_cannot_do_is_refused(rig):
     _, server, _ = rig
     asked = {"kind": "noul", "question": "So?"}
@@ -140,3 +156,12 @@ def test_the_doctor_passes_it_and_compares_it_with_transformers(rig):
     asyncio.run(check_server(server.url, None, True, None, 8, found.append))
     assert [one for one in found if one.status == "fail"] == []
     assert {"full batch", "reference"} <= {one.check for one in found if one.status == "ok"}
+
+
+def test_a_multimodal_wrapper_computes_its_logits_in_the_type_that_is_asked_for(tmp_path):
+    """On a GPU that is float32 by default. d1 is such a wrapper."""
+    engine = TINY_ENGINE | {"dtype": "bfloat16", "hf_overrides": {"head_dtype": "float32"}}
+    engine["worker_extension_cls"] = "tests.support.worker_extension.Inspection"
+    model = {"name": "m", "source": str(build("d1", tmp_path)), "engine": engine, "cpu_threads": 1}
+    with local_server({"version": 3, "models": [model]}) as server:
+        assert server.in_worker("m", "logits_dtype") == "torch.float32"

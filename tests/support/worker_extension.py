@@ -19,6 +19,13 @@ class Inspection:
         ]
         return sum("half_weights" not in one.cpu_linear.__module__ for one in layers), len(layers)
 
+    def logits_dtype(self):
+        import torch
+
+        config = self.model_config
+        hidden = torch.ones(1, config.get_hidden_size(), dtype=config.dtype)
+        return str(self.model_runner.get_model().compute_logits(hidden).dtype)
+
     def fused_norms(self):
         forwards = [vars(one).get("_forward_method") for one in self.model_runner.model.modules()]
         return sum("fused_norm" in forward.__module__ for forward in forwards if forward)
