@@ -56,6 +56,10 @@ class NotFound(BicameralError):
     status = 404
 
 
+class Stalled(BicameralError):
+    status = 408
+
+
 class Conflict(BicameralError):
     """The request is well formed, but the task is not in a state that allows it."""
 
@@ -64,6 +68,10 @@ class Conflict(BicameralError):
 
 class TooLarge(BicameralError):
     status = 413
+
+
+class TooMuchText(TooLarge):
+    """It is of a whole request, and not of one item in a batch."""
 
 
 class UnsupportedEncoding(BicameralError):

@@ -23,6 +23,10 @@ QueueName = Literal["reads", "thoughts", "replies", "texts"]
 
 TEXTS_PER_ENCODER = 4096
 _SMOOTHING = 0.1
+_SMALL_REQUEST = 1 / 64
+"""A request is small for as long as it has never wanted more than this share of a queue."""
+_SMALL_ROOM = 1 / 4
+"""Small requests can always have this share, even if large ones have filled the queue."""
 
 
 def queue_sizes(model: ModelConfig, batch_size: int) -> dict[QueueName, int]:
@@ -40,6 +44,8 @@ class Load:
     """What all of one Router's requests hold of one queue."""
 
     places: int = 0
+    small: int = 0
+    """Those of the places that small requests hold."""
     call_seconds: float = 0.0
     """A moving average of how long a call keeps its places."""
     backlog: Backlog = field(default_factory=Backlog)
@@ -65,6 +71,7 @@ class _QueueUse:
 
     admitted: bool = False
     held: int = 0
+    is_small: bool = True
     turn: asyncio.Lock = field(default_factory=asyncio.Lock)
     freed: asyncio.Event = field(default_factory=asyncio.Event)
 
@@ -73,7 +80,7 @@ class Reservations:
     """One request's places in the queues.
 
     Only its first call into a queue can be refused. Later calls wait for its earlier ones. It can
-    use at most half of a queue, so a large request always finishes and cannot block small ones.
+    use at most half of a queue, and so always finishes.
     """
 
     def __init__(self, config: Config, graph: Graph, loads: Loads) -> None:
@@ -99,10 +106,12 @@ class Reservations:
         counted = prefill if limits.tokens_per_second else None
         async with use.turn:
             tokens = min(load.prefixes.new_tokens(counted), max_tokens) if counted else 0
+            if use.is_small and use.held + cost > math.ceil(_SMALL_REQUEST * limits.places):
+                use.is_small, load.small = False, load.small - use.held
             if use.admitted:
                 await asyncio.sleep(0)  # Other requests get a turn between this one's calls.
             else:
-                self._admit(model, queue, cost, tokens, limits)
+                self._admit(model, queue, cost, tokens, limits, use.is_small)
             use.admitted = True
             while use.held and (
                 use.held + cost > max_held
@@ -113,6 +122,7 @@ class Reservations:
                 await use.freed.wait()
             use.held += cost
             load.places += cost
+            load.small += cost * use.is_small
             entry = backlog.add(tokens, not counted or counted.observed)
             if counted:
                 load.prefixes.add(counted)
@@ -125,9 +135,12 @@ class Reservations:
             backlog.remove(entry)
             use.held -= cost
             load.places -= cost
+            load.small -= cost * use.is_small
             use.freed.set()
 
-    def _admit(self, model: str, queue: QueueName, cost: int, tokens: int, limits: _Limits) -> None:
+    def _admit(
+        self, model: str, queue: QueueName, cost: int, tokens: int, limits: _Limits, is_small: bool
+    ) -> None:
         load = self._loads[model, queue]
 
         def refuse(problem: str, seconds: float) -> NoReturn:
@@ -141,7 +154,8 @@ class Reservations:
                 f"about {wait:.0f} s of {queue} in flight, and max_wait_s is {limits.max_wait:g}",
                 load.backlog.seconds_until(tokens, limits.max_wait),
             )
-        if (excess := load.places + cost - limits.places) > 0:
+        has_room = is_small and load.small + cost <= _SMALL_ROOM * limits.places
+        if (excess := load.places + cost - limits.places) > 0 and not has_room:
             # By Little's law, all the places turn over once in the time of a call.
             seconds = load.call_seconds * excess / load.places
             refuse(f"its limit of {limits.places} {queue} in flight", seconds)

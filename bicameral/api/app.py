@@ -1,11 +1,13 @@
 """The Router's ASGI app."""
 
+import asyncio
 from importlib.metadata import version
 
 from fastapi import FastAPI
 from starlette.middleware.cors import CORSMiddleware
 
 from bicameral.api.auth import AuthMiddleware
+from bicameral.api.body_guard import BodyGuard
 from bicameral.api.bursts import BurstMiddleware
 from bicameral.api.context import Contexts
 from bicameral.api.dialects import DIALECTS
@@ -20,12 +22,14 @@ from bicameral.api.routes.openapi import documentation_routes
 from bicameral.api.routes.status import EngineDocuments, status_routes
 from bicameral.api.routes.task_rows import row_routes
 from bicameral.api.routes.tasks import task_routes
+from bicameral.api.uploads import FILES_AT_ONCE
 from bicameral.config.environment import admin_keys, api_keys
 from bicameral.config.server import Config
 
 
 def create_app(config: Config, graph: Graph) -> FastAPI:
     app = FastAPI(title="Bicameral", version=version("bicameral"), openapi_url=None)
+    app.state.file_readers = asyncio.Semaphore(FILES_AT_ONCE)
     handle_errors(app)
     contexts = Contexts(config, graph)
     app.include_router(decide_routes(config, contexts))
@@ -39,6 +43,7 @@ def create_app(config: Config, graph: Graph) -> FastAPI:
     app.include_router(status_routes(config, graph, documents))
     app.include_router(documentation_routes(app, config, documents))
     keys = api_keys(config.require_api_key), admin_keys()
+    app.add_middleware(BodyGuard, config.max_body_bytes)
     app.add_middleware(BurstMiddleware)
     app.add_middleware(AuthMiddleware, *keys, config.cors_origins)
     app.add_middleware(Console)

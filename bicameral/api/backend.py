@@ -3,7 +3,7 @@
 import asyncio
 from collections.abc import Sequence
 from contextlib import aclosing
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 from cachetools import LRUCache
@@ -27,6 +27,7 @@ from bicameral.decision.types import (
     System2Result,
     Thinking,
 )
+from bicameral.errors import TooMuchText
 from bicameral.tasks.embeddings import Embedding, Embeddings
 from bicameral.tasks.task import Task
 from bicameral.tasks.text import text_key
@@ -34,7 +35,21 @@ from bicameral.tasks.text import text_key
 NameCache = LRUCache[tuple[str | None, bytes], Embedding]
 """The embeddings of options' names, by a request's cache key and the name's hash."""
 
+MAX_ENCODED_CHARACTERS = 5_000_000
+"""Of one request. They take a CPU some minutes."""
 _CHARACTERS_PER_PLACE = 500
+_PLACES_PER_CALL = 1024
+"""A call's texts are tokenized at once, which a hang-up cannot stop."""
+
+
+@dataclass
+class _Call:
+    """Texts that go to an encoder together."""
+
+    texts: list[str] = field(default_factory=list)
+    places: int = 0
+    is_sent: bool = False
+    result: asyncio.Task[Embeddings] = field(init=False)
 
 
 class AdmittedBackend:
@@ -45,8 +60,9 @@ class AdmittedBackend:
         self._places = Reservations(config, graph, loads)
         self._infos: dict[str, ModelInfo] = {}
         self._asking_info = asyncio.Lock()
-        self._embeddings: dict[tuple[str, str], tuple[asyncio.Task[Embeddings], int]] = {}
-        self._unsent: dict[str, list[str]] = {}
+        self._embeddings: dict[tuple[str, str], tuple[_Call, int]] = {}
+        self._last_calls: dict[str, _Call] = {}
+        self._characters = 0
 
     async def relay(
         self,
@@ -101,14 +117,16 @@ class AdmittedBackend:
     async def embed(self, encoder: str, text: str) -> Embedding:
         """Each text is encoded once, and texts that are wanted at the same moment share a call."""
         if (encoder, text) not in self._embeddings:
-            if unsent := self._unsent.setdefault(encoder, []):
-                call = self._embeddings[encoder, unsent[0]][0]
-            else:
-                call = asyncio.create_task(self._encode_unsent(encoder))
-            self._embeddings[encoder, text] = call, len(unsent)
-            unsent.append(text)
+            call = self._last_calls.get(encoder)
+            if call is None or call.is_sent or call.places >= _PLACES_PER_CALL:
+                call = self._last_calls[encoder] = _Call()
+                call.result = asyncio.create_task(self._encode(encoder, call))
+            self._embeddings[encoder, text] = call, len(call.texts)
+            call.texts.append(text)
+            call.places += 1 + len(text) // _CHARACTERS_PER_PLACE
+            self._characters += len(text)
         call, index = self._embeddings[encoder, text]
-        return (await call)[index]
+        return (await call.result)[index]
 
     async def similarities(
         self, encoder: str, text: str, groups: Sequence[Sequence[str]], cache_key: str | None
@@ -131,8 +149,10 @@ class AdmittedBackend:
             return None
         return [float(cosine) for cosine in sums @ own.vector / lengths]
 
-    async def _encode_unsent(self, encoder: str) -> Embeddings:
-        texts = self._unsent.pop(encoder)
-        cost = sum(1 + len(text) // _CHARACTERS_PER_PLACE for text in texts)
-        async with self._places.reserve("the encoder", "texts", cost):
-            return await self._graph.encode(encoder, texts)
+    async def _encode(self, encoder: str, call: _Call) -> Embeddings:
+        call.is_sent = True
+        if self._characters > MAX_ENCODED_CHARACTERS:
+            limit = f"the encoder's limit of {MAX_ENCODED_CHARACTERS} characters"
+            raise TooMuchText(f"the texts together are over {limit}; send fewer at a time", "body")
+        async with self._places.reserve("the encoder", "texts", call.places):
+            return await self._graph.encode(encoder, call.texts)

@@ -16,11 +16,11 @@ from starlette.datastructures import FormData
 from starlette.requests import Request
 from starlette.types import Message
 
+from bicameral.api.body_guard import LARGE_BODY
 from bicameral.api.limits import check_json, too_deep
 from bicameral.errors import BadRequest, TooLarge, UnsupportedEncoding
 
 _INFLATERS: dict[str, Callable[[BytesIO], Any]] = {"gzip": gzip.open, "zstd": zstd.open}
-_LARGE_BODY = 1 << 18
 
 
 async def read_body(request: Request, limit: int) -> bytes:
@@ -57,7 +57,7 @@ def is_form(request: Request) -> bool:
 
 async def read_object(body: bytes) -> dict[str, Any]:
     """A large body is checked in a thread, so that other requests go on meanwhile."""
-    if len(body) < _LARGE_BODY:
+    if len(body) < LARGE_BODY:
         return parse_object(body)
     return await asyncio.to_thread(parse_object, body)
 

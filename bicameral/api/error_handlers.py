@@ -6,7 +6,7 @@ from typing import Any
 from fastapi import FastAPI
 from fastapi.exceptions import RequestValidationError
 from starlette.exceptions import HTTPException
-from starlette.requests import Request
+from starlette.requests import ClientDisconnect, Request
 from starlette.responses import JSONResponse
 from starlette.types import Scope
 
@@ -18,6 +18,7 @@ _SHAPES = {path: dialect.error_shape for dialect in DIALECTS for path in dialect
 _SHAPES["/v1/messages"] = anthropic_error
 _HEADERS = {
     401: {"www-authenticate": "Bearer"},
+    408: {"connection": "close"},
     429: {"retry-after": "1"},
     503: {"retry-after": "5"},
 }
@@ -37,6 +38,8 @@ def public_error(error: Exception) -> BicameralError:
     if isinstance(error, RequestValidationError):  # Of a path or a query.
         fault = error.errors()[0]
         return BadRequest.at(fault["loc"][1:], fault["msg"])
+    if isinstance(error, ClientDisconnect):
+        return BadRequest("the client hung up before its end", "body")
     if isinstance(error, HTTPException):
         known = BicameralError(error.detail)
         known.status = error.status_code
@@ -62,5 +65,6 @@ def handle_errors(app: FastAPI) -> None:
             response.headers.update(error.headers or {})
         return response
 
-    for family in (BicameralError, HTTPException, RequestValidationError, Exception):
+    expected = BicameralError, HTTPException, RequestValidationError, ClientDisconnect
+    for family in (*expected, Exception):
         app.add_exception_handler(family, respond)

@@ -1,6 +1,6 @@
 """What the HTTP layer asks of the deployments behind it."""
 
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable, Container, Sequence
 from dataclasses import dataclass, field
 from enum import Enum
 from typing import Concatenate, ParamSpec, Protocol, TypeVar
@@ -94,8 +94,8 @@ class Metrics(Protocol):
 
     def record_feedback(self, task: str, version: int, agreed: bool) -> None: ...
 
-    async def scrape(self) -> bytes:
-        """The whole graph's metrics, in Prometheus's text format."""
+    async def scrape(self, tasks: Container[str] | None) -> bytes:
+        """The whole graph's metrics, in Prometheus's text format. `tasks` are those that exist."""
 
 
 class Graph(Protocol):

@@ -1,7 +1,6 @@
 """Reads labelled rows from a request: JSON, or a file as a form's part or as the whole body."""
 
 import asyncio
-import re
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -16,6 +15,7 @@ from starlette.datastructures import UploadFile
 from starlette.requests import Request
 
 from bicameral.api.body import is_form, parse_object, parsed_form
+from bicameral.api.body_guard import LARGE_BODY
 from bicameral.api.dialects.decision_fields import Fields
 from bicameral.api.dialects.states import read_state, truncated_state
 from bicameral.api.graph import Graph
@@ -24,12 +24,13 @@ from bicameral.api.limits import check_parts
 from bicameral.config.server import Config
 from bicameral.config.validation import validate
 from bicameral.data.bad_rows import Fault
+from bicameral.data.bounded import read_bounded
 from bicameral.data.columns import Columns
 from bicameral.data.label_values import one_label
 from bicameral.data.several_labels import is_list, label_set
-from bicameral.data.sources import Source
-from bicameral.data.tables import inflates_past
-from bicameral.errors import BadFile, BadRequest, TooLarge, Unavailable
+from bicameral.data.sources import PACKED, Source
+from bicameral.data.uploaded import read_uploaded
+from bicameral.errors import BadRequest, Unavailable
 from bicameral.schemas.settings import MAX_ROWS, MAX_TEXTS
 from bicameral.tasks.rows.files import rows_in
 from bicameral.tasks.rows.upload import NewRow, Upload
@@ -39,14 +40,9 @@ T = TypeVar("T")
 
 _MAX_INFLATION = 4
 """A compressed file's contents may be this many times `max_body_bytes`."""
-_QUERY_FOR_FLAG = {
-    "--state-column": "?state_column",
-    "--label-column": "?label_column",
-    "--rows-key": "?rows_key",
-    "--sheet": "?sheet",
-    "--encoding": "?encoding",
-    "--no-header": "?header=false",
-}
+_MAX_MEMORY = 16
+"""Reading a file may take this many times `max_body_bytes`."""
+FILES_AT_ONCE = 2
 
 
 class RowFields(Fields):
@@ -148,7 +144,7 @@ def _with_truncated(upload: Upload, columns: Columns) -> Upload:
 async def read_file(
     request: Request, body: bytes, config: Config, read: Callable[[Path], T]
 ) -> tuple[T, str]:
-    """Runs `read` in a thread, on a copy of the request's file. Gives the file's name too."""
+    """Runs `read`, which must pickle, on a copy of the request's file. Gives its name too."""
     name = "the file"
     try:
         if is_form(request):
@@ -158,8 +154,16 @@ async def read_file(
                     problem = "a form must have one part, a file; columns go in the query"
                     raise BadRequest(problem, "body")
                 body, name = await file.read(), file.filename or name
-        result = await asyncio.to_thread(_from_file, body, name, config.max_body_bytes, read)
-        return result, name[:200]
+        suffix = Source(Path(PurePosixPath(name).name or "upload")).suffix
+        with TemporaryDirectory(prefix="bicameral-") as folder:
+            path = Path(folder, "upload" + (suffix[:10] if suffix[1:].isalnum() else ""))
+            await asyncio.to_thread(path.write_bytes, body)
+            name, limit = name[:200], config.max_body_bytes
+            work = partial(read_uploaded, read, path, name, _MAX_INFLATION * limit)
+            if len(body) < LARGE_BODY and not body.startswith(PACKED):
+                return await asyncio.to_thread(work), name
+            async with request.app.state.file_readers:
+                return await read_bounded(work, len(body), _MAX_MEMORY * limit), name
     except OSError as error:
         problem = f"the file cannot be held in a temporary folder: {error.strerror}"
         raise Unavailable(problem) from None
@@ -207,18 +211,3 @@ async def _from_json(
         Upload(rows, {}, faults, columns.skip_bad_rows, json_field=key), columns
     )
     return await asyncio.to_thread(upload.as_label_sets) if columns.is_multilabel else upload
-
-
-def _from_file(data: bytes, name: str, max_bytes: int, read: Callable[[Path], T]) -> T:
-    suffix = Source(Path(PurePosixPath(name).name or "upload")).suffix
-    with TemporaryDirectory(prefix="bicameral-") as folder:
-        path = Path(folder, "upload" + (suffix[:10] if suffix[1:].isalnum() else ""))
-        path.write_bytes(data)
-        if inflates_past(Source(path), limit := _MAX_INFLATION * max_bytes):
-            raise TooLarge(f"the file inflates past the limit of {limit} bytes", "body")
-        try:
-            return read(path)
-        except BadFile as error:
-            flags = "|".join(_QUERY_FOR_FLAG)
-            message = re.sub(f"(?<= )({flags})", lambda m: _QUERY_FOR_FLAG[m[0]], error.message)
-            raise BadRequest(message.replace(str(path), name[:200]), "body") from None

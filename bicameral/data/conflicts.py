@@ -45,6 +45,9 @@ def tally(votes: Iterable[Vote]) -> Tally:
         by_text.setdefault(vote.state, []).append(vote)
     result = Tally()
     for text, own in by_text.items():
+        if len(own) == 1:  # Most are, and the database waits for this.
+            result.labels[text] = own[0].label
+            continue
         (label, most), *others = Counter(vote.label for vote in own).most_common()
         if others and others[0][1] == most:
             both = f"{label[:100]!r} as often as {others[0][0][:100]!r}"

@@ -9,7 +9,7 @@ from bicameral.data.rows import Row
 from bicameral.data.sources import Source
 from bicameral.errors import BadFile
 
-_BATCH_BYTES = 1 << 28
+_BATCH_BYTES = 1 << 24
 _MAX_BATCH_ROWS = 1024
 
 

@@ -3,6 +3,8 @@
 from contextlib import closing
 from dataclasses import dataclass
 from itertools import islice
+from pathlib import Path
+from typing import Any
 
 from bicameral.data.columns import LABEL_COLUMNS, STATE_COLUMNS
 from bicameral.data.labelling_tools import tool_columns
@@ -25,6 +27,10 @@ class Preview:
     label_column: str | None
     encoding: str | None
     """None for a workbook or Parquet."""
+
+
+def preview_at(path: Path, **reading: Any) -> Preview:
+    return preview(Table(path, **reading))
 
 
 def preview(table: Table) -> Preview:

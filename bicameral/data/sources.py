@@ -13,8 +13,7 @@ import chardet
 
 from bicameral.errors import BadFile
 
-ZIP = b"PK\x03\x04"
-_GZIP = b"\x1f\x8b"
+PACKED = ZIP, _GZIP, PARQUET = b"PK\x03\x04", b"\x1f\x8b", b"PAR1"
 _NOT_FOR_FILES = ("idna", "punycode", "raw-unicode-escape", "undefined", "unicode-escape")
 
 

@@ -16,11 +16,11 @@ from bicameral.data.json_rows import is_json, json_rows
 from bicameral.data.parquet import inflated_size, parquet_rows
 from bicameral.data.rasa import is_rasa, rasa_rows
 from bicameral.data.rows import SPARSE_ROWS, MissingColumns, RepeatedColumn, Row, column_names
-from bicameral.data.sources import ZIP, Source
+from bicameral.data.sources import PARQUET, ZIP, Source
 from bicameral.data.workbooks import workbook_rows
 from bicameral.errors import BadFile
 
-_PARQUET, _XLS = b"PAR1", b"\xd0\xcf\x11\xe0"
+_XLS = b"\xd0\xcf\x11\xe0"
 _NO_SUCH_COLUMN = "\0"
 _DAMAGED_ARCHIVE = (EOFError, zlib.error, BadZipFile)
 
@@ -45,7 +45,7 @@ class Table:
             if source.starts_with(_XLS):
                 what = "an .xls workbook, or has a password"
                 raise BadFile(f"{self.path} is {what}; save it as .xlsx, with no password")
-            if not (source.starts_with(ZIP) or source.starts_with(_PARQUET)):
+            if not (source.starts_with(ZIP) or source.starts_with(PARQUET)):
                 return source.encoding
         if self.stated_encoding is not None:
             raise BadFile(f"{self.path} is not a text file, so --encoding does not apply")
@@ -127,7 +127,7 @@ class Table:
     def _open(self, columns: Sequence[str]) -> Iterator[Row]:
         source = self._source
         json = self.encoding is not None and is_json(source)
-        workbook, parquet = source.starts_with(ZIP), source.starts_with(_PARQUET)
+        workbook, parquet = source.starts_with(ZIP), source.starts_with(PARQUET)
         if self.rows_key is not None and not json:
             raise BadFile(f"{source.path} is not JSON, so --rows-key does not apply")
         if self.sheet is not None and not workbook:
@@ -154,5 +154,5 @@ def inflates_past(source: Source, limit: int) -> bool:
             return True
         if source.starts_with(ZIP):
             return sum(part.file_size for part in ZipFile(file).infolist()) > limit
-        return source.starts_with(_PARQUET) and inflated_size(source) > limit
+        return source.starts_with(PARQUET) and inflated_size(source) > limit
     return False

@@ -1,5 +1,6 @@
 """Decision metrics, for Ray's Prometheus endpoint. Each Engine exports vLLM's own."""
 
+from collections.abc import Container
 from itertools import compress
 
 from ray.util.metrics import Counter, Histogram
@@ -111,8 +112,8 @@ class RayMetrics:
             1, {"task": task, "version": str(version), "agreed": str(agreed).lower()}
         )
 
-    async def scrape(self) -> bytes:
-        return await scrape_cluster()
+    async def scrape(self, tasks: Container[str] | None) -> bytes:
+        return await scrape_cluster(tasks)
 
     def record_refusal(self, model: str, queue: str) -> None:
         self._refusals.inc(1, {"model": model, "lane": queue})

@@ -117,3 +117,17 @@ async def test_each_mebibyte_of_state_counts_as_one_more_read():
     )
     async with stuck(graph, "/v1/decide", {**NOUL, "state": "a" * (3 << 20)}, 6) as refused:
         assert (graph.in_flight, len(refused)) == (4, 2)
+
+
+@pytest.mark.parametrize(
+    ("path", "large", "small"),
+    [
+        ("/v1/systemone", questions(400), ("/v1/decide", NOUL)),
+        ("/v1/completions", {"prompt": ["a"] * 50}, ("/v1/completions", {"prompt": "a"})),
+    ],
+)
+async def test_large_requests_together_leave_a_quarter_for_small_ones(path, large, small):
+    graph = PureGraph(**SMALL)
+    for _ in range(2):
+        async with stuck(graph, path, large, 2), stuck(graph, *small, 6) as refused:
+            assert len(refused) == 2

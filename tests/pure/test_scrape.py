@@ -35,3 +35,15 @@ def test_the_scrapes_of_two_nodes_become_one():
         "# TYPE ray_bicameral_a gauge",
         "# TYPE ray_vllm_seconds histogram",
     ]
+
+
+def test_the_series_of_a_deleted_task_are_dropped():
+    lines = [
+        f'ray_bicameral_{name}{{task="{task}"}} 1.0'
+        for name in ("task_seconds", "stage_tokens")
+        for task in ("kept", "gone")
+    ]
+    text = "\n".join([*lines, 'ray_bicameral_passes{model="m"} 2.0\n'])
+    found = merge([text], {"kept"}).decode()
+    assert [found.count(word) for word in ('"kept"', '"gone"', '"m"')] == [2, 0, 1]
+    assert merge([text], None).count(b'"gone"') == 2

@@ -27,7 +27,7 @@ from bicameral.api.limits import MAX_PARTS, check_parts, count_parts
 from bicameral.config.server import Config
 from bicameral.config.validation import validate
 from bicameral.decision.fan_out import fan_out
-from bicameral.errors import BadRequest, TooLarge
+from bicameral.errors import BadRequest, TooLarge, TooMuchText
 from bicameral.schemas.decisions import BatchReply, Decision
 from bicameral.schemas.info import BriefInfo, DecideInfo
 from bicameral.steering.settings import take_steering
@@ -64,6 +64,8 @@ def decide_routes(config: Config, contexts: Contexts) -> APIRouter:
                 if not isinstance(item, dict):
                     raise BadRequest("each must be an object", "items")
                 return await answer(shared | item, context, images, started)
+            except TooMuchText:
+                raise
             except Exception as error:  # noqa: BLE001 (it is this item's outcome)
                 failure = public_error(error)
                 reply = openai_error(failure)[1]

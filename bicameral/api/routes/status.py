@@ -91,7 +91,10 @@ def status_routes(config: Config, graph: Graph, documents: EngineDocuments) -> A
     @routes.get("/metrics", response_class=Response)
     async def metrics() -> Response:
         """Ours, vLLM's and Ray Serve's, from every node, for Prometheus."""
-        return Response(await graph.metrics.scrape(), media_type="text/plain; version=0.0.4")
+        tasks = None
+        with suppress(Unavailable):
+            tasks = {entry.name for entry in (await graph.tasks.catalog()).entries}
+        return Response(await graph.metrics.scrape(tasks), media_type="text/plain; version=0.0.4")
 
     @routes.get("/v1/status")
     async def replicas() -> ServerStatus:

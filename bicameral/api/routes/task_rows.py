@@ -1,6 +1,7 @@
 """The routes of a task's labelled rows, its test set and its unlabelled texts."""
 
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
+from functools import partial
 from typing import Annotated, Any, Literal
 
 from fastapi import APIRouter, Path, Query, Request
@@ -21,9 +22,8 @@ from bicameral.api.uploads import (
     read_upload,
 )
 from bicameral.config.server import Config
-from bicameral.data.preview import Preview, preview
+from bicameral.data.preview import Preview, preview_at
 from bicameral.data.spreadsheet import BYTE_ORDER_MARK, csv_line
-from bicameral.data.tables import Table
 from bicameral.errors import BadRequest
 from bicameral.schemas import tasks as replies
 from bicameral.tasks.registry.registry import Registry
@@ -59,13 +59,10 @@ def row_routes(config: Config, graph: Graph) -> APIRouter:
     ) -> Preview:
         """A file's columns, its first rows, and a guess at the text and the label. None is kept."""
         body = await read_body(request, config.max_body_bytes)
-        found, _ = await read_file(
-            request,
-            body,
-            config,
-            lambda path: preview(Table(path, header, rows_key, sheet, encoding)),
+        read = partial(
+            preview_at, header=header, rows_key=rows_key, sheet=sheet, stated_encoding=encoding
         )
-        return found
+        return (await read_file(request, body, config, read))[0]
 
     @routes.post("/{name}/rows", openapi_extra=body_schema(RowsRequest))
     async def add_rows(name: Name, request: Request, columns: QueryColumns) -> replies.RowsAdded:

@@ -1,6 +1,7 @@
 """How a task spells its labels."""
 
 from collections.abc import Iterable, Sequence
+from functools import cache
 from typing import Any
 
 from bicameral.config.types import FIXED_OPTIONS, MAX_OPTIONS
@@ -103,10 +104,10 @@ def labelled_texts(upload: Upload, labels: Labels) -> tuple[dict[str, str], dict
     Raises BadRequest for its bad rows, unless the upload may skip them.
     """
     labels.refuse_joined({row.label for row in upload.rows})
-    votes, refused = [], []
+    votes, refused, spell = [], [], cache(labels.spell)
     for row in upload.rows:
         try:
-            votes.append(Vote(row.state, labels.spell(row.label), row.origin, row.number))
+            votes.append(Vote(row.state, spell(row.label), row.origin, row.number))
         except ValueError as error:
             refused.append(Fault(row.number, row.origin, str(error)))
     result = tally(votes)
