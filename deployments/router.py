@@ -2,12 +2,14 @@
 
 from collections.abc import Sequence
 from contextlib import aclosing, suppress
+from functools import partial
 from typing import Any, TypeVar
 
 from fastapi import FastAPI
 from ray.serve.handle import DeploymentHandle
 
 from bicameral.api.app import create_app
+from bicameral.api.gathering import Gatherer
 from bicameral.api.graph import ReplicaStatus, Service
 from bicameral.chat.http import HttpRequest, Reply
 from bicameral.config.server import Config
@@ -46,6 +48,8 @@ class Router:
         self._infos: dict[str, ModelInfo] = {}
         self.metrics = RayMetrics()
         self._encoder = encoder and encoder.encode
+        sources = (one.source for one in config.all_encoders)
+        self._gatherers = {one: Gatherer(partial(self._encode, one)) for one in sources}
         self.registry = RemoteRegistry(registry, self._replicas)
         self.tasks = TaskCache(config, self.registry)
         self.tasks.start()
@@ -75,6 +79,9 @@ class Router:
         return await self._call(self._think, System2Result, model, question, thinking)
 
     async def encode(self, encoder: str, texts: Sequence[str]) -> Embeddings:
+        return await self._gatherers[encoder].encode(texts)
+
+    async def _encode(self, encoder: str, texts: Sequence[str]) -> Embeddings:
         assert self._encoder is not None
         async with self._replicas.serving(Service.ENCODER):
             return await RemoteEncoder(self._encoder, encoder).encode(texts)

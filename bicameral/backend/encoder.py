@@ -18,6 +18,7 @@ from sentence_transformers import SentenceTransformer
 from sentence_transformers.base.modules import Transformer
 from sentence_transformers.sentence_transformer.modules import StaticEmbedding
 
+from bicameral.backend.encoder_kernels import use_onednn
 from bicameral.backend.encoder_tokens import WindowTokenizer
 from bicameral.config.encoder import EncoderConfig
 from bicameral.errors import ConfigError, EngineFault
@@ -66,6 +67,8 @@ class SentenceEncoder:
         probe = self._tokenizer.tokenize([_PROBE])[0].windows
         self._prompt_features = self._checked_prompt(prompt, probe[0]) if prompt else {}
         self._check_weights(config.source, probe)
+        if self._device == "cpu":
+            use_onednn(self._model)
         settings = {"prompt": prompt, "truncate_dim": self._model.truncate_dim}
         settings["code"] = config.trust_remote_code and self._code_digests()
         applied = {name: value for name, value in settings.items() if value}

@@ -28,7 +28,9 @@ _ONE_MORE_REPLICA = {"max_surge_percent": 1}
 """Serve rounds that up. A replica is then stopped only once its replacement runs."""
 _DEFAULT_METRICS_SECONDS = 10
 _REGISTRY_DRAIN_SECONDS = 5
-_ENCODER_TARGET_LOAD = 32
+_ENCODER_TARGET_LOAD = 4
+_REQUESTS_PER_CALL = 8
+"""About how many a busy Router gathers into one call to the Encoder."""
 
 
 @dataclass(frozen=True)
@@ -68,7 +70,8 @@ def graph_options(config: Config, node_gpus: Sequence[int]) -> GraphOptions:
     if encoder_options and not config.models:
         # The Routers then follow the Encoder, as they otherwise follow the models.
         encoders = encoder_options["autoscaling_config"]
-        counts, target_load = [encoders["max_replicas"]], encoders["target_ongoing_requests"]
+        counts = [encoders["max_replicas"]]
+        target_load = _REQUESTS_PER_CALL * encoders["target_ongoing_requests"]
         admitted = TEXTS_PER_ENCODER * encoders["max_replicas"]
 
     def cpu_options(scaling: Autoscaling, **actor: Any) -> Options:
@@ -109,7 +112,8 @@ def graph_options(config: Config, node_gpus: Sequence[int]) -> GraphOptions:
 def _encoder(config: Config, encoder: EncoderConfig, room: Room) -> Options:
     return {
         **_scaling(config, encoder.autoscaling, 1, _ENCODER_TARGET_LOAD),
-        "ray_actor_options": {**_actor(), "num_gpus": room.gpus},
+        "ray_actor_options": {**_actor(_ONE_LOOP), "num_gpus": room.gpus},
+        "logging_config": {"enable_access_log": False},  # The Router logs the same requests.
         **_surge(room, encoder.autoscaling),
         "max_ongoing_requests": TEXTS_PER_ENCODER + _HEADROOM,
         "health_check_period_s": 2,
