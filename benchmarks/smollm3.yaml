@@ -10,5 +10,3 @@ applications:
             max_model_len: 2048
             kv_cache_memory_bytes: 4831838208
             max_num_seqs: 128
-          steering:
-            directions: {reflect: examples/steering/smollm3-reflect.safetensors}
