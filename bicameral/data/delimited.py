@@ -14,7 +14,7 @@ from bicameral.data.headers import (
     without_header,
 )
 from bicameral.data.rows import MissingColumns, Row
-from bicameral.data.sources import Source
+from bicameral.data.sources import FENCE, Source
 from bicameral.errors import BadFile
 
 _MAX_CELL_CHARACTERS = 1 << 24
@@ -123,10 +123,12 @@ def _lines(
             strict=strict,
             quoting=csv.QUOTE_MINIMAL if quoted else csv.QUOTE_NONE,
         )
-        number = 1
+        number, is_fenced = 1, False
         try:
             for cells in reader:
-                yield number, cells
+                is_fence = len(cells) == 1 and bool(FENCE.fullmatch(cells[0]))
+                is_fenced |= is_fence and number == 1
+                yield number, [] if is_fence and is_fenced else cells
                 number = reader.line_num + 1
         except csv.Error as error:
             cause = f"its quotes do not match ({error})"

@@ -8,12 +8,11 @@ from typing import Any
 
 from bicameral.data.labelling_tools import studio_rows
 from bicameral.data.rows import SPARSE_ROWS, MissingColumns, Row, column_names
-from bicameral.data.sources import Source
+from bicameral.data.sources import FENCE, Source
 from bicameral.errors import BadFile
 
 _LINES = (".jsonl", ".ndjson")
 _OPENING = re.compile(r"\s*(\{|\[\s*[{\]])")
-_FENCE = re.compile(r"```\w*\s*")
 _DECODER = json.JSONDecoder(parse_constant=lambda name: None if name == "NaN" else name)
 """pandas and Python write NaN for a missing value."""
 
@@ -40,7 +39,7 @@ def json_rows(source: Source, columns: Sequence[str], rows_key: str | None) -> I
 
 def _unfenced(lines: Iterable[str]) -> Iterator[str]:
     """Blanks the lines of the code fence that a chat model puts round JSON."""
-    return ("\n" if _FENCE.fullmatch(line) else line for line in lines)
+    return ("\n" if FENCE.fullmatch(line) else line for line in lines)
 
 
 def _has_a_row_on_each_line(source: Source) -> bool:

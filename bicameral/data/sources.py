@@ -2,6 +2,7 @@
 
 import codecs
 import gzip
+import re
 from dataclasses import dataclass
 from functools import cached_property
 from io import TextIOWrapper
@@ -14,6 +15,8 @@ import chardet
 from bicameral.errors import BadFile
 
 PACKED = ZIP, _GZIP, PARQUET = b"PK\x03\x04", b"\x1f\x8b", b"PAR1"
+FENCE = re.compile(r"```\w*\s*")
+"""A chat model puts such lines round a file."""
 _NOT_FOR_FILES = ("idna", "punycode", "raw-unicode-escape", "undefined", "unicode-escape")
 
 

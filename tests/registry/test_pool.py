@@ -319,3 +319,16 @@ async def test_the_commands_carry_the_pool(graph, tmp_path):
     await run(graph, "tasks", "push", tmp_path / "copy")
     assert (await run(graph, "tasks", "texts", "copy"))[0]["rows"][-2]["state"] == "one, two"
     assert (await run(graph, "tasks", "texts", "copy", "--delete-all"))[0] == {"deleted": 302}
+
+
+@pytest.mark.parametrize(
+    ("file", "texts"),
+    [
+        ('```csv\ntext\none\n"two\n```\nlines"\n```\n', ["one", "two\n```\nlines"]),
+        ("text\none\n```\n", ["one", "```"]),
+    ],
+)
+async def test_a_code_fence_round_a_file_is_not_one_of_its_texts(graph, file, texts):
+    await graph.client.put_task("t", question="Which?")
+    (await graph.http.post("/v1/tasks/t/texts", content=file)).raise_for_status()
+    assert [one.state for one in await graph.client.texts("t")] == texts
