@@ -105,11 +105,11 @@ class Table:
                     next(rows)
                 found.append(columns)
             except MissingColumns as error:
-                failures.append(error)
+                failures.append(error.lacking(wanted))  # A copy, whose frames hold no document.
             except RepeatedColumn as error:
                 repeats.append(error)
         if not found:
-            raise repeats[0] if repeats else failures[0].lacking(wanted)
+            raise repeats[0] if repeats else failures[0]
         return found
 
     @contextmanager
