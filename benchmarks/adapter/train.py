@@ -64,7 +64,7 @@ def _learn(head: Head, rows: Labelled, bfloat16: bool) -> None:
     batches = [rows[start : start + _BATCH] for start in range(0, len(rows), _BATCH)]
     random.Random(0).shuffle(batches)
     optimizer = torch.optim.AdamW([p for p in head.parameters() if p.requires_grad], _LEARNING_RATE)
-    schedule = get_linear_schedule_with_warmup(optimizer, len(batches) // 20, len(batches))  # type: ignore[no-untyped-call]
+    schedule = get_linear_schedule_with_warmup(optimizer, len(batches) // 20, len(batches))
     for step, batch in enumerate(batches, 1):
         questions, answers = zip(*batch, strict=True)
         with torch.autocast("cpu", torch.bfloat16, enabled=bfloat16):

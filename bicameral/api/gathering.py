@@ -34,7 +34,7 @@ class Gatherer:
             return await self._encode(texts)
         call = self._last
         if call is None or call.is_sent or len(call.texts) >= _MAX_TEXTS:
-            ahead, call = call and call.result, _Call()
+            ahead, call = call.result if call else None, _Call()
             # In a context of its own, or Serve would cancel it with the first of its requests.
             sending = self._send(call, ahead)
             call.result = asyncio.create_task(sending, context=contextvars.Context())
