@@ -75,15 +75,15 @@ async def test_a_batch_keeps_its_order_and_encodes_each_text_once(graph):
     assert ["error" in one for one in reply["results"]] == [True, False]
 
 
-async def test_a_full_encoder_queue_refuses_more(graph):
+async def test_a_full_encoder_queue_refuses_another_large_request(graph):
     await graph.fitted("two", "billing", "login")
     graph.words.open.clear()
     items = [{"state": f"{i} {'x' * 600}"} for i in range(1024)]
     body = {"task": "two", "items": items}
     held = [asyncio.create_task(graph.client.post("/v1/decide/batch", body)) for _ in range(2)]
-    while len(graph.words.calls) < 3:
+    while len(graph.words.calls) < 5:
         await asyncio.sleep(0.01)
-    await graph.refusal("POST", "/v1/decide", 429, json={"task": "two", "state": "a"})
+    await graph.refusal("POST", "/v1/decide", 429, json={"task": "two", "state": "a" * 50_000})
     graph.words.open.set()
     assert not any(
         "error" in one for reply in await asyncio.gather(*held) for one in reply["results"]
