@@ -285,7 +285,7 @@ async def test_a_request_with_its_own_settings_neither_begins_nor_ends_an_outage
 
 async def test_a_text_too_long_for_a_later_stage_is_answered_and_never_accepted(graph):
     await certified(graph)
-    long = TEXTS[HARD] + " weather music film" * 3000
+    long = " ".join([TEXTS[HARD]] * 1500)  # The encoder is as unsure of it as of one.
     reply = await graph.client.decide(long, task="team")
     assert (reply.stage, reply.not_accepted) == ("encoder", "too_long")
     more = [(long + " x" * count, "login") for count in range(3)]
