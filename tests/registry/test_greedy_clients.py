@@ -79,8 +79,8 @@ async def test_a_body_that_does_not_arrive_is_given_up(graph, monkeypatch, pause
 
 
 async def test_a_slow_body_that_keeps_coming_is_read(graph, monkeypatch):
-    monkeypatch.setattr(body_guard, "IDLE_SECONDS", 0.5)
-    parts = [*[b" " * 1000] * 30, b"}"]
+    monkeypatch.setattr(body_guard, "IDLE_SECONDS", 4)
+    parts = [*[b" " * 1000] * 220, b"}"]
     content = sent_slowly(b'{"kind": "noul", "question": "Is it?"', parts, 0.02)
     assert (await graph.http.post("/v1/decide", content=content)).status_code == 200
 
