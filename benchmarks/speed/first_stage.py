@@ -22,7 +22,7 @@ from benchmarks.speed.servers import Server, running
 from benchmarks.speed.task_part import TRAIN
 from benchmarks.speed.workloads import intent_cases, share_out, timed
 from bicameral.cli.output import print_table
-from bicameral.config.environment import free_port, set_local_environment
+from bicameral.config.environment import free_port
 
 _ROOT = Path(__file__).resolve().parents[2]
 _TASK, _CLIENTS = "intents", 16
@@ -96,7 +96,6 @@ async def _run(commit: str, rounds: int, folder: Path) -> None:
 
 
 def main(commit: str, rounds: int = 5) -> None:
-    set_local_environment()
     asyncio.run(_run(commit, rounds, Path(mkdtemp(prefix="bicameral-speed-"))))
 
 

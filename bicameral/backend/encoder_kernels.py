@@ -1,6 +1,6 @@
 """Runs an encoder's linear layers on oneDNN, still in float32.
 
-torch's default, MKL, packs each weight again for every call, and on AMD it has half the speed.
+torch's default, MKL, packs each weight again for every call, which a short text feels most.
 """
 
 import platform

@@ -133,6 +133,8 @@ def test_it_can_teach(rig):
     asked = {"question": "Which?", "options": ["red", "blue"]}
     with Client(server.url) as client:
         client.put_task("taught", **asked)
+        # A random model may give only one answer, from which nothing can be fitted.
+        client.add_rows("taught", [("a rose", "red"), ("the sea", "blue")])
         client.add_texts("taught", [f"the sky is {word}" for word in ("red", "blue", "so long")])
         client.fit("taught", features="encoder", teacher={})
         texts = client.texts("taught")

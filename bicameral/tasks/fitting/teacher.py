@@ -4,6 +4,7 @@ from dataclasses import replace
 
 from bicameral.decision.answers import answer_of
 from bicameral.decision.multilabel import each_option
+from bicameral.decision.probability import temper
 from bicameral.decision.types import Distribution, Question
 from bicameral.errors import PromptTooLong
 from bicameral.schemas.settings import Teacher
@@ -27,15 +28,20 @@ async def teach(
         data.kind, data.question, described(data.kind, data.options, data.descriptions)
     )
     questions = each_option(whole) if data.is_multilabel else [whole]
-    asker, stages = StoredAsker(models), []
+    asker, stages, temperatures = StoredAsker(models), [], []
     for asked, model in teacher_stages(resources.config, resources.model, teacher):
-        stage = with_defaults(asked, model, await models.info(model.name), questions[0], False)
+        info = await models.info(model.name)
+        stage = with_defaults(asked, model, info, questions[0], False)
+        # A stage is asked without the model's temperature, and here no fit takes its place.
+        own = info.temperatures.get(questions[0].kind, 1.0)
+        temperatures.append(own if stage.stage == "model" else 1.0)
         # No bias is fitted to it, so the model's own strategy must deal with the options' order.
         stages.append(stage.model_copy(update={"strategy": None}))
 
     async def ask(question: Question) -> Distribution:
-        for stage in stages:
-            if max(found := (await asker.ask(stage, question)).probabilities) >= min_confidence:
+        for stage, temperature in zip(stages, temperatures, strict=True):
+            found = temper((await asker.ask(stage, question)).probabilities, temperature)
+            if max(found) >= min_confidence:
                 break
         return found
 
