@@ -130,7 +130,7 @@ def test_it_can_be_a_tasks_model_and_its_stage(rig):
 
 def test_it_can_teach(rig):
     _, server, _ = rig
-    asked = {"question": "Which?", "options": ["red", "blue"]}
+    asked = {"question": "What colour?", "options": ["red", "blue"]}  # No live task asks it.
     with Client(server.url) as client:
         client.put_task("taught", **asked)
         # A random model may give only one answer, from which nothing can be fitted.
