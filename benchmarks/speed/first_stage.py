@@ -36,7 +36,8 @@ async def _fit(server: Server) -> None:
     path = f"/v1/tasks/{_TASK}"
     (await server.session.put(server.url + path, json={"question": QUESTION})).raise_for_status()
     await server.post(f"{path}/rows", {"rows": [{"state": a, "label": b} for a, b in TRAIN]})
-    await server.post(f"{path}/versions", {"features": "encoder", "promote": True})
+    fit = {"features": "encoder", "promote": True}
+    (await server.session.post(f"{server.url}{path}/versions", json=fit)).raise_for_status()
     while (await (await server.session.get(server.url + path)).json())["live"] is None:
         await asyncio.sleep(1)
 

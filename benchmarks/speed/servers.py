@@ -48,7 +48,7 @@ class Server:
         self, path: str, body: Mapping[str, Any]
     ) -> AsyncIterator[aiohttp.ClientResponse]:
         async with self.session.post(self.url + path, json=body) as reply:
-            if not reply.ok:
+            if reply.status != 200:
                 raise RuntimeError(f"{path} answered {reply.status}: {await reply.text()}")
             yield reply
 

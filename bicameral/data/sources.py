@@ -14,7 +14,11 @@ import chardet
 
 from bicameral.errors import BadFile
 
-PACKED = ZIP, _GZIP, PARQUET = b"PK\x03\x04", b"\x1f\x8b", b"PAR1"
+ZIP = b"PK\x03\x04"
+PARQUET = b"PAR1"
+_GZIP = b"\x1f\x8b"
+PACKED = ZIP, PARQUET, _GZIP
+"""How the files start that can hold far more than their size."""
 FENCE = re.compile(r"```\w*\s*")
 """A chat model puts such lines round a file."""
 _NOT_FOR_FILES = ("idna", "punycode", "raw-unicode-escape", "undefined", "unicode-escape")
