@@ -5,6 +5,7 @@ import os
 from collections.abc import Sequence
 
 from bicameral.config.server import Config
+from bicameral.encoder.copies import EncoderCopy, copy_of
 from bicameral.tasks.embeddings import Embeddings
 from deployments.serve.progress import announce
 from deployments.serve.retries import returns_errors
@@ -18,7 +19,7 @@ class Encoder:
         gc.disable()  # It would walk torch's objects again and again while they are imported.
         try:
             # Imported here, because the builder imports this module.
-            from bicameral.backend.encoders import Encoders
+            from bicameral.encoder.encoders import Encoders
         finally:
             gc.freeze()
             gc.enable()
@@ -28,3 +29,7 @@ class Encoder:
     @returns_errors
     async def encode(self, source: str, texts: Sequence[str], background: bool) -> Embeddings:
         return await self._encoders[source].encode(texts, background)
+
+    @returns_errors
+    async def copy(self, source: str) -> EncoderCopy | None:
+        return copy_of(self._encoders[source])

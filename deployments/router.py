@@ -9,11 +9,12 @@ from fastapi import FastAPI
 from ray.serve.handle import DeploymentHandle
 
 from bicameral.api.app import create_app
-from bicameral.api.gathering import Gatherer
 from bicameral.api.graph import ReplicaStatus, Service
 from bicameral.chat.http import HttpRequest, Reply
 from bicameral.config.server import Config
 from bicameral.decision.types import ModelInfo, Question, System1Result, System2Result, Thinking
+from bicameral.encoder.copies import CopiedEncoder
+from bicameral.encoder.gathering import Gatherer
 from bicameral.errors import ModelChanged, Unavailable
 from bicameral.tasks.cache import TaskCache
 from bicameral.tasks.embeddings import Embeddings
@@ -47,9 +48,16 @@ class Router:
         self._replicas = ReplicaWatcher(config, engines)
         self._infos: dict[str, ModelInfo] = {}
         self.metrics = RayMetrics()
-        self._encoder = encoder and encoder.encode
-        sources = (one.source for one in config.all_encoders)
-        self._gatherers = {one: Gatherer(partial(self._encode, one)) for one in sources}
+        self._encoders: dict[str, CopiedEncoder | Gatherer] = {}
+        if encoder and config.encoder:
+            # Whoever gives the Encoder more replicas wants them to do the work.
+            scaling = config.encoder.autoscaling
+            is_single = scaling.min_replicas == 1 and scaling.max_replicas in ("auto", 1)
+            for source in (one.source for one in config.all_encoders):
+                remote = RemoteEncoder(encoder, source)
+                gatherer = Gatherer(partial(self._encode, remote))
+                own = CopiedEncoder(gatherer.encode, remote.copy) if is_single else gatherer
+                self._encoders[source] = own
         self.registry = RemoteRegistry(registry, self._replicas)
         self.tasks = TaskCache(config, self.registry)
         self.tasks.start()
@@ -79,12 +87,11 @@ class Router:
         return await self._call(self._think, System2Result, model, question, thinking)
 
     async def encode(self, encoder: str, texts: Sequence[str]) -> Embeddings:
-        return await self._gatherers[encoder].encode(texts)
+        return await self._encoders[encoder].encode(texts)
 
-    async def _encode(self, encoder: str, texts: Sequence[str]) -> Embeddings:
-        assert self._encoder is not None
+    async def _encode(self, remote: RemoteEncoder, texts: Sequence[str]) -> Embeddings:
         async with self._replicas.serving(Service.ENCODER):
-            return await RemoteEncoder(self._encoder, encoder).encode(texts)
+            return await remote.encode(texts)
 
     async def relay(self, model: str, request: HttpRequest) -> Reply:
         reply = stream(self._http[model], request, affinity=request.affinity)

@@ -29,7 +29,7 @@ class RemoteModels:
 
     async def encoder(self, source: str) -> TextEncoder:
         assert self._encoder is not None
-        return RemoteEncoder(self._encoder.encode, source)
+        return RemoteEncoder(self._encoder, source)
 
     async def language_model(self, name: str) -> tuple[ModelSpec, FeatureReader]:
         spec = await call(self._engines[name].describe, ModelSpec, name)

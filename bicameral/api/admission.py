@@ -1,7 +1,8 @@
 """Admission control: limits the work in flight for each model, and refuses the rest with 429.
 
 Reads, thoughts, chat replies and the encoder's texts have separate queues, so that one kind cannot
-block another. A queue limits both its calls and the seconds that their prompts will take.
+block another. A queue limits both its calls and the seconds that a new one would wait, for
+the prompts ahead of it or for replies to end.
 """
 
 import asyncio
@@ -11,11 +12,13 @@ from collections import defaultdict
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Literal, NoReturn
 
 from bicameral.api.backlog import Backlog, Prefill, RecentPrefixes
+from bicameral.api.generations import Generations
 from bicameral.api.graph import Capacity, Graph, Service
-from bicameral.config.model import ModelConfig
+from bicameral.config.model import ModelConfig, generating_seats
 from bicameral.config.server import Config
 from bicameral.errors import Overloaded
 
@@ -50,6 +53,7 @@ class Load:
     """A moving average of how long a call keeps its places."""
     backlog: Backlog = field(default_factory=Backlog)
     prefixes: RecentPrefixes = field(default_factory=RecentPrefixes)
+    generations: Generations = field(default_factory=Generations)
 
 
 Loads = defaultdict[tuple[str, QueueName], Load]
@@ -63,6 +67,8 @@ class _Limits:
     tokens_per_second: float = 0.0
     context: int = 0
     max_wait: float = math.inf
+    seats: int = 0
+    """How many sequences may be generating at once."""
 
 
 @dataclass
@@ -101,9 +107,11 @@ class Reservations:
         limits, load = await self._limits(model, queue), self._loads[model, queue]
         use = self._uses.setdefault((model, queue), _QueueUse())
         max_held = math.ceil(limits.places / 2)
-        backlog, max_tokens, cost = load.backlog, cost * limits.context, min(cost, max_held)
+        backlog, sequences, cost = load.backlog, cost, min(cost, max_held)
+        max_tokens = sequences * limits.context
         backlog.rated_speed = limits.tokens_per_second or backlog.rated_speed
         counted = prefill if limits.tokens_per_second else None
+        generated = int(min(counted.max_generated, limits.context)) if counted else 0
         async with use.turn:
             tokens = min(load.prefixes.new_tokens(counted), max_tokens) if counted else 0
             if use.is_small and use.held + cost > math.ceil(_SMALL_REQUEST * limits.places):
@@ -112,6 +120,8 @@ class Reservations:
                 await asyncio.sleep(0)  # Other requests get a turn between this one's calls.
             else:
                 self._admit(model, queue, cost, tokens, limits, use.is_small)
+                if generated:
+                    self._admit_generation(model, queue, sequences, limits)
             use.admitted = True
             while use.held and (
                 use.held + cost > max_held
@@ -124,15 +134,23 @@ class Reservations:
             load.places += cost
             load.small += cost * use.is_small
             entry = backlog.add(tokens, not counted or counted.observed)
+            generation = load.generations.add(sequences, generated)
             if counted:
                 load.prefixes.add(counted)
         began = time.monotonic()
+
+        def end_prefill(computed: bool) -> None:
+            backlog.remove(entry, computed)
+            if not computed:
+                load.generations.remove(generation)
+
         try:
-            yield lambda computed: backlog.remove(entry, computed)
+            yield end_prefill
+            load.generations.remove(generation, finished=True)
             backlog.remove(entry, computed=tokens > 0)
             load.call_seconds += _SMOOTHING * (time.monotonic() - began - load.call_seconds)
         finally:
-            backlog.remove(entry)
+            end_prefill(False)
             use.held -= cost
             load.places -= cost
             load.small -= cost * use.is_small
@@ -142,13 +160,7 @@ class Reservations:
         self, model: str, queue: QueueName, cost: int, tokens: int, limits: _Limits, is_small: bool
     ) -> None:
         load = self._loads[model, queue]
-
-        def refuse(problem: str, seconds: float) -> NoReturn:
-            self._graph.metrics.record_refusal(model, queue)
-            error = Overloaded(f"{model} has {problem}; try again")
-            error.retry_after = max(1, math.ceil(seconds))
-            raise error
-
+        refuse = partial(self._refuse, model, queue)
         if tokens and (wait := load.backlog.wait(tokens)) > limits.max_wait:
             refuse(
                 f"about {wait:.0f} s of {queue} in flight, and max_wait_s is {limits.max_wait:g}",
@@ -160,6 +172,23 @@ class Reservations:
             seconds = load.call_seconds * excess / load.places
             refuse(f"its limit of {limits.places} {queue} in flight", seconds)
 
+    def _admit_generation(
+        self, model: str, queue: QueueName, sequences: int, limits: _Limits
+    ) -> None:
+        running = self._loads[model, queue].generations
+        wait = running.wait(sequences, limits.seats, limits.tokens_per_second)
+        if wait > limits.max_wait:
+            problem = f"a full batch of {queue} that need about {wait:.0f} s more"
+            problem += f", and max_wait_s is {limits.max_wait:g}"
+            # They may well end sooner, so the client should not stay away for long.
+            self._refuse(model, queue, problem, min(wait - limits.max_wait, limits.max_wait))
+
+    def _refuse(self, model: str, queue: QueueName, problem: str, seconds: float) -> NoReturn:
+        self._graph.metrics.record_refusal(model, queue)
+        error = Overloaded(f"{model} has {problem}; try again")
+        error.retry_after = max(1, math.ceil(seconds))
+        raise error
+
     async def _limits(self, model: str, queue: QueueName) -> _Limits:
         if queue == "texts":
             counts = await self._graph.replica_status(Service.ENCODER)
@@ -170,4 +199,6 @@ class Reservations:
         settings = self._config.find_model(model)
         one = status.capacities.get(model) or Capacity(settings.batch_size)
         places = math.ceil(queue_sizes(settings, one.batch_size)[queue] * part)
-        return _Limits(places, one.tokens_per_second * part, one.context, settings.max_wait_s)
+        seats = settings.thoughts_within if queue == "thoughts" else generating_seats
+        speed, own = one.tokens_per_second * part, math.ceil(seats(one.batch_size) * part)
+        return _Limits(places, speed, one.context, settings.max_wait_s, seats=own)

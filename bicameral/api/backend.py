@@ -38,7 +38,7 @@ NameCache = LRUCache[tuple[str | None, bytes], Embedding]
 MAX_ENCODED_CHARACTERS = 5_000_000
 """Of one request. They take a CPU some minutes."""
 _CHARACTERS_PER_PLACE = 500
-_PLACES_PER_CALL = 1024
+_PLACES_PER_CALL = 256
 """A call's texts are tokenized at once, which a hang-up cannot stop."""
 
 
@@ -110,7 +110,8 @@ class AdmittedBackend:
 
     async def system2(self, model: str, question: Question, thinking: Thinking) -> System2Result:
         thoughts = count_passes(thinking.strategy(question), len(question.options))
-        places, prefill = thoughts * size_factor(question), thought_prefill(question, thoughts)
+        places = thoughts * size_factor(question)
+        prefill = thought_prefill(question, thoughts, thinking.budget)
         async with self._places.reserve(model, "thoughts", places, prefill):
             return await self._graph.system2(model, question, thinking)
 

@@ -29,6 +29,8 @@ class Prefill:
     cache_key: str | None = None
     observed: bool = True
     """Whether the Router sees when it is done. A thought, for one, goes on without a sign."""
+    max_generated: float = 0
+    """The tokens that each sequence may then write. Infinite if only the context limits them."""
 
 
 @dataclass(eq=False)

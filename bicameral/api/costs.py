@@ -1,12 +1,13 @@
 """What a call will cost an engine, estimated without a tokenizer."""
 
+import math
 from collections.abc import Iterator
 from itertools import islice
 from typing import Any
 
 from bicameral.api.backlog import CHARACTERS_PER_TOKEN, Prefill
 from bicameral.api.limits import MAX_PARTS, MEDIA_KEYS
-from bicameral.chat.http import COMPLETION_PATHS, PROMPT_FIELDS
+from bicameral.chat.http import COMPLETION_PATHS, GENERATING_PATHS, PROMPT_FIELDS
 from bicameral.config.types import MEBIBYTE
 from bicameral.decision.layouts import LONG_STATE
 from bicameral.decision.readouts import READOUTS
@@ -16,6 +17,8 @@ from bicameral.model.prompt import Image
 
 _TOKENS_PER_PASS = 16
 """A prompt's own wording, or the part of a cache block that a further read computes again."""
+_LIMIT_FIELDS = ("max_completion_tokens", "max_tokens", "max_output_tokens")
+_COMPLETION_TOKENS = 16
 _TEXT_FIELDS = (*PROMPT_FIELDS, "query", "documents", "text_1", "text_2")
 
 
@@ -49,10 +52,11 @@ def read_prefill(info: ModelInfo, question: Question) -> Prefill:
     return Prefill(text, other, prompts, question.cache_key)
 
 
-def thought_prefill(question: Question, thoughts: int) -> Prefill:
+def thought_prefill(question: Question, thoughts: int, budget: int | None) -> Prefill:
     text = "".join([_text(_parts(question)), question.text, *question.options])
     other = thoughts * _TOKENS_PER_PASS + _image_tokens(question)
-    return Prefill(text, other, thoughts, question.cache_key, observed=False)
+    limit = math.inf if budget is None else budget
+    return Prefill(text, other, thoughts, question.cache_key, observed=False, max_generated=limit)
 
 
 def relayed_prefill(path: str, fields: dict[str, Any]) -> Prefill | None:
@@ -68,7 +72,17 @@ def relayed_prefill(path: str, fields: dict[str, Any]) -> Prefill | None:
         ids + _TOKENS_PER_PASS,
         cache_key=salt if isinstance(salt, str) else None,
         observed=path in COMPLETION_PATHS and fields.get("stream") is True,
+        max_generated=_token_limit(path, fields),
     )
+
+
+def _token_limit(path: str, fields: dict[str, Any]) -> float:
+    if path not in GENERATING_PATHS:
+        return 0
+    given = (fields.get(name) for name in _LIMIT_FIELDS)
+    is_short = path == "/v1/completions" and "max_tokens" not in fields
+    default = _COMPLETION_TOKENS if is_short else math.inf
+    return next((limit for limit in given if type(limit) is int and limit > 0), default)
 
 
 def _leaves(value: object) -> Iterator[object]:

@@ -13,7 +13,7 @@ from bicameral.model.spec import ModelSpec
 from bicameral.tasks.embeddings import TextEncoder
 
 if TYPE_CHECKING:
-    from bicameral.backend.encoders import Encoders
+    from bicameral.encoder.encoders import Encoders
 
 # Hidden states come from one engine, which must compute all of them.
 _NOT_FOR_FITTING = ("data_parallel_size", "kv_sharing_fast_prefill")
@@ -29,7 +29,7 @@ class LocalModels:
         if self._encoders is None:
             print(f"Loading {source}", file=sys.stderr)
         with captured_output(lambda _: None, show=False):
-            from bicameral.backend.encoders import Encoders
+            from bicameral.encoder.encoders import Encoders
 
             self._encoders = self._encoders or Encoders(self._config)
             return self._encoders.load(source)

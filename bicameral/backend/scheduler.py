@@ -12,6 +12,7 @@ from vllm.v1.core.sched.scheduler import Scheduler
 from vllm.v1.request import Request
 
 from bicameral.backend.patching import overrides, require
+from bicameral.config.model import generating_seats
 
 _CHUNK_PER_THREAD = 128
 _MIN_CHUNK = 256
@@ -28,6 +29,7 @@ class FairScheduler(Scheduler):  # type: ignore[misc]
         super().__init__(*args, **kwargs)
         self._max_step: int = require(self, "max_num_scheduled_tokens")
         self._chunk = max(_MIN_CHUNK, _CHUNK_PER_THREAD * torch.get_num_threads())
+        self._seats = generating_seats(require(self, "max_num_active_reqs"))
         self._steps_to_yield = 0
         config = self.scheduler_config
         require(config, "long_prefill_token_threshold")
@@ -60,6 +62,8 @@ class FairScheduler(Scheduler):  # type: ignore[misc]
         self.max_num_scheduled_tokens = min(self._max_step, step)
 
     def _should_wait(self, request: Request) -> bool:
+        if request.max_tokens > 1 and len(self.running) >= self._seats:
+            return True
         prefills = [one for one in self.running if _prompt_left(one)]
         if not prefills:
             return False

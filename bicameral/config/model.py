@@ -51,6 +51,11 @@ class ChatConfig(Section):
     return_token_ids: bool = False
 
 
+def generating_seats(batch_size: int) -> int:
+    """How many of a batch may be generating. The rest are kept for reads, which take one step."""
+    return batch_size - batch_size // 16
+
+
 class ModelConfig(Section):
     source: Name
     name: Name = Field(default_factory=lambda fields: fields.get("source", ""))

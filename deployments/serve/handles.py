@@ -2,12 +2,12 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable, Sequence
-from dataclasses import dataclass
 from typing import Concatenate, ParamSpec, TypeVar, cast
 
 from ray.serve.handle import DeploymentHandle
 
 from bicameral.api.graph import Service
+from bicameral.encoder.copies import EncoderCopy
 from bicameral.errors import Unavailable
 from bicameral.tasks.catalog import Catalog
 from bicameral.tasks.embeddings import Embeddings
@@ -25,13 +25,15 @@ _ANSWER_ROWS = (Registry.certify, Registry.add_files, Registry.add_test_rows)
 """On a language model, these can take many minutes."""
 
 
-@dataclass(frozen=True)
 class RemoteEncoder:
-    method: DeploymentHandle
-    source: str
+    def __init__(self, handle: DeploymentHandle, source: str) -> None:
+        self._encode, self._copy, self._source = handle.encode, handle.copy, source
 
     async def encode(self, texts: Sequence[str], background: bool = False) -> Embeddings:
-        return await call(self.method, Embeddings, self.source, texts, background)
+        return await call(self._encode, Embeddings, self._source, texts, background)
+
+    async def copy(self) -> EncoderCopy | None:
+        return cast(EncoderCopy | None, await call(self._copy, object, self._source))
 
 
 class RemoteRegistry:

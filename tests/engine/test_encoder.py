@@ -1,6 +1,8 @@
 """The sentence encoder against the library's own `encode`, on tiny models."""
 
+import asyncio
 import json
+import pickle
 import shutil
 
 import numpy as np
@@ -12,12 +14,14 @@ from sentence_transformers.base.modules import Dense, Transformer
 from sentence_transformers.sentence_transformer.modules import Pooling, StaticEmbedding
 from tokenizers import ByteLevelBPETokenizer
 from tokenizers.processors import TemplateProcessing
-from transformers import BertConfig, BertModel, PreTrainedTokenizerFast
+from transformers import AutoConfig, AutoModel, BertConfig, BertModel, PreTrainedTokenizerFast
 
-from bicameral.backend.encoder import SentenceEncoder
-from bicameral.backend.encoders import Encoders
 from bicameral.config.encoder import EncoderConfig
 from bicameral.config.server import parse_config
+from bicameral.encoder import copies, export
+from bicameral.encoder.encoders import Encoders
+from bicameral.encoder.model import load_encoder
+from bicameral.encoder.onnx_runtime import OnnxRuntime
 from bicameral.errors import ConfigError
 from bicameral.model.identity import Identity, encoder_revision, revision_of
 from tests.support.models import EMBEDDER
@@ -56,7 +60,7 @@ def build(base, folder, pooling="mean", prompt=None, include_prompt=True, dense=
 
 
 def load(source, **settings):
-    return SentenceEncoder(EncoderConfig(source=str(source), cpu_threads=1, **settings))
+    return load_encoder(EncoderConfig(source=str(source), cpu_threads=1, **settings))
 
 
 def library(source, texts):
@@ -84,6 +88,62 @@ async def test_other_modules_and_settings_are_applied(base, tmp_path, settings):
     build(base, tmp_path, **settings)
     found = await load(tmp_path).encode(TEXTS)
     np.testing.assert_allclose(found.vectors, library(tmp_path, TEXTS), atol=1e-5)
+
+
+@pytest.mark.parametrize(("kind", "exports"), [("bert", True), ("roberta", False), ("big", False)])
+async def test_a_model_runs_in_onnx_only_if_small_and_the_same_there(
+    base, tmp_path, monkeypatch, kind, exports
+):
+    """RoBERTa's positions start at 2, which the export does not know."""
+    source = shutil.copytree(base, tmp_path / "base")
+    if kind == "big":
+        monkeypatch.setattr(export, "_MAX_BYTES", 1000)
+    else:
+        sizes = json.loads((base / "config.json").read_text()) | {"model_type": kind}
+        AutoModel.from_config(AutoConfig.for_model(**sizes)).save_pretrained(source)
+    encoder = load(folder := build(source, tmp_path / "built"))
+    assert isinstance(encoder.runtime, OnnxRuntime) == exports
+    assert (copies.copy_of(encoder) is not None) == exports
+    np.testing.assert_allclose(
+        (await encoder.encode(TEXTS)).vectors, library(folder, TEXTS), atol=1e-5
+    )
+
+
+async def test_a_texts_embedding_does_not_depend_on_those_beside_it():
+    encoder = load_encoder(EncoderConfig(source=EMBEDDER, cpu_threads=2))
+    assert isinstance(encoder.runtime, OnnxRuntime)
+    texts = [" ".join([TEXTS[n % 3]] * (1 + n % 11)) + str(n) for n in range(60)]
+    calls = texts, *([text] for text in texts)
+    together, *singles = await asyncio.gather(*map(encoder.encode, calls))
+    expected = library(EMBEDDER, texts)
+    np.testing.assert_allclose(together.vectors, expected, atol=1e-5)
+    np.testing.assert_allclose([one.vectors[0] for one in singles], expected, atol=1e-5)
+
+
+async def test_a_routers_copy_takes_the_short_texts_and_follows_the_encoders_files(
+    base, tmp_path, monkeypatch
+):
+    monkeypatch.setattr(copies, "CHECK_SECONDS", 0)
+    short, long, sent = ["my [SEP] parcel"], ["refund " * 200], []
+
+    async def encode(texts):
+        sent.extend(texts)
+        return await remote.encode(texts)
+
+    async def fetch():
+        return pickle.loads(pickle.dumps(copies.copy_of(remote)))
+
+    copied = copies.CopiedEncoder(encode, fetch)
+    for pooling in ("mean", "cls"):
+        remote = load(build(base, tmp_path / pooling, pooling))
+        await copied.encode(short)
+        await copied._checking
+        sent.clear()
+        found, expected = await copied.encode(short), await remote.encode(short)
+        await copied.encode(long)
+        await copied._checking
+        assert (sent, found.identity, found.tokens) == (long, expected.identity, expected.tokens)
+        np.testing.assert_allclose(found.vectors, expected.vectors, atol=1e-6)
 
 
 async def test_each_window_of_a_long_text_has_the_prompt(base, tmp_path):

@@ -1,12 +1,15 @@
 """16-bit weights with float32 arithmetic, against float32 `transformers`."""
 
 import os
-from unittest.mock import patch
+from unittest.mock import Mock, patch
 
 import pytest
 import torch
 from safetensors.torch import load_file, save_file
+from vllm.config import VllmConfig, set_current_vllm_config
+from vllm.model_executor.layers.linear import ReplicatedLinear
 
+from bicameral.backend.worker import half_weights
 from bicameral.backend.worker.half_weights import _linear, _packed, fits_half
 from bicameral.backend.worker.settings import WorkerSettings
 from bicameral.decision.reader import Read
@@ -58,6 +61,32 @@ def test_a_matrix_that_is_packed_in_blocks_multiplies_as_a_whole():
     x, bias = torch.randn(3, 2560, generator=draw), torch.randn(2100, generator=draw)
     assert torch.allclose(_linear(weight)(x, weight, bias), x @ weight.T + bias, atol=1e-3)
     assert len(_packed.pop()) == 2
+
+
+@pytest.mark.parametrize(
+    ("slowdown", "free", "in_16_bits"),
+    [(1.3, 1 << 30, [1]), (1.0, 1 << 30, [1, 256]), (1.3, 1 << 15, [1, 256])],
+)
+def test_a_prefill_gets_float32_where_that_is_faster_and_fits(
+    monkeypatch, slowdown, free, in_16_bits
+):
+    assert 0 < half_weights.prefill_slowdown() < 100
+    monkeypatch.setattr(half_weights, "prefill_slowdown", lambda: slowdown)
+    monkeypatch.setattr(half_weights, "get_memory_node_info", lambda: Mock(available_memory=free))
+    monkeypatch.setattr(half_weights, "_multiply", seen := Mock(wraps=half_weights._multiply))
+    weight = torch.randn(64, 64, generator=torch.Generator().manual_seed(0)).bfloat16()
+    with (
+        patch("vllm.model_executor.parameter.get_tensor_model_parallel_rank", lambda: 0),
+        patch("vllm.model_executor.parameter.get_tensor_model_parallel_world_size", lambda: 1),
+        set_current_vllm_config(VllmConfig()),
+        half_weights.half_weights(torch.bfloat16),
+    ):
+        layer = ReplicatedLinear(64, 64, bias=False, disable_tp=True)
+        layer.weight.weight_loader(layer.weight, weight)
+        layer.quant_method.process_weights_after_loading(layer)
+    for x in (torch.ones(1, 64), torch.ones(256, 64)):
+        assert torch.allclose(layer(x)[0], x @ weight.float().T, atol=1e-4)
+    assert [len(call.args[0]) for call in seen.call_args_list] == in_16_bits
 
 
 async def test_a_float32_tensor_in_a_16_bit_checkpoint_is_not_rounded(tiny_models):

@@ -71,6 +71,18 @@ async def test_a_stream_gets_a_token_in_each_step_and_the_long_prompt_yields_to_
     assert [sorted(step) for step in steps if step != [1]] == [[1, CHUNK // 4]] * 16
 
 
+async def test_replies_that_would_fill_the_batch_leave_a_seat_for_a_read(engine):
+    seats = engine._config.scheduler_config.max_num_seqs
+    body = {"prompt": [prompt(4, n) for n in range(seats + 1)], "max_tokens": 8000}
+    replies = asyncio.create_task(post(engine, "/v1/completions", **body, ignore_eos=True))
+    while max(map(len, await steps_of(engine)), default=0) < seats - seats // 16:
+        assert not replies.done()
+    await asyncio.wait_for(read(engine, prompt(40, 30)), 60)
+    assert not replies.done()
+    replies.cancel()
+    await asyncio.wait([replies])
+
+
 async def test_questions_on_one_long_state_compute_it_once(engine, source):
     state = prompt(1000, 4)
     prompts = [state + prompt(10, 5 + n) for n in range(8)]

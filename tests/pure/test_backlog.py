@@ -7,7 +7,7 @@ from unittest.mock import patch
 
 import pytest
 
-from bicameral.api import admission, backlog
+from bicameral.api import admission, backlog, generations
 from bicameral.api.backlog import Backlog, Prefill, RecentPrefixes
 from bicameral.api.costs import relayed_prefill
 from bicameral.api.graph import Capacity
@@ -21,7 +21,11 @@ SLOW = Capacity(256, tokens_per_second=100, context=8192)
 def clock():
     clock = SimpleNamespace(now=1000.0)
     clock.monotonic = lambda: clock.now
-    with patch.object(backlog, "time", clock), patch.object(admission, "time", clock):
+    with (
+        patch.object(backlog, "time", clock),
+        patch.object(admission, "time", clock),
+        patch.object(generations, "time", clock),
+    ):
         yield clock
 
 
@@ -106,6 +110,34 @@ async def test_a_full_queue_asks_for_the_time_in_which_a_place_comes_free(clock)
         async with stuck(graph, "/v1/decide", thought, 9) as refused:
             clock.now += 80
     assert refused[0].headers["retry-after"] == "10"
+
+
+@pytest.mark.parametrize(
+    ("path", "body", "limit", "seats"),
+    [
+        ("/v1/chat/completions", {"messages": []}, "max_completion_tokens", 4),
+        ("/v1/completions", {"prompt": "a"}, "max_tokens", 4),
+        ("/v1/responses", {"input": "a"}, "max_output_tokens", 4),
+        ("/v1/decide", {**NOUL, "system2_only": True}, "think_budget", 2),
+    ],
+)
+async def test_none_waits_behind_a_batch_of_long_replies(path, body, limit, seats):
+    for tokens, admitted in ((8000, seats), (10, 8)):
+        graph = PureGraph(capacity=Capacity(4, tokens_per_second=100, context=8192))
+        async with stuck(graph, path, body | {limit: tokens}, 8) as refused:
+            assert graph.in_flight == admitted
+        assert all("a full batch of" in reply.json()["error"]["message"] for reply in refused)
+
+
+async def test_a_high_limit_counts_only_if_replies_do_run_long(clock):
+    graph = PureGraph(capacity=Capacity(4, tokens_per_second=100, context=8192))
+    path, body = "/v1/chat/completions", {"messages": []}
+    async with stuck(graph, path, body, 4):
+        clock.now += 5
+    async with stuck(graph, path, body, 6) as refused:
+        assert refused == []
+        clock.now += 40
+        assert (await graph.client.post(path, json=body)).status_code == 429
 
 
 async def test_a_client_that_leaves_gives_its_tokens_back():

@@ -3,8 +3,8 @@ import asyncio
 import numpy as np
 import pytest
 
-from bicameral.api import gathering
-from bicameral.api.gathering import Gatherer
+from bicameral.encoder import gathering
+from bicameral.encoder.gathering import Gatherer
 from bicameral.errors import Unavailable
 from bicameral.model.identity import Identity
 from bicameral.tasks.embeddings import Embeddings

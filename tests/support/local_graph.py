@@ -44,7 +44,7 @@ class LocalGraph:
                 await engine.start()
             cleanup.push_async_callback(engine.stop)
         if self.config.encoder:
-            from bicameral.backend.encoders import Encoders
+            from bicameral.encoder.encoders import Encoders
 
             self._encoders = Encoders(self.config)
             self._encoders.load(self.config.encoder.name)

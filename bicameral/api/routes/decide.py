@@ -40,13 +40,12 @@ def decide_routes(config: Config, contexts: Contexts) -> APIRouter:
     routes = APIRouter(tags=["decisions"])
 
     @routes.post("/v1/decide", openapi_extra=body_schema(DecideRequest), response_model=Decision)
-    async def post_decide(request: Request) -> JSONResponse:
+    async def post_decide(request: Request) -> Response:
         """Answer one typed question with a probability for each option."""
         started = time.perf_counter()
         body = await read_object(await read_body(request, config.max_body_bytes))
-        return JSONResponse(
-            await answer(body, contexts.new(request), ImageLoader(config.media), started)
-        )
+        reply = await answer(body, contexts.new(request), ImageLoader(config.media), started)
+        return Response(to_json(reply), media_type="application/json")
 
     @routes.post(
         "/v1/decide/batch", openapi_extra=body_schema(BatchRequest), response_model=BatchReply

@@ -1,21 +1,25 @@
 """On a CPU, keeps a 16-bit checkpoint's matrices in 16 bits, and computes in float32.
 
 Decoding reads every weight for each token, so fewer bytes take less time. The kernel is fbgemm's,
-which widens float16 to float32 as it multiplies. docs/performance.md has the figures.
+which widens float16 to float32 as it multiplies. On some CPUs that slows a prefill, which then
+gets a float32 copy of its own if there is the memory.
 """
 
 import functools
 import math
+import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
 import torch
 from vllm.model_executor.layers.linear import UnquantizedLinearMethod
+from vllm.model_executor.layers.utils import dispatch_cpu_unquantized_gemm
 from vllm.model_executor.layers.vocab_parallel_embedding import (
     ParallelLMHead,
     UnquantizedEmbeddingMethod,
 )
+from vllm.utils.cpu_resource_utils import get_memory_node_info
 
 from bicameral.backend.patching import patch, patched
 
@@ -26,6 +30,11 @@ _MAX_ROUNDING = 1e-5
 _BLOCK_ROWS = 2048
 _BLOCK_VALUES = 5 << 20
 """A large matrix is packed in blocks that stay in the CPU's cache, which speeds up a prefill."""
+_PREFILL_ROWS = 48
+"""From about this many tokens, a product is bound by arithmetic and not by memory."""
+_WORTH_A_COPY = 1.1
+_COPY_SHARE = 1 / 4
+"""Of the free memory, the most that the float32 copy may take."""
 _packed: list[list[Any]] = []
 
 
@@ -36,10 +45,16 @@ def kernel_exists() -> bool:
 @contextmanager
 def half_weights(stored: torch.dtype) -> Iterator[None]:
     """Acts on a model that is built and loaded inside it. `stored` is the checkpoint's type."""
+    free, sizes = get_memory_node_info().available_memory, list[int]()
+
+    @functools.cache
+    def keeps_both() -> bool:
+        return sum(sizes) <= _COPY_SHARE * free and prefill_slowdown() >= _WORTH_A_COPY
 
     def create(method: Any, layer: Any, *args: Any, **kwargs: Any) -> None:
         original_create(method, layer, *args, **kwargs)
         weight = layer.weight
+        sizes.append(weight.nbytes)
         if weight.shape[1] >= _MIN_WIDTH and weight.dtype == torch.float32:
             # Otherwise the whole model would be loaded in float32 before any layer is packed.
             weight.data = torch.empty_like(weight.data, dtype=stored)
@@ -51,7 +66,12 @@ def half_weights(stored: torch.dtype) -> Iterator[None]:
         if getattr(layer, "_cpu_skip_gemm_dispatch", False) or not fits_half(layer.weight):
             original_linear(method, layer)
             return
-        layer.cpu_linear = _linear(layer.weight.data)
+        half = _linear(layer.weight.data)
+        if keeps_both():
+            original_linear(method, layer)
+            layer.cpu_linear = functools.partial(_by_rows, half, layer.cpu_linear)
+            return
+        layer.cpu_linear = half
         layer.weight = torch.nn.Parameter(torch.empty(0), requires_grad=False)
 
     def finish_embedding(method: Any, layer: Any) -> None:
@@ -80,6 +100,29 @@ def fits_half(weight: torch.Tensor) -> bool:
         float((rows.half().float() - rows).abs_().max()) <= allowed
         for rows in torch.split(weight, _BLOCK_ROWS)
     )
+
+
+def prefill_slowdown() -> float:
+    """Our kernel's time for a prefill on this CPU, over that of vLLM's float32 one."""
+    layer, x = torch.nn.Module(), torch.ones(256, 2048, dtype=torch.float32)
+    layer.weight = torch.nn.Parameter(x.new_ones(_BLOCK_ROWS, 2048), requires_grad=False)
+    half = _linear(layer.weight.data)
+    dispatch_cpu_unquantized_gemm(layer, remove_weight=False)
+
+    def seconds(linear: Any) -> float:
+        began = time.perf_counter()
+        linear(x, layer.weight, None)
+        return time.perf_counter() - began
+
+    # The fastest of several, since other replicas start at the same time.
+    ours, vllms = zip(*((seconds(half), seconds(layer.cpu_linear)) for _ in range(8)), strict=True)
+    _packed.pop()
+    return float(min(ours) / min(vllms))
+
+
+def _by_rows(half: Any, full: Any, x: torch.Tensor, *args: Any) -> Any:
+    is_prefill = not torch.compiler.is_compiling() and x.shape[:-1].numel() >= _PREFILL_ROWS
+    return (full if is_prefill else half)(x, *args)
 
 
 def _without_rounding(load: Callable[..., Any]) -> Callable[..., Any]:

@@ -54,9 +54,9 @@ def _check_encoder(encoder: EncoderConfig) -> CheckResult:
     """It is small, so it is loaded just as the Encoder loads it."""
     try:
         with captured_output(lambda _: None, show=False):
-            from bicameral.backend.encoder import SentenceEncoder
+            from bicameral.encoder.model import load_encoder
 
-            SentenceEncoder(encoder)
+            load_encoder(encoder)
     except BicameralError as error:
         return failed("encoder", str(error), "Check the encoder's settings, and the network")
     return CheckResult("encoder", "ok", f"{encoder.source} loads")

@@ -4,6 +4,7 @@ import unicodedata
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import takewhile
+from typing import Any
 
 import numpy as np
 from tokenizers import Tokenizer
@@ -31,7 +32,7 @@ class WindowTokenizer:
         self._tokenizer = Tokenizer.from_str(tokenizer.to_str())
         self._tokenizer.no_padding()
         self._tokenizer.no_truncation()
-        self._unknown = unknown_id
+        self.window, self._unknown = window, unknown_id
         opening, self._closing = self._special_ids() if add_special else ([], [])
         markup, self._prompt = self._split_prompt(prompt)
         self._opening = [*opening, *markup]
@@ -41,6 +42,10 @@ class WindowTokenizer:
         if self._room <= len(self._prompt_ids):
             problem = f"its prompt leaves no room for a text in its {window} tokens"
             raise ConfigError(problem, "encoder.source")
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        self._tokenizer.encode_special_tokens = True  # The library's pickle leaves it out.
 
     def tokenize(self, texts: Sequence[str]) -> list[TokenizedText]:
         alone = self._ids(texts)

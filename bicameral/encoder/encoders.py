@@ -6,9 +6,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from bicameral.backend.encoder import SentenceEncoder
 from bicameral.config.server import Config
 from bicameral.decision.fan_out import fan_out
+from bicameral.encoder.model import load_encoder
 from bicameral.model.identity import Identity
 from bicameral.tasks.embeddings import Embeddings, TextEncoder
 
@@ -37,5 +37,5 @@ class Encoders:
         own = self._config.find_encoder(name)
         if own.name not in self._loaded:
             members = list(map(self.load, own.combine or ()))
-            self._loaded[own.name] = CombinedEncoder(members) if members else SentenceEncoder(own)
+            self._loaded[own.name] = CombinedEncoder(members) if members else load_encoder(own)
         return self._loaded[own.name]

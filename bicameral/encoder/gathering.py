@@ -16,6 +16,10 @@ _SMALL_CHARACTERS = 1000
 _MAX_TEXTS = 64
 
 
+def is_small(texts: Sequence[str]) -> bool:
+    return len(texts) <= _MAX_TEXTS and sum(map(len, texts)) <= _SMALL_CHARACTERS
+
+
 @dataclass
 class _Call:
     texts: list[str] = field(default_factory=list)
@@ -30,7 +34,7 @@ class Gatherer:
 
     async def encode(self, texts: Sequence[str]) -> Embeddings:
         """On an idle Router it waits for nothing."""
-        if len(texts) > _MAX_TEXTS or sum(map(len, texts)) > _SMALL_CHARACTERS:
+        if not is_small(texts):
             return await self._encode(texts)
         call = self._last
         if call is None or call.is_sent or len(call.texts) >= _MAX_TEXTS:
