@@ -53,4 +53,4 @@ lint: install
 	$(BIN)/mypy
 
 bench: install
-	$(BIN)/python -m benchmarks.speed --uv $(UV) --config $(CONFIG) $(ARGS)
+	$(BIN)/python -m benchmarks.speed --config $(CONFIG) $(ARGS)

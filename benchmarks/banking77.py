@@ -5,6 +5,7 @@ import random
 from collections import defaultdict
 from pathlib import Path
 
+ENCODER = "sentence-transformers/all-MiniLM-L6-v2"
 QUESTION = "What is the customer's intent?"
 
 
@@ -23,3 +24,8 @@ def rows_of(texts: dict[str, list[str]], part: slice) -> list[tuple[str, str]]:
     rows = [(text, intent) for intent, own in texts.items() for text in own[part]]
     random.Random(0).shuffle(rows)
     return rows
+
+
+_DATA = Path(__file__).parent / "data"
+TRAIN, TEST = (rows_of(texts_by_intent(_DATA / n), slice(None)) for n in ("train.csv", "test.csv"))
+"""The sample that the repository has: 10 and 5 rows for each intent."""

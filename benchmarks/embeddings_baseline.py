@@ -12,7 +12,7 @@ from sentence_transformers import SentenceTransformer
 from sklearn.linear_model import LogisticRegression
 from sklearn.model_selection import GridSearchCV
 
-from benchmarks.speed.task_part import ENCODER
+from benchmarks.banking77 import ENCODER
 from benchmarks.task_accuracy import cases
 from bicameral.tasks.fitting.metrics import Floats, score
 

@@ -11,9 +11,9 @@ from sklearn.multiclass import OneVsRestClassifier
 from sklearn.preprocessing import MultiLabelBinarizer
 from sklearn.semi_supervised import SelfTrainingClassifier
 
+from benchmarks.banking77 import ENCODER
 from benchmarks.embeddings_baseline import tuned_classifier
 from benchmarks.learning.cases import Case
-from benchmarks.speed.task_part import ENCODER
 from bicameral.tasks.fitting.metrics import Floats
 
 _MULTILABEL_PENALTY = 100

@@ -1,104 +1,108 @@
-"""An encoder task's speed, against an earlier commit's and against a script behind uvicorn.
-
-The commit fits the task, and this tree answers from the same database.
-"""
+"""An encoder task, against a script behind uvicorn and against its own runtime with no server."""
 
 import asyncio
 import os
 import subprocess
 import sys
-from collections import defaultdict
+from concurrent.futures import ProcessPoolExecutor
+from contextlib import AbstractAsyncContextManager
 from functools import partial
+from multiprocessing import get_context
 from pathlib import Path
-from statistics import median
-from tempfile import mkdtemp
+from shutil import rmtree
 
 import numpy as np
-import typer
 
-from benchmarks.banking77 import QUESTION
-from benchmarks.speed.intervals import ratio
+from benchmarks.banking77 import ENCODER, QUESTION, TEST, TRAIN
+from benchmarks.speed.bench import Bench
+from benchmarks.speed.report import Rounds, section
 from benchmarks.speed.servers import Server, running
-from benchmarks.speed.task_part import TRAIN
-from benchmarks.speed.workloads import intent_cases, share_out, timed
-from bicameral.cli.output import print_table
+from benchmarks.speed.workloads import share_out, timed
+from bicameral.config.encoder import EncoderConfig
 from bicameral.config.environment import free_port
 
 _ROOT = Path(__file__).resolve().parents[2]
-_TASK, _CLIENTS = "intents", 16
-_SINGLES, _ALONE, _BATCH = 400, 100, 1000
-
-Rounds = dict[str, list[float]]
+_TASK, _CLIENTS, _ALONE = "intents", 16, 200
+_TEXTS = list(dict.fromkeys(text for text, _ in (*TEST, *TRAIN)))[:1000]
+_OURS, _SCRIPT, _BARE = "Bicameral", "The script", "The encoder alone"
+_BATCH = {"Decisions in a batch of 1,000": "batch rate"}
+_WORK = {"Decisions for 16 clients": "many rate", "One client's wait": "one wait", **_BATCH}
 
 
 async def _fit(server: Server) -> None:
     """With no client, since this tree's sends fields that an earlier server may refuse."""
-    path = f"/v1/tasks/{_TASK}"
-    (await server.session.put(server.url + path, json={"question": QUESTION})).raise_for_status()
-    await server.post(f"{path}/rows", {"rows": [{"state": a, "label": b} for a, b in TRAIN]})
+    url = f"{server.url}/v1/tasks/{_TASK}"
+    if (await server.session.get(url)).ok:
+        return
+    (await server.session.put(url, json={"question": QUESTION})).raise_for_status()
+    rows = [{"state": text, "label": label} for text, label in TRAIN]
+    await server.post(f"/v1/tasks/{_TASK}/rows", {"rows": rows})
     fit = {"features": "encoder", "promote": True}
-    (await server.session.post(f"{server.url}{path}/versions", json=fit)).raise_for_status()
-    while (await (await server.session.get(server.url + path)).json())["live"] is None:
+    (await server.session.post(f"{url}/versions", json=fit)).raise_for_status()
+    while (await (await server.session.get(url)).json())["live"] is None:
         await asyncio.sleep(1)
 
 
-async def _measure(server: Server, rounds: int) -> tuple[Rounds, list[list[float]]]:
-    """The figures of each round, and the last batch's probabilities."""
-    found: Rounds = defaultdict(list)
+async def _measure(server: Server, side: str, rounds: Rounds) -> list[list[float]]:
+    """Gives the batch's probabilities."""
     decide = partial(server.post, "/v1/decide")
-    for turn in range(rounds + 1):
-        items = [{"state": case.state} for case in intent_cases(_BATCH - 1, turn)]
-        bodies = [{"task": _TASK, **item} for item in items]
-        together = await share_out(bodies[:_SINGLES], decide, _CLIENTS)
-        alone = await share_out(bodies[-_ALONE:], decide, 1)
-        batch = server.post("/v1/decide/batch", {"task": _TASK, "items": items})
-        seconds = await timed(reply := asyncio.create_task(batch))
-        if turn:  # The first warms the server up.
-            found[f"{_CLIENTS} clients, decisions a second"].append(_SINGLES / together)
-            found["One client, milliseconds"].append(1000 * alone / _ALONE)
-            found["The batch route, decisions a second"].append(_BATCH / seconds)
-    return found, [one["probabilities"] for one in reply.result()["results"]]
+    bodies = [{"task": _TASK, "state": text} for text in _TEXTS]
+    batch = {"task": _TASK, "items": [{"state": text} for text in _TEXTS]}
+    await share_out(bodies[:600], decide, _CLIENTS)  # To warm up.
+    await server.post("/v1/decide/batch", batch)
+    rounds.add(side, "many", {"rate": len(bodies) / await share_out(bodies, decide, _CLIENTS)})
+    rounds.add(side, "one", {"wait": await share_out(bodies[:_ALONE], decide, 1) / _ALONE})
+    seconds = await timed(reply := asyncio.create_task(server.post("/v1/decide/batch", batch)))
+    rounds.add(side, "batch", {"rate": len(_TEXTS) / seconds})
+    return [one["probabilities"] for one in reply.result()["results"]]
 
 
-async def _run(commit: str, rounds: int, folder: Path) -> None:
+def _bare_rate() -> float:
+    from bicameral.encoder.model import load_encoder
+
+    encoder = load_encoder(EncoderConfig(source=ENCODER))
+    asyncio.run(encoder.encode(_TEXTS))
+    return len(_TEXTS) / asyncio.run(timed(encoder.encode(_TEXTS)))
+
+
+def _script(folder: Path) -> AbstractAsyncContextManager[Server]:
+    port, app = free_port(), f"{__package__}.script_server:app"
+    command = [sys.executable, "-m", "uvicorn", app, f"--port={port}", "--no-access-log"]
+    return running(command, port, folder / "script.log", os.environ, "Uvicorn running")
+
+
+def _checkout(commit: str, folder: Path) -> Path:
+    rmtree(folder, ignore_errors=True)
+    folder.mkdir()
     archive = subprocess.run(["git", "archive", commit], cwd=_ROOT, capture_output=True, check=True)
-    (earlier := folder / "earlier").mkdir()
-    subprocess.run(["tar", "-xC", earlier], input=archive.stdout, check=True)
-    os.chdir(folder)  # Both servers keep their state here.
-    serve = [str(Path(sys.executable).with_name("bicameral")), "serve"]
-    serve.append(str(earlier / "serve_config.yaml"))
-    uvicorn = [sys.executable, "-m", "uvicorn", f"{__package__}.script_server:app"]
-    sides = {
-        commit: (serve, earlier, "is ready on"),
-        "Now": (serve, _ROOT, "is ready on"),
-        "The script": (uvicorn, _ROOT, "Uvicorn running"),
-    }
-    figures, answers = {}, {}
-    for name, (command, tree, ready) in sides.items():
-        port, log = free_port(), folder / f"{name}.log"
-        environment = os.environ | {"PYTHONPATH": str(tree), "RAY_ADDRESS": "local"}
-        async with running([*command, f"--port={port}"], port, log, environment, ready) as server:
-            if name == commit:
-                await _fit(server)
-            figures[name], answers[name] = await _measure(server, rounds)
-
-    table, ours = [], figures.pop("Now")
-    for work, own in ours.items():
-        table.append([work, f"{median(own):.3g}"])
-        for other in (one[work] for one in figures.values()):
-            found = ratio(own, other)
-            table[-1] += [
-                f"{median(other):.3g}",
-                f"{found.value:.2f} ({found.low:.2f} to {found.high:.2f})",
-            ]
-    print_table(["", "Now", *(cell for name in figures for cell in (name, "Ratio"))], table)
-    moved = np.abs(np.subtract(answers["Now"], answers[commit])).max()
-    print(f"No probability has moved by more than {moved:.1e}")
+    subprocess.run(["tar", "-xC", folder], input=archive.stdout, check=True)
+    return folder
 
 
-def main(commit: str, rounds: int = 5) -> None:
-    asyncio.run(_run(commit, rounds, Path(mkdtemp(prefix="bicameral-speed-"))))
-
-
-if __name__ == "__main__":
-    typer.run(main)
+async def tasks(bench: Bench) -> str:
+    args, rounds, answers = {"models": [bench.model], "encoder": {"source": ENCODER}}, Rounds(), {}
+    sides = {_OURS: partial(bench.graph, args), _SCRIPT: partial(_script, bench.folder)}
+    if commit := bench.against:
+        tree = _checkout(commit, bench.folder / "earlier")
+        # It fits the task, and this tree then answers from a copy of its database.
+        earlier = {"models": [{"source": bench.model["source"]}], "encoder": args["encoder"]}
+        state = bench.folder / "earlier-state"
+        rmtree(state, ignore_errors=True)
+        own = partial(bench.graph, earlier | {"state_dir": str(state)}, tree=tree)
+        sides = {commit: own, **sides, _OURS: partial(bench.graph, args, state_from=state)}
+    for turn in range(bench.rounds):
+        for side in list(sides)[:: (-1) ** turn]:
+            async with sides[side]() as server:
+                if side != _SCRIPT:
+                    await _fit(server)
+                answers[side] = await _measure(server, side, rounds)
+        with ProcessPoolExecutor(1, get_context("spawn")) as pool:
+            rounds.add(_BARE, "batch", {"rate": pool.submit(_bare_rate).result()})
+    if commit:
+        moved = np.abs(np.subtract(answers[_OURS], answers[commit])).max()
+        print(f"{rounds.compared(_OURS, commit, _WORK)}\nProbabilities moved by {moved:.1e}\n")
+    return section(
+        "tasks",
+        script=rounds.compared(_OURS, _SCRIPT, _WORK),
+        bare=rounds.compared(_OURS, _BARE, _BATCH),
+    )

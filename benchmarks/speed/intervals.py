@@ -16,12 +16,6 @@ class Interval:
     low: float
     high: float
 
-    def meets(self, bound: float, *, at_least: bool) -> bool | None:
-        """None if the bound is inside the interval, so that the rounds cannot tell."""
-        if self.low >= bound or self.high <= bound:
-            return (self.low >= bound) == at_least
-        return None
-
 
 def difference(ours: Sequence[float], other: Sequence[float]) -> Interval:
     """Student's t over the rounds. One round gives no bounds."""

@@ -22,7 +22,6 @@ class Server:
     url: str
     process: psutil.Process
     start_seconds: float
-    start_cpu_seconds: float
     session: aiohttp.ClientSession
 
     async def post(self, path: str, body: Mapping[str, Any]) -> Any:
@@ -53,33 +52,32 @@ class Server:
             yield reply
 
 
-def _cpu_seconds(process: psutil.Process) -> float:
-    total = 0.0
-    for member in (process, *process.children(recursive=True)):
-        with suppress(psutil.NoSuchProcess):
-            total += sum(member.cpu_times()[:4])  # With its children that have ended.
-    return total
-
-
 @asynccontextmanager
 async def running(
-    command: list[str], port: int, log: Path, environment: Mapping[str, str], ready: str
+    command: list[str],
+    port: int,
+    log: Path,
+    environment: Mapping[str, str],
+    ready: str,
+    folder: Path | None = None,
 ) -> AsyncIterator[Server]:
     """`ready` is what the server prints once it serves."""
     began = time.perf_counter()
     with log.open("w") as output:
-        process = psutil.Popen(command, stdout=output, stderr=subprocess.STDOUT, env=environment)
+        process = psutil.Popen(
+            command, stdout=output, stderr=subprocess.STDOUT, env=environment, cwd=folder
+        )
     try:
         while ready not in log.read_text(errors="replace"):
             if process.poll() is not None or time.perf_counter() > began + _START_SECONDS:
                 raise RuntimeError(f"the server did not start; see {log}")
             await asyncio.sleep(0.1)
-        seconds, cpu_seconds = time.perf_counter() - began, _cpu_seconds(process)
+        seconds = time.perf_counter() - began
         # Plain vLLM closes an idle connection after five seconds.
         connector = aiohttp.TCPConnector(limit=0, keepalive_timeout=2)
         timeout = aiohttp.ClientTimeout(_START_SECONDS)
         async with aiohttp.ClientSession(connector=connector, timeout=timeout) as session:
-            yield Server(f"http://127.0.0.1:{port}", process, seconds, cpu_seconds, session)
+            yield Server(f"http://127.0.0.1:{port}", process, seconds, session)
     finally:
         if process.poll() is None:
             family = [process, *process.children(recursive=True)]

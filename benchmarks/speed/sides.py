@@ -1,4 +1,4 @@
-"""The ways to ask for decisions: of Bicameral, of the peer, and of vLLM's plain server."""
+"""The ways to ask for decisions: of Bicameral, and of vLLM's plain server."""
 
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
@@ -40,16 +40,10 @@ def by_decide(server: Server, **fields: Any) -> Choose:
 
 
 class SystemOne:
-    """TypeSafe's dialect, which both Bicameral and the peer speak."""
+    """TypeSafe's dialect, which takes many questions in one request."""
 
     def __init__(self, server: Server) -> None:
         self._server = server
-
-    async def choose(self, case: Case) -> str:
-        criteria = dict.fromkeys(case.options)
-        asked = {"type": "choice", "instructions": case.question, "criteria": criteria}
-        body = {"state": case.state, "questions": {"q": asked}}
-        return str((await self._server.post("/v1/systemone", body))["answers"]["q"]["choice"])
 
     async def ask_all(self, state: str, questions: Sequence[str]) -> object:
         asked = {f"q{i}": {"type": "noul", "instructions": q} for i, q in enumerate(questions)}

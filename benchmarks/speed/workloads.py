@@ -4,14 +4,12 @@ import asyncio
 import itertools
 import random
 import time
-from collections.abc import Awaitable, Callable, Iterator, Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import replace
-from functools import partial
 from statistics import median
 from typing import Any, TypeVar
 
-from benchmarks.banking77 import QUESTION, rows_of, texts_by_intent
-from benchmarks.speed.bench import DATA
+from benchmarks.banking77 import QUESTION, TEST
 from benchmarks.speed.servers import Server
 from benchmarks.speed.sides import AskAll, Case, Choose, by_decide, decide_body
 from bicameral.model.tokenizer import PromptTokenizer
@@ -20,11 +18,8 @@ T = TypeVar("T")
 Figures = dict[str, float]
 
 CLIENTS = 8
-_TEXTS = texts_by_intent(DATA / "test.csv")
-_ROWS = rows_of(_TEXTS, slice(None))
-INTENTS = list(_TEXTS)
+INTENTS = list(dict.fromkeys(intent for _, intent in TEST))
 _STREAM_TOKENS = 64
-_THOUGHT_TOKENS = 1024
 
 
 async def share_out(work: Sequence[T], do: Callable[[T], Awaitable[object]], clients: int) -> float:
@@ -48,7 +43,7 @@ async def timed(call: Awaitable[object]) -> float:
 
 def intent_cases(count: int, turn: int) -> list[Case]:
     """One question of 77 options. Each turn has other states, and the first is for warming up."""
-    rows = itertools.islice(itertools.cycle(_ROWS), turn * (count + 1), (turn + 1) * (count + 1))
+    rows = itertools.islice(itertools.cycle(TEST), turn * (count + 1), (turn + 1) * (count + 1))
     return [Case(QUESTION, INTENTS, text, intent) for text, intent in rows]
 
 
@@ -63,29 +58,20 @@ def unshared_cases(count: int, turn: int, options: int = 20) -> list[Case]:
 
 
 async def decisions(choose: Choose, cases: list[Case]) -> Figures:
-    right: list[bool] = []
-
-    async def decide(case: Case) -> None:
-        right.append(await choose(case) == case.answer)
-
     await choose(cases[0])
-    seconds = await share_out(cases[1:], decide, CLIENTS)
-    return {"rate": len(right) / seconds, "right": sum(right), "asked": len(right)}
+    return {"rate": len(cases[1:]) / await share_out(cases[1:], choose, CLIENTS)}
 
 
 def _long_state(tokenizer: PromptTokenizer, tokens: int, seed: str) -> str:
-    texts = random.Random(seed).choices([text for text, _ in _ROWS], k=tokens // 6)
+    texts = random.Random(seed).choices([text for text, _ in TEST], k=tokens // 6)
     return tokenizer.decode(tokenizer.markup_ids(" ".join(texts))[:tokens])
 
 
 async def questions_on_a_state(ask_all: AskAll, tokenizer: PromptTokenizer, turn: int) -> Figures:
-    """The seconds for one question and for sixteen, each on a 1,000-token state of its own."""
+    """The seconds for sixteen questions on a new state of 1,000 tokens."""
     questions = [f"Is one of the messages about {intent}?" for intent in INTENTS[:16]]
     await ask_all("Warming up.", questions[:2])
-    return {
-        name: await timed(ask_all(_long_state(tokenizer, 1000, f"{turn} {name}"), asked))
-        for name, asked in (("one", questions[:1]), ("sixteen", questions))
-    }
+    return {"sixteen": await timed(ask_all(_long_state(tokenizer, 1000, str(turn)), questions))}
 
 
 async def streams(
@@ -99,7 +85,7 @@ async def streams(
     firsts: list[float] = []
 
     async def stream(number: int) -> None:
-        messages = [{"role": "user", "content": _ROWS[(turn * CLIENTS + number) % len(_ROWS)][0]}]
+        messages = [{"role": "user", "content": TEST[(turn * CLIENTS + number) % len(TEST)][0]}]
         body = {"messages": messages, "max_tokens": tokens, "ignore_eos": True, "temperature": 0}
         body |= {"stream_options": {"include_usage": True}, **fields(number)}
         began, times = time.perf_counter(), []
@@ -120,7 +106,7 @@ async def chat(server: Server, turn: int) -> Figures:
     alone = await streams(server, next(turns), clients=1)
     together = await streams(server, next(turns))
     first_alone = median(one["first"] for one in firsts)
-    return {**together, "rate alone": alone["rate"], "first alone": first_alone}
+    return {**together, "alone rate": alone["rate"], "first alone": first_alone}
 
 
 async def beside_a_long_prompt(server: Server, tokenizer: PromptTokenizer, turn: int) -> Figures:
@@ -138,31 +124,6 @@ async def beside_a_long_prompt(server: Server, tokenizer: PromptTokenizer, turn:
     return {"short": max(shorts), "pause": pause, "long": await long}
 
 
-async def beside_thoughts(server: Server, turn: int) -> Figures:
-    """A decision's seconds on an idle server, and while four thoughts are being written."""
-    choose = by_decide(server)
-    cases = iter([replace(case, options=INTENTS[:3]) for case in intent_cases(24, turn)])
-
-    async def latency() -> float:
-        return median([await timed(choose(case)) for case in itertools.islice(cases, 12)])
-
-    async def think(topics: Iterator[str]) -> None:
-        for topic in topics:
-            essay = Case(f"Write a long essay on {topic}. Is it good?", ("yes", "no"), "")
-            body = decide_body(essay, system2_only=True, think_budget=_THOUGHT_TOKENS)
-            await server.post("/v1/decide", body)
-
-    await choose(next(cases))
-    idle, topics = await latency(), itertools.cycle(INTENTS)
-    thoughts = [asyncio.create_task(think(topics)) for _ in range(4)]
-    await asyncio.sleep(10 * idle)  # Their prompts are read, and they are thinking.
-    busy = await latency()
-    for thought in thoughts:
-        if not thought.cancel():
-            thought.result()
-    return {"idle": idle, "busy": busy}
-
-
 async def cached_share(server: Server, model: str, turn: int) -> Figures:
     """Eight questions of ten options, each asked of five states, in a shuffled order."""
     chance = random.Random(turn)
@@ -178,15 +139,3 @@ async def cached_share(server: Server, model: str, turn: int) -> Figures:
     await share_out(cases, decide, CLIENTS)
     cached, prompt = (sum(u[key] for u in usages) for key in ("cached_tokens", "prompt_tokens"))
     return {"share": cached / prompt}
-
-
-async def overhead(server: Server, paths: Sequence[str], turn: int) -> list[Figures]:
-    """For each path. Single calls alternate, so that a slow moment falls on all the paths."""
-    cases = [replace(case, options=INTENTS[:3]) for case in intent_cases(299, turn)]
-    bodies = [decide_body(case, readout="letters") for case in cases]
-    singles = [[await timed(server.post(path, body)) for path in paths] for body in bodies[:60]]
-    figures = []
-    for path, times in zip(paths, zip(*singles, strict=True), strict=True):
-        seconds = await share_out(bodies[60:], partial(server.post, path), 16)
-        figures.append({"latency": median(times), "rate": len(bodies[60:]) / seconds})
-    return figures
