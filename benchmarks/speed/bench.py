@@ -14,7 +14,7 @@ from typing import Any
 import yaml
 
 from benchmarks.speed.servers import Server, running
-from bicameral.config.environment import free_port
+from bicameral.config.environment import NODE_VARIABLES, free_port
 from bicameral.config.server import Config, parse_config
 from bicameral.model.spec import ModelSpec
 
@@ -98,10 +98,12 @@ class Bench:
             copytree(state_from, state)
         application = {"name": "bicameral", "import_path": "deployments.app:build"}
         document = {"applications": [{**application, "args": {"state_dir": str(state), **args}}]}
-        config.write_text(yaml.safe_dump(document))
+        config.write_text(yaml.safe_dump({"http_options": {"host": "127.0.0.1"}, **document}))
         command = [_BICAMERAL, "serve", str(config), f"--port={port}"]
         environment = os.environ | {"RAY_ADDRESS": "local"}
-        environment |= {"PYTHONPATH": str(tree)} if tree else {}
+        if tree:  # It sets its own variables, and some of ours name code that it lacks.
+            kept = {key: value for key, value in environment.items() if key not in NODE_VARIABLES}
+            environment = kept | {"PYTHONPATH": str(tree)}
         log = self.folder / "graph.log"
         return running(command, port, log, environment, "is ready on", folder=tree)
 
