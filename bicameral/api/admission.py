@@ -8,12 +8,13 @@ the prompts ahead of it or for replies to end.
 import asyncio
 import math
 import time
-from collections import defaultdict
+from collections import defaultdict, deque
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
 from dataclasses import dataclass, field
 from functools import partial
-from typing import Literal, NoReturn
+from statistics import median
+from typing import Any, Literal, NoReturn
 
 from bicameral.api.backlog import Backlog, Prefill, RecentPrefixes
 from bicameral.api.generations import Generations
@@ -26,6 +27,8 @@ QueueName = Literal["reads", "thoughts", "replies", "texts"]
 
 TEXTS_PER_ENCODER = 4096
 _SMOOTHING = 0.1
+_RECENT_SECONDS = 60
+_RECENT_CALLS = 4096
 _SMALL_REQUEST = 1 / 64
 """A request is small for as long as it has never wanted more than this share of a queue."""
 _SMALL_ROOM = 1 / 4
@@ -54,6 +57,21 @@ class Load:
     backlog: Backlog = field(default_factory=Backlog)
     prefixes: RecentPrefixes = field(default_factory=RecentPrefixes)
     generations: Generations = field(default_factory=Generations)
+    at_once: int = 0
+    """How many of its places the replicas work on together."""
+    ended: deque[tuple[float, float]] = field(default_factory=lambda: deque(maxlen=_RECENT_CALLS))
+    """When each of the latest calls ended, and the seconds that it took."""
+
+    def figures(self) -> dict[str, Any]:
+        now, is_cut = time.monotonic(), len(self.ended) == _RECENT_CALLS
+        recent = [seconds for end, seconds in self.ended if end > now - _RECENT_SECONDS]
+        span = min(_RECENT_SECONDS, now - self.ended[0][0]) if is_cut else _RECENT_SECONDS
+        return {
+            "running": min(self.places, self.at_once),
+            "waiting": max(0, self.places - self.at_once),
+            "rate": len(recent) / span,
+            "seconds": median(recent) if recent else None,
+        }
 
 
 Loads = defaultdict[tuple[str, QueueName], Load]
@@ -110,6 +128,7 @@ class Reservations:
         backlog, sequences, cost = load.backlog, cost, min(cost, max_held)
         max_tokens = sequences * limits.context
         backlog.rated_speed = limits.tokens_per_second or backlog.rated_speed
+        load.at_once = limits.seats or limits.places
         counted = prefill if limits.tokens_per_second else None
         generated = int(min(counted.max_generated, limits.context)) if counted else 0
         async with use.turn:
@@ -148,7 +167,8 @@ class Reservations:
             yield end_prefill
             load.generations.remove(generation, finished=True)
             backlog.remove(entry, computed=tokens > 0)
-            load.call_seconds += _SMOOTHING * (time.monotonic() - began - load.call_seconds)
+            load.ended.append((now := time.monotonic(), now - began))
+            load.call_seconds += _SMOOTHING * (now - began - load.call_seconds)
         finally:
             end_prefill(False)
             use.held -= cost

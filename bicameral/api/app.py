@@ -20,6 +20,7 @@ from bicameral.api.routes.learning import learning_routes
 from bicameral.api.routes.openai import openai_routes
 from bicameral.api.routes.openapi import documentation_routes
 from bicameral.api.routes.status import EngineDocuments, status_routes
+from bicameral.api.routes.task_data import data_routes
 from bicameral.api.routes.task_rows import row_routes
 from bicameral.api.routes.tasks import task_routes
 from bicameral.api.uploads import FILES_AT_ONCE
@@ -35,12 +36,13 @@ def create_app(config: Config, graph: Graph) -> FastAPI:
     app.include_router(decide_routes(config, contexts))
     app.include_router(task_routes(config, graph))
     app.include_router(row_routes(config, graph))
+    app.include_router(data_routes(config, graph))
     app.include_router(learning_routes(config, graph))
     for dialect in DIALECTS:
         app.include_router(dialect_routes(dialect, config, contexts))
     app.include_router(openai_routes(config, contexts))
     documents = EngineDocuments(graph)
-    app.include_router(status_routes(config, graph, documents))
+    app.include_router(status_routes(config, graph, documents, contexts.loads))
     app.include_router(documentation_routes(app, config, documents))
     keys = api_keys(config.require_api_key), admin_keys()
     app.add_middleware(BodyGuard, config.max_body_bytes)
@@ -52,7 +54,7 @@ def create_app(config: Config, graph: Graph) -> FastAPI:
         app.add_middleware(
             CORSMiddleware,
             allow_origins=config.cors_origins,
-            allow_methods=["GET", "POST", "PUT", "DELETE"],
+            allow_methods=["GET", "POST", "PUT", "PATCH", "DELETE"],
             allow_headers=["*"],
             expose_headers=["x-request-id", "x-typesafe-request-id", "retry-after"],
         )

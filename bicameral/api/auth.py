@@ -28,6 +28,8 @@ class Caller:
     id: str | None
     """The same for all requests with one key. None on a server without keys."""
     is_admin: bool
+    is_foreign: bool = False
+    """On a server without keys: whether it is another host or site, which may see no row."""
 
 
 _ANONYMOUS = Caller(id="anonymous", is_admin=False)
@@ -61,7 +63,8 @@ def _is_among(key: str, digests: Sequence[bytes]) -> bool:
 
 def _needs_admin(method: str, path: str) -> bool:
     """All of the task routes but those that are known to change nothing and to show no row."""
-    return path.startswith("/v1/tasks") and not (method == "GET" and _TASK_VIEWS.fullmatch(path))
+    is_view = method == "GET" and _TASK_VIEWS.fullmatch(path)
+    return path.startswith(("/v1/tasks", "/v1/erase")) and not is_view
 
 
 class AuthMiddleware:
@@ -86,16 +89,17 @@ class AuthMiddleware:
             await send(message)
 
         path = route_path(scope)
-        scope[_CALLER] = caller = self._caller(_key_in(headers))
+        scope[_CALLER] = caller = self._caller(headers)
         refusal = None
         if path not in _OPEN_PATHS:
             refusal = self._error_for(caller, headers, scope["method"], path)
         app = error_response(path, refusal) if refusal else self._app
         await app(scope, receive, send_with_id)
 
-    def _caller(self, key: str | None) -> Caller:
+    def _caller(self, headers: Headers) -> Caller:
         if not (self._digests or self._admin_digests):
-            return Caller(id=None, is_admin=True)
+            return Caller(id=None, is_admin=True, is_foreign=self._foreign(headers) is not None)
+        key = _key_in(headers)
         if key and _is_among(key, self._admin_digests):
             return Caller(id=_digest(key).hex(), is_admin=True)
         if key and _is_among(key, self._digests):

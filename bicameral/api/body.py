@@ -10,6 +10,8 @@ from io import BytesIO
 from typing import Any
 
 from backports import zstd
+from fastapi import Depends
+from fastapi.dependencies.models import Dependant
 from pydantic import BaseModel
 from pydantic_core import from_json
 from starlette.datastructures import FormData
@@ -18,7 +20,7 @@ from starlette.types import Message
 
 from bicameral.api.body_guard import LARGE_BODY
 from bicameral.api.limits import check_json, too_deep
-from bicameral.errors import BadRequest, TooLarge, UnsupportedEncoding
+from bicameral.errors import BadRequest, TooLarge, UnsupportedEncoding, listed
 
 _INFLATERS: dict[str, Callable[[BytesIO], Any]] = {"gzip": gzip.open, "zstd": zstd.open}
 
@@ -98,3 +100,21 @@ def body_schema(shape: type[BaseModel]) -> dict[str, Any]:
     """Documents the body of a route that reads it itself."""
     content = {"application/json": {"schema": schema_of(shape)}}
     return {"requestBody": {"required": True, "content": content}}
+
+
+async def _refuse_unknown_query(request: Request) -> None:
+    known = _query_keys(request.scope["route"].dependant)
+    if unknown := request.query_params.keys() - known:
+        takes = f"it takes {listed(sorted(known))}" if known else "it takes none"
+        raise BadRequest(f"is not a query key of this route; {takes}", min(unknown)[:100])
+
+
+def _query_keys(dependant: Dependant) -> set[str]:
+    keys = {key for inner in dependant.dependencies for key in _query_keys(inner)}
+    for field in dependant.query_params:
+        keys |= set(getattr(field.field_info.annotation, "model_fields", [field.alias]))
+    return keys
+
+
+known_query = Depends(_refuse_unknown_query)
+"""For a router, whose routes then refuse a query key that they would ignore."""

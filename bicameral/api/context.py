@@ -25,11 +25,13 @@ from bicameral.decision.types import (
     TaskInfo,
     Thinking,
 )
-from bicameral.errors import BadRequest, ModelChanged
+from bicameral.errors import BadRequest, Forbidden, ModelChanged
+from bicameral.schemas.data import Neighbour
 from bicameral.steering.settings import SteeringRequest
-from bicameral.tasks.catalog import Catalog, check_named, default_model
+from bicameral.tasks.catalog import Catalog, check_named, default_model, encoder_for
 from bicameral.tasks.log import new_id
 from bicameral.tasks.predict import TaskStage
+from bicameral.tasks.registry.registry import Registry
 from bicameral.tasks.stages.ask import Asker
 from bicameral.tasks.stages.cascade import Cascade, Outages
 from bicameral.tasks.stages.overrides import decide_in_stages, plan_for
@@ -44,12 +46,12 @@ class Contexts:
 
     def __init__(self, config: Config, graph: Graph) -> None:
         self._config, self._graph = config, graph
-        self._loads: Loads = defaultdict(Load)
+        self.loads: Loads = defaultdict(Load)
         self._names, self._outages = NameCache(_CACHED_NAMES), Outages()
 
     def new(self, request: Request) -> "RequestContext":
         config, graph, caller = self._config, self._graph, caller_of(request)
-        backend = AdmittedBackend(config, graph, self._loads, self._names, caller.id)
+        backend = AdmittedBackend(config, graph, self.loads, self._names, caller.id)
         return RequestContext(config, graph, backend, self._outages, caller)
 
 
@@ -177,6 +179,19 @@ class RequestContext:
             thinking=thinking,
             steering=steering,
         )
+
+    def check_may_explain(self) -> None:
+        if self._caller.is_foreign or not self._caller.is_admin:
+            raise Forbidden("shows a task's rows, and so needs an admin key", "explain")
+
+    async def neighbours(self, task: TaskInfo | None, question: Question) -> list[Neighbour]:
+        if task is None or task.policy.task_id is None:
+            raise BadRequest("needs a stored task, whose rows it shows", "explain")
+        version = await self._graph.tasks.version(task.digest)
+        if (encoder := encoder_for(self._config, version.task) or self._config.encoder) is None:
+            raise BadRequest("needs an encoder in the server's config", "explain")
+        own = await self.backend.embed(encoder.source, task_text(question.state))
+        return await self._graph.registry(Registry.neighbours, task.name, encoder.name, own.vector)
 
     async def was_fitted_to(self, task: TaskInfo, question: Question) -> bool:
         version = await self._graph.tasks.version(task.digest)

@@ -29,6 +29,7 @@ from bicameral.data.columns import Columns
 from bicameral.data.label_values import one_label
 from bicameral.data.several_labels import is_list, label_set
 from bicameral.data.sources import PACKED, Source
+from bicameral.data.subjects import subjects_in
 from bicameral.data.uploaded import read_uploaded
 from bicameral.errors import BadRequest, Unavailable
 from bicameral.schemas.settings import MAX_ROWS, MAX_TEXTS
@@ -48,6 +49,7 @@ FILES_AT_ONCE = 2
 class RowFields(Fields):
     state: Any
     label: Any
+    subject: Any = None
 
 
 class RowsRequest(Fields):
@@ -60,6 +62,7 @@ class TextsRequest(Fields):
     model_config = ConfigDict(extra="forbid")
 
     texts: Annotated[list[Any], Field(min_length=1, max_length=MAX_TEXTS)]
+    """Each is a state, or an object that has just `state` and `subject`."""
     sample: bool = False
 
 
@@ -68,6 +71,7 @@ async def _columns(
     state_column: Annotated[list[str] | None, Query()] = None,
     label_column: Annotated[list[str] | None, Query()] = None,
     label_separator: str | None = None,
+    subject_column: str | None = None,
     header: bool = True,
     rows_key: str | None = None,
     truncate_state: Annotated[int | None, Query(ge=1)] = None,
@@ -81,6 +85,7 @@ async def _columns(
     named = tuple(filter(None, state_column or ()))
     return Columns(
         state=named,
+        subject=subject_column or None,
         header=header,
         rows_key=rows_key,
         truncate=truncate_state,
@@ -94,10 +99,11 @@ QueryColumns = Annotated[Columns, Depends(_columns)]
 
 
 async def for_task(columns: Columns, graph: Graph, name: str) -> Columns:
-    """With labels read as the task's kind has them."""
+    """With the task's own columns, and labels read as its kind has them."""
     entries = (await graph.tasks.catalog()).entries
-    entry = next((entry for entry in entries if entry.name == name), None)
-    return columns.for_kind(entry.is_multilabel) if entry else columns
+    if (entry := next((entry for entry in entries if entry.name == name), None)) is None:
+        return columns
+    return replace(columns.for_kind(entry.is_multilabel), remembered=entry.columns)
 
 
 async def read_upload(request: Request, body: bytes, config: Config, columns: Columns) -> Upload:
@@ -110,7 +116,9 @@ async def read_unchecked(request: Request, body: bytes, config: Config, columns:
     if (fields := await _json_fields(request, body, "rows")) is None:
         return await _from_upload(request, body, config, columns, labelled=True)
     rows = (await asyncio.to_thread(validate, RowsRequest, fields)).rows
-    return await _from_json([(row.state, row.label) for row in rows], config, columns, "rows")
+    return await _from_json(
+        [(row.state, row.label, row.subject) for row in rows], config, columns, "rows"
+    )
 
 
 async def read_texts(
@@ -119,10 +127,17 @@ async def read_texts(
     """Rows with no label, and whether the JSON calls them a sample."""
     if columns != replace(columns, label=None, marks=(), label_separator=None):
         raise BadRequest("texts have no labels; send labelled ones as rows", "label_column")
+    columns = replace(columns, is_multilabel=False)
     if (fields := await _json_fields(request, body, "texts")) is None:
         return (await _from_upload(request, body, config, columns, labelled=False)).checked(), False
     asked = await asyncio.to_thread(validate, TextsRequest, fields)
-    upload = await _from_json([(text, "") for text in asked.texts], config, columns, "texts")
+    given = [
+        (one["state"], "", one["subject"])
+        if isinstance(one, dict) and one.keys() == {"state", "subject"}
+        else (one, "", None)
+        for one in asked.texts
+    ]
+    upload = await _from_json(given, config, columns, "texts")
     return upload.checked(), asked.sample
 
 
@@ -183,9 +198,9 @@ async def _json_fields(request: Request, body: bytes, key: str) -> dict[str, Any
 
 
 async def _from_json(
-    given: Sequence[tuple[Any, Any]], config: Config, columns: Columns, key: str
+    given: Sequence[tuple[Any, Any, Any]], config: Config, columns: Columns, key: str
 ) -> Upload:
-    """`given` has each row's state and label, and `key` is the field that they were in."""
+    """`given` has each row's state, label and subject, and `key` is the field that they were in."""
     for_files = columns.named, columns.rows_key, columns.sheet, columns.encoding, not columns.header
     if any(for_files):
         problem = f"columns, sheet and encoding are for a file, and not for JSON {key}"
@@ -193,7 +208,8 @@ async def _from_json(
     separator = columns.label_separator
     read_label = partial(label_set, separator=separator) if columns.is_multilabel else one_label
     rows, faults, images = [], [], ImageLoader(config.media)
-    for index, (value, label) in enumerate(given):
+    subjects: list[tuple[str, str]] = []
+    for index, (value, label, subject) in enumerate(given):
         origin = f"{key}[{index}]"
         field = f"{origin}.state" if key == "rows" else origin
         check_parts({field: value}, [field])
@@ -202,12 +218,13 @@ async def _from_json(
             state = await read_state(value, images, field)
             kept = truncated_state(state, columns.truncate)
             row = NewRow(task_text(kept, field), read_label(label), origin, kept != state, index)
+            subjects += [(row.state, one) for one in subjects_in(subject)]
             rows.append(row._replace(has_list=is_list(label)))
         except BadRequest as error:
             faults.append(Fault(index, error.param or origin, error.message))
         except ValueError as error:
             faults.append(Fault(index, origin, str(error)))
     upload = _with_truncated(
-        Upload(rows, {}, faults, columns.skip_bad_rows, json_field=key), columns
+        Upload(rows, {}, faults, columns.skip_bad_rows, json_field=key, subjects=subjects), columns
     )
     return await asyncio.to_thread(upload.as_label_sets) if columns.is_multilabel else upload

@@ -33,6 +33,7 @@ def decide(
     overwrite: Annotated[bool, typer.Option(help="Start again, replacing --out.")] = False,
     state_column: opt.StateColumn = None,
     question_column: opt.QuestionColumn = None,
+    subject_column: opt.SubjectColumn = None,
     header: opt.Header = True,
     rows_key: opt.RowsKey = None,
     truncate_state: opt.TruncateState = None,
@@ -59,6 +60,7 @@ def decide(
     columns = Columns(
         state=state_column or (),
         question=question_column,
+        subject=subject_column,
         header=header,
         rows_key=rows_key,
         truncate=truncate_state,

@@ -119,7 +119,12 @@ class DecidedFile:
     async def _decide(
         self, client: AsyncClient, rows: list[Row], task_version: int | None
     ) -> list[Outcome]:
-        own_fields = ("body", "state", *(["question"] if self._query.columns.question else []))
+        own_fields = (
+            "body",
+            "state",
+            "subject",
+            *(["question"] if self._query.columns.question else []),
+        )
         items, outcomes = {}, dict[int, Outcome]()
         for index, row in enumerate(rows):
             try:

@@ -12,7 +12,7 @@ from bicameral.cli.output import (
     stage_bar,
 )
 from bicameral.cli.stages import check_plot, parse_stages, parse_teacher, plot_costs
-from bicameral.cli.uploads import checked_rows, file_fields, is_multilabel, refuse_unrelated
+from bicameral.cli.uploads import checked_rows, file_fields, for_task, refuse_unrelated
 from bicameral.client import Client, Version
 from bicameral.client.asynchronous import Settings
 from bicameral.config.validation import validate
@@ -66,6 +66,7 @@ def fit(
     state_column: opt.StateColumn = None,
     label_column: opt.LabelColumn = None,
     label_separator: opt.LabelSeparator = None,
+    subject_column: opt.SubjectColumn = None,
     header: opt.Header = True,
     rows_key: opt.RowsKey = None,
     truncate_state: opt.TruncateState = None,
@@ -87,6 +88,7 @@ def fit(
         raise BadRequest("give exactly one of --url and --out")
     columns = Columns(
         state=state_column or (),
+        subject=subject_column,
         header=header,
         rows_key=rows_key,
         truncate=truncate_state,
@@ -124,6 +126,7 @@ def fit(
         report = fitted.model_dump()
     else:
         server_flags = {"--task": task, "--promote": promote, "--force": force}
+        server_flags["--subject-column"] = subject_column
         _refuse({**server_flags, "--use-model-labels": use_model_labels}, "--url")
         if not (file or texts) or question is None or out is None:
             raise BadRequest("needs a file and --question", "--out")
@@ -165,9 +168,8 @@ def _fit_on_server(
         raise BadRequest("give a file of rows, or --task to fit the rows that the server has")
     reading: dict[str, Any] = {}
     with Client(url) as client, stage_bar() as report:
-        kind = settings.get("kind")
-        several = kind == "multilabel" if kind else is_multilabel(client, name)
-        rows = checked_rows(file, columns, several) if file or not texts else []
+        columns = for_task(columns, client, name, settings.get("kind"))
+        rows = checked_rows(file, columns) if file or not texts else []
         if texts:
             checked_rows(texts, columns.for_texts(file), labelled=False)
         if not task:

@@ -18,7 +18,7 @@ from bicameral.cli.output import (
     stage_bar,
 )
 from bicameral.cli.tasks import Name
-from bicameral.cli.uploads import checked_rows, file_fields, is_multilabel
+from bicameral.cli.uploads import checked_rows, file_fields, for_task
 from bicameral.client import Certificate, Client
 from bicameral.data.columns import Columns
 from bicameral.errors import BadRequest
@@ -45,6 +45,7 @@ def certify(
     state_column: opt.StateColumn = None,
     label_column: opt.LabelColumn = None,
     label_separator: opt.LabelSeparator = None,
+    subject_column: opt.SubjectColumn = None,
     header: opt.Header = True,
     rows_key: opt.RowsKey = None,
     truncate_state: opt.TruncateState = None,
@@ -57,6 +58,7 @@ def certify(
     """Find what a version can accept within the task's error budget. Exits with 1 if nothing."""
     columns = Columns(
         state=state_column or (),
+        subject=subject_column,
         header=header,
         rows_key=rows_key,
         truncate=truncate_state,
@@ -69,7 +71,7 @@ def certify(
         raise BadRequest("needs a label, as in true=0.9", "--min-recall")
     one_error = errors[OTHER_LABELS] if errors and errors.keys() == {OTHER_LABELS} else None
     with Client(url) as client, stage_bar() as report:
-        checked_rows(file, columns, is_multilabel(client, name))
+        checked_rows(file, for_task(columns, client, name))
         reading = file_fields(columns) if file else {}
         live = client.task(name).live
         if (number := live if version is None else version) is None:
@@ -150,6 +152,7 @@ def texts(
     delete: Annotated[list[int] | None, typer.Option(help="Delete the text with this id.")] = None,
     delete_all: Annotated[bool, typer.Option("--delete-all", help="Delete them all.")] = False,
     state_column: opt.StateColumn = None,
+    subject_column: opt.SubjectColumn = None,
     header: opt.Header = True,
     rows_key: opt.RowsKey = None,
     truncate_state: opt.TruncateState = None,
@@ -166,6 +169,7 @@ def texts(
         raise BadRequest("needs a file", "--sample")
     columns = Columns(
         state=state_column or (),
+        subject=subject_column,
         header=header,
         rows_key=rows_key,
         truncate=truncate_state,
@@ -173,8 +177,8 @@ def texts(
         encoding=encoding,
         skip_bad_rows=skip_bad_rows,
     )
-    checked_rows(file, columns, labelled=False)
     with Client(url) as client:
+        checked_rows(file, for_task(columns, client, name), labelled=False)
         if file:
             added = client.add_texts(name, file, sample=sample, **file_fields(columns))
             report_reading(added.model_dump())

@@ -8,7 +8,7 @@ from typing import Annotated
 
 import typer
 
-from bicameral.cli import directions, learning, tasks
+from bicameral.cli import data, directions, learning, tasks
 from bicameral.cli.backup import backup
 from bicameral.cli.calibrate import calibrate
 from bicameral.cli.decide import decide
@@ -34,6 +34,8 @@ app.command("eval")(evaluate)
 app.command()(calibrate)
 app.command()(fit)
 app.command()(backup)
+app.command()(data.erase)
+tasks.app.add_typer(data.app)
 tasks.app.add_typer(learning.app)
 app.add_typer(tasks.app, name="tasks")
 app.add_typer(directions.app, name="directions")

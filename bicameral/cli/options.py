@@ -50,6 +50,9 @@ LabelColumn = Annotated[
 LabelSeparator = Annotated[
     str | None, typer.Option(help="What joins a multilabel's labels in a cell.")
 ]
+SubjectColumn = Annotated[
+    str | None, typer.Option(help="A column with whose text it is, by which it can be erased.")
+]
 QuestionColumn = Annotated[str | None, typer.Option(help="A column with each row's own question.")]
 ModelName = Annotated[str | None, typer.Option(help="A configured model. Default: the first.")]
 Concurrency = Annotated[

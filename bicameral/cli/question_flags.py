@@ -1,14 +1,16 @@
 """Checks the flags that say what to ask about a file's rows, and makes a query of them."""
 
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from bicameral.config.types import FIXED_OPTIONS, Kind
 from bicameral.data.columns import Columns
 from bicameral.data.questions import RowQuery, options_for
-from bicameral.errors import BadRequest, NotFound
+from bicameral.errors import BadRequest, BicameralError, NotFound
 from bicameral.schemas.labels import is_none
+from bicameral.schemas.settings import FileColumns
 
 if TYPE_CHECKING:
     from bicameral.client import AsyncClient
@@ -57,7 +59,16 @@ class QuestionFlags:
     ) -> tuple[RowQuery, dict[str, Any]]:
         """What to ask, and the model's `/v1/decide/info`."""
         self.check(labelled=labelled)
-        self.columns.found_in(file, labelled=labelled)
+        flags = self
+        if self.task:
+            with suppress(BicameralError):  # A file's own faults show first.
+                if known := (await client.task(self.task)).columns:
+                    own = replace(self.columns, remembered=FileColumns(**known))
+                    flags = replace(
+                        self,
+                        columns=replace(own.found_in(file, labelled=labelled), remembered=None),
+                    )
+        flags.columns.found_in(file, labelled=labelled)
         asked = {"model": model, "task": self.task, "brief": self.task is not None}
         info = await client.get("/v1/decide/info", asked)
-        return self.query(file, info["tasks"], labelled=labelled), info
+        return flags.query(file, info["tasks"], labelled=labelled), info

@@ -1,6 +1,7 @@
 """`bicameral tasks`: the tasks of a running server."""
 
 import json
+from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Annotated
@@ -10,10 +11,10 @@ from pydantic_core import from_json
 
 from bicameral.cli import options as opt
 from bicameral.cli.output import one_line, print_table, print_version
-from bicameral.cli.uploads import checked_rows
 from bicameral.client import Client, Job, StoredRow, StoredText, Task
 from bicameral.config.validation import load_file, validate
 from bicameral.data.columns import Columns
+from bicameral.data.tables import Table
 from bicameral.errors import BadRequest, Conflict
 from bicameral.schemas.settings import SavedSettings, TaskSettings
 from bicameral.schemas.tasks import VersionSummary
@@ -27,6 +28,7 @@ from bicameral.tasks.files import (
     read_files,
     write_files,
 )
+from bicameral.tasks.rows.files import rows_in
 
 app = typer.Typer(no_args_is_help=True, help="Manage the tasks of a running server.")
 
@@ -121,15 +123,24 @@ def push(
     """Store a folder's task on the server as a new version, with its rows, test set and pool."""
     task, weights = read_files(folder)
     name = name or folder.resolve().name
-    test_file = folder / TEST_ROWS_FILE
-    several, columns = task.get("kind") == "multilabel", Columns(encoding="utf-8")
-    test_rows = checked_rows(test_file, columns, several) if test_file.exists() else []
+    test_file, test_rows = folder / TEST_ROWS_FILE, []
+    if test_file.exists():
+        columns = Columns(encoding="utf-8", subject=_subject_column(test_file))
+        upload = rows_in(test_file, columns.for_kind(task.get("kind") == "multilabel"))
+        columns.refuse_unless_skipped(test_file, upload.faults, len(upload.rows))
+        subjects = defaultdict(list)
+        for text, subject in upload.subjects:
+            subjects[text].append(subject)
+        test_rows = [
+            {"state": row.state, "label": row.label, "subject": subjects.get(row.state)}
+            for row in upload.rows
+        ]
 
     def add_rows() -> None:
-        if (folder / ROWS_FILE).exists():
-            client.add_rows(name, folder / ROWS_FILE, encoding="utf-8")
-        if (folder / TEXTS_FILE).exists():
-            client.add_texts(name, folder / TEXTS_FILE, encoding="utf-8")
+        if (file := folder / ROWS_FILE).exists():
+            client.add_rows(name, file, encoding="utf-8", subject_column=_subject_column(file))
+        if (file := folder / TEXTS_FILE).exists():
+            client.add_texts(name, file, encoding="utf-8", subject_column=_subject_column(file))
 
     with Client(url) as client:
         if (folder / SETTINGS_FILE).exists() and name not in (one.name for one in client.tasks()):
@@ -140,7 +151,7 @@ def push(
                 name,
                 task,
                 weights,
-                test_rows=[(row.state, row.label) for row in test_rows],
+                test_rows=test_rows,
                 promote=live,
                 force=force,
             )
@@ -222,7 +233,13 @@ def delete(
 
 
 def _lines(rows: Sequence[StoredRow | StoredText]) -> bytes:
-    return "".join(row.model_dump_json(include={"state", "label"}) + "\n" for row in rows).encode()
+    keys = {"state", "label", *["subject"] * any(row.subject for row in rows)}
+    return "".join(row.model_dump_json(include=keys) + "\n" for row in rows).encode()
+
+
+def _subject_column(file: Path) -> str | None:
+    columns = Table(file, stated_encoding="utf-8").columns(["state"])
+    return "subject" if "subject" in columns else None
 
 
 def _saved_settings(task: Task) -> bytes:

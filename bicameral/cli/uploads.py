@@ -1,37 +1,41 @@
 """Checks a file of rows before it is sent, so that its faults show before a task is changed."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from bicameral.cli.output import report_truncated
 from bicameral.client import Client
-from bicameral.client.asynchronous import FileFields
+from bicameral.client.requests import FileFields
 from bicameral.data.columns import Columns
 from bicameral.errors import BadRequest, BicameralError, Conflict, NotFound
 from bicameral.schemas.label_sets import join_labels
 from bicameral.schemas.labels import BOOLEAN_LABELS, fold_label
+from bicameral.schemas.settings import FileColumns
 from bicameral.schemas.tasks import ShownLabel
 from bicameral.tasks.rows.files import rows_in
 from bicameral.tasks.rows.upload import NewRow
 
 
-def is_multilabel(client: Client, name: str) -> bool:
-    """False if the server cannot tell, so that a file's own faults still show first."""
+def for_task(columns: Columns, client: Client, name: str, kind: str | None = None) -> Columns:
+    """As the server will read them. If it cannot say, a file's own faults still show first."""
     try:
-        return client.task(name).kind == "multilabel"
+        task = client.task(name)
     except BicameralError:
-        return False
+        return columns.for_kind(kind == "multilabel")
+    remembered = FileColumns(**task.columns) if task.columns else None
+    return replace(columns.for_kind((kind or task.kind) == "multilabel"), remembered=remembered)
 
 
-def checked_rows(
-    file: Path | None, columns: Columns, is_multilabel: bool = False, *, labelled: bool = True
-) -> list[NewRow]:
+def checked_rows(file: Path | None, columns: Columns, *, labelled: bool = True) -> list[NewRow]:
     """The rows that the server will read from the file."""
     if file is None:
-        if columns != Columns():
+        if replace(columns, is_multilabel=False, remembered=None) != Columns():
             raise BadRequest("the flags that say how to read a file need a file")
         return []
-    upload = rows_in(file, columns.for_kind(is_multilabel), labelled=labelled)
+    upload = rows_in(
+        file, replace(columns, is_multilabel=labelled and columns.is_multilabel), labelled=labelled
+    )
     columns.refuse_unless_skipped(file, upload.faults, len(upload.rows))
     report_truncated(sum(row.truncated for row in upload.rows), len(upload.rows))
     return upload.rows
@@ -42,6 +46,7 @@ def file_fields(columns: Columns) -> FileFields:
         state_column=list(columns.state),
         label_column=list(columns.marks) or columns.label,
         label_separator=columns.label_separator,
+        subject_column=columns.subject,
         header=columns.header,
         rows_key=columns.rows_key,
         truncate_state=columns.truncate,

@@ -57,7 +57,9 @@ def batch_items(items: Any) -> list[dict[str, Any]]:
     return [_item(one, f"items[{index}]") for index, one in enumerate(_several(items, "items"))]
 
 
-def labelled_rows(rows: Any, state_column: Names, label_column: Names) -> list[dict[str, Any]]:
+def labelled_rows(
+    rows: Any, state_column: Names, label_column: Names, subject_column: str | None = None
+) -> list[dict[str, Any]]:
     """The `state` and `label` of each pair, of each dict, or of each row of a table."""
     if _is_table(rows):
         rows = _records(rows)
@@ -67,18 +69,32 @@ def labelled_rows(rows: Any, state_column: Names, label_column: Names) -> list[d
         field = f"rows[{index}]"
         state, label = _state_and_label(row, states, labels, field)
         listed.append({"state": plain(state, field), "label": plain(label, field)})
+        listed[-1] |= _subject(row, subject_column, states, field)
     return listed
 
 
-def unlabelled_texts(texts: Any, state_column: Names) -> list[Any]:
+def unlabelled_texts(
+    texts: Any, state_column: Names, subject_column: str | None = None
+) -> list[Any]:
     """Each text, or that of each dict or of each row of a table."""
     states, found = _listed(state_column), []
     for index, one in enumerate(_several(_records(texts) if _is_table(texts) else texts, "texts")):
         field = f"texts[{index}]"
         if states and not hasattr(one, "keys"):
             raise BadRequest("has no columns, so state_column does not apply", field)
-        found.append(plain(_state(one, states, field) if hasattr(one, "keys") else one, field))
+        state = plain(_state(one, states, field) if hasattr(one, "keys") else one, field)
+        subject = _subject(one, subject_column, states, field)
+        found.append({"state": state, **subject} if subject else state)
     return found
+
+
+def _subject(row: Any, column: str | None, states: Sequence[str], field: str) -> dict[str, Any]:
+    """Unless named, it counts only beside `state`. Beside `text` it may be that of an email."""
+    names = list(row.keys()) if hasattr(row, "keys") else []
+    if column is None and (states or not {"state", "subject"} <= set(names)):
+        return {}
+    value = plain(row[_column(names, column, ("subject",), field)], field)
+    return {} if value in (None, "") else {"subject": value}
 
 
 def _listed(names: Names) -> list[str]:
@@ -139,7 +155,7 @@ def _column(names: Sequence[Any], given: str | None, usual: Sequence[str], field
     found = [name for name in names if str(name).strip().casefold() in wanted]
     if len(found) == 1:
         return found[0]
-    remedy = "state_column" if usual == _STATE_COLUMNS else "label_column"
+    remedy = "state_column" if usual == _STATE_COLUMNS else f"{usual[0]}_column"
     if field == "items":
         remedy = "a column of texts, such as frame['message']"
     listed = ", ".join(f"{name!r:.60}" for name in names[:30])

@@ -14,7 +14,7 @@ export async function send(path, { body, signal, method = body ? "POST" : "GET" 
   if (isKey(key)) headers.authorization = `Bearer ${key}`;
   if (body?.constructor === Object) body = JSON.stringify(body);
   const reply = await fetch(path, { method, headers, body, signal }).catch(() => {
-    throw new Error("the server cannot be reached");
+    throw new Error(signal?.reason?.name === "TimeoutError" ? "the server does not answer" : "the server cannot be reached");
   });
   if (reply.ok) return reply;
   if (reply.status === 401 || reply.status === 403) dispatchEvent(new Event("unauthorized"));
@@ -25,11 +25,14 @@ export async function send(path, { body, signal, method = body ? "POST" : "GET" 
 
 export const call = async (path, options) => (await send(path, options)).json();
 
+// Whether trying again later may help.
+export const isPassing = ({ status }) => !status || status === 429 || status > 500;
+
 export const taskPath = (...parts) => ["v1/tasks", ...parts.map(encodeURIComponent)].join("/");
 
 // Null for a model that has no such thing, as an embedder has no decisions.
-export function aboutModel(path, model, query = {}) {
-  return call(`${path}?${new URLSearchParams({ model, ...query })}`).catch((error) => {
+export function aboutModel(path, model, query = {}, signal = undefined) {
+  return call(`${path}?${new URLSearchParams({ model, ...query })}`, { signal }).catch((error) => {
     if (error.status === 400) return null;
     throw error;
   });

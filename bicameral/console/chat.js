@@ -1,15 +1,17 @@
-// The Chat view: one conversation, or two that differ in their steering.
+// The Chat view: one conversation, or two that differ in their steering. Each turn is one row.
 
 import { aboutModel, events } from "./api.js";
 import { byId, counted, element, fillSelect, foldedThought, hint, markCut, numberIn } from "./dom.js";
 import { asSentence, keep, keepAcrossReloads, onSubmit, restore } from "./forms.js";
 
 const NEAR_END = 80; // In pixels. A reader who has scrolled further up is left there.
+const KEPT = "bicameral-chat";
 const form = byId("chat-form");
 const { messages: box, stop, clear } = form.elements;
 const settings = byId("chat-settings").elements;
 const noModel = hint("This server has no language model to chat with.");
-let sides = [];
+// Each has what was `asked`, a reply for each side, and whether it `failed`.
+let turns = JSON.parse(sessionStorage.getItem(KEPT)) ?? [];
 let inFlight = null;
 
 export async function showChat(model) {
@@ -33,27 +35,19 @@ function followCompare() {
   settings.first.disabled = settings.second.disabled = !checked;
 }
 
+function save() {
+  try {
+    sessionStorage.setItem(KEPT, JSON.stringify(turns));
+  } catch {
+    sessionStorage.removeItem(KEPT); // It is over the browser's quota, and an older copy would mislead.
+  }
+}
+
 function following(change) {
   const page = document.documentElement;
   const atEnd = page.scrollHeight - page.scrollTop - innerHeight < NEAR_END;
   change();
   if (atEnd && form.checkVisibility()) scrollTo(0, page.scrollHeight);
-}
-
-// A second side starts from the conversation so far, and stays until a new chat.
-function openSides(steerings) {
-  if (!sides.length) {
-    sides.push({ messages: [], card: element("div", { className: "card" }, element("h2")) });
-  }
-  if (steerings.length > sides.length) {
-    sides.push({ messages: sides[0].messages, card: sides[0].card.cloneNode(true) });
-  }
-  for (const [i, { card }] of sides.entries()) {
-    const steered = steerings[i] ? `: ${describe(steerings[i])}` : "";
-    card.firstChild.textContent = ["First", "Second"][i] + steered;
-    card.firstChild.hidden = sides.length === 1;
-  }
-  byId("sides").replaceChildren(...sides.map((side) => side.card));
 }
 
 const describe = ({ direction, strength }) => `${direction} at ${strength}`;
@@ -68,87 +62,114 @@ function tally(steering, usage, finish) {
   ].filter(Boolean).join(" · ");
 }
 
-// Gives the reply's text, which is as much as had come if it was stopped.
-async function converse(side, asked, steering, signal) {
-  const thought = Object.assign(foldedThought(""), { hidden: true });
+// Adds a reply to its row, and gives the call that shows what has come since.
+function drawReply(row, reply, side) {
+  const thought = foldedThought("");
   const answer = element("p", { className: "text" });
-  const note = element("p", { className: "hint", role: "status" }, "Writing…");
-  const reply = element("div", { className: "reply" }, thought, answer, note);
-  side.card.append(element("p", { className: "text said" }, asked.content), reply);
+  const note = element("p", { className: "hint", role: "status" });
+  const heading = reply.steering ? [element("h2", {}, `${["First", "Second"][side]}: ${describe(reply.steering)}`)] : [];
+  row.append(element("div", { className: "reply" }, ...heading, thought, answer, note));
+  return (isWriting = false) => {
+    thought.hidden = !reply.reasoning;
+    // Appended, so that a reader's selection stays.
+    for (const [part, text] of [[thought.lastChild, reply.reasoning], [answer, reply.content]]) {
+      if (text.length > part.textContent.length) part.append(text.slice(part.textContent.length));
+    }
+    const said = reply.note ?? (isWriting ? "Writing…" : "Stopped");
+    if (note.textContent !== said) note.textContent = said;
+    if (!isWriting && !reply.content && (!reply.finish || reply.finish === "length")) markCut(thought);
+  };
+}
+
+function drawTurn({ asked, replies }) {
+  const row = element("div", { className: "columns" });
+  const card = element("div", { className: "card turn" }, element("p", { className: "text said" }, asked), row);
+  byId("turns").append(card);
+  return { card, redraws: replies.map((reply, side) => drawReply(row, reply, side)) };
+}
+
+const leftOut = () => hint("This turn is left out of the conversation.");
+
+// A turn that was not compared gives both sides its one reply. One that failed joins neither.
+function history(earlier, side) {
+  return earlier.filter((turn) => !turn.failed).flatMap(({ asked, replies }) => [
+    { role: "user", content: asked },
+    { role: "assistant", content: (replies[side] ?? replies[0]).content },
+  ]);
+}
+
+async function converse(messages, reply, redraw, signal) {
   const body = {
     model: byId("model").value,
-    messages: [...side.messages, asked],
-    steering,
+    messages,
+    steering: reply.steering,
     temperature: numberIn(settings.temperature),
     max_tokens: numberIn(settings.max_tokens),
     stream: true,
     stream_options: { include_usage: true },
   };
-  let finish;
   try {
+    redraw(true);
     for await (const { choices, usage } of events("v1/chat/completions", { body, signal })) {
-      const { content, reasoning } = choices[0]?.delta ?? {};
-      finish = choices[0]?.finish_reason ?? finish;
-      following(() => {
-        if (reasoning) thought.lastChild.append(reasoning);
-        if (content) answer.append(content);
-        thought.hidden &&= !reasoning;
-        if (usage) note.textContent = tally(steering, usage, finish);
-      });
+      reply.content += choices[0]?.delta?.content ?? "";
+      reply.reasoning += choices[0]?.delta?.reasoning ?? "";
+      reply.finish = choices[0]?.finish_reason ?? reply.finish;
+      if (usage) reply.note = tally(reply.steering, usage, reply.finish);
+      following(() => redraw(true));
     }
   } catch (error) {
-    note.textContent = signal.aborted ? "Stopped" : asSentence({ message: error.message });
-    if (!signal.aborted) throw error;
+    if (signal.aborted) return;
+    reply.note = asSentence({ message: error.message });
+    throw error;
   } finally {
-    if (!answer.textContent && (!finish || finish === "length")) markCut(thought);
+    redraw();
   }
-  return answer.textContent;
 }
 
 async function send() {
   const steeringOf = (input) => ({ direction: settings.direction.value, strength: numberIn(input) });
-  const steerings = settings.compare.checked ? [settings.first, settings.second].map(steeringOf) : [];
-  openSides(steerings);
-  const all = sides;
-  const asked = { role: "user", content: box.value };
+  const steerings = settings.compare.checked ? [settings.first, settings.second].map(steeringOf) : [undefined];
+  const turn = { asked: box.value, replies: steerings.map((steering) => ({ steering, content: "", reasoning: "" })) };
+  const [earlier, { card, redraws }] = [turns, drawTurn(turn)];
   const { signal } = (inFlight = new AbortController());
+  turns = [...earlier, turn];
   box.value = "";
   keep(box);
   stop.disabled = false;
-  const speaking = all.slice(0, steerings.length || 1);
-  const replies = speaking.map((side, i) => converse(side, asked, steerings[i], signal));
+  const asked = { role: "user", content: turn.asked };
+  const replies = turn.replies.map((reply, side) => converse([...history(earlier, side), asked], reply, redraws[side], signal));
   scrollTo(0, document.documentElement.scrollHeight);
-  const results = await Promise.allSettled(replies);
+  const failed = (await Promise.allSettled(replies)).find((result) => result.status === "rejected");
   if (document.activeElement === stop) box.focus();
   stop.disabled = true;
-
-  // The turn joins every side or none, so that they stay comparable.
-  const failed = results.find((result) => result.status === "rejected");
-  following(() => {
-    for (const [i, side] of all.entries()) {
-      const content = (results[i] ?? results[0]).value;
-      if (!failed) side.messages = [...side.messages, asked, { role: "assistant", content }];
-      if (failed && results[i]) side.card.append(hint("This turn is left out of the conversation."));
-      if (!failed && !results[i]) side.card.append(hint("A turn was not compared. This side takes the first one's reply."));
-    }
-  });
+  turn.failed = Boolean(failed);
+  save();
   if (!failed) return;
-  box.value ||= asked.content;
+  following(() => card.append(leftOut()));
+  box.value ||= turn.asked;
   keep(box);
   throw failed.reason;
 }
 
+for (const turn of turns) {
+  const { card, redraws } = drawTurn(turn);
+  for (const redraw of redraws) redraw();
+  if (turn.failed) card.append(leftOut());
+}
 noModel.hidden = true;
 byId("chat-view").prepend(noModel);
 keepAcrossReloads(form);
 keepAcrossReloads(byId("chat-settings"));
 onSubmit(form, send, byId("chat-settings"));
+// A reload ends a reply that is being written, which is not its failure.
+addEventListener("beforeunload", () => [inFlight?.abort(), save()]);
 settings.compare.addEventListener("change", followCompare);
 stop.addEventListener("click", () => inFlight?.abort());
 clear.addEventListener("click", () => {
   inFlight?.abort();
-  sides = [];
-  byId("sides").replaceChildren();
+  turns = [];
+  save();
+  byId("turns").replaceChildren();
 });
 box.addEventListener("keydown", (event) => {
   if (event.key !== "Enter" || event.shiftKey || event.isComposing) return;

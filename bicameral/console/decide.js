@@ -10,6 +10,7 @@ const OWN_OPTIONS = ["choice", "multilabel"];
 const FROM_TASK = ["kind", "question", "options"];
 const form = byId("decide-form");
 const fields = form.elements;
+const copy = byId("curl").querySelector("button");
 let tasks = new Map();
 let typed = null; // The user's own question, while a task's stands in its place.
 let image = null;
@@ -112,6 +113,7 @@ async function decide(event) {
     const body = requestBody();
     byId("curl").querySelector("pre").textContent = asCurl(PATH, body);
     byId("curl").hidden = false;
+    copy.textContent = "Copy";
     const reply = await call(PATH, { body, signal });
     byId("answer").replaceChildren(...answerOf(reply));
     byId("decide-note").textContent = factsOf(reply);
@@ -127,6 +129,11 @@ async function decide(event) {
 
 keepAcrossReloads(form);
 form.addEventListener("submit", decide);
+copy.addEventListener("click", () => {
+  // The clipboard's own API is missing from a page that another machine serves over plain HTTP.
+  getSelection().selectAllChildren(byId("curl").querySelector("pre"));
+  copy.textContent = document.execCommand("copy") ? "Copied" : "Copy it from the selection";
+});
 fields.task.addEventListener("change", followTask);
 fields.kind.addEventListener("change", followTask);
 fields.image.addEventListener("change", () => takeImage(fields.image.files[0]));

@@ -8,15 +8,42 @@ export function element(tag, properties, ...children) {
   return made;
 }
 
+// Loads a file of our own markup. Each call of the result gives a new copy, and a look-up by id in it.
+export async function template(path) {
+  const reply = await fetch(new URL(path, import.meta.url));
+  const { content } = element("template", { innerHTML: await reply.text() });
+  return () => {
+    const root = document.importNode(content.firstElementChild, true);
+    return { root, find: (id) => root.querySelector(`#${id}`) };
+  };
+}
+
+// What has not changed keeps its focus and its scroll position, and is not read out again.
+export function sync(parent, ...children) {
+  if (parent.children.length !== children.length) return parent.replaceChildren(...children);
+  children.forEach((one, i) => one.isEqualNode(parent.children[i]) || parent.children[i].replaceWith(one));
+}
+
+export function setText(part, text) {
+  if (part.textContent !== text) part.textContent = text;
+}
+
+export function download(name, blob) {
+  const href = URL.createObjectURL(blob);
+  element("a", { href, download: name }).click();
+  setTimeout(() => URL.revokeObjectURL(href), 60_000);
+}
+
 export function table(headings, rows) {
   const row = (tag, cells) => element("tr", {}, ...cells.map((cell) => element(tag, {}, cell)));
-  const head = element("thead", {}, row("th", headings));
-  return element("table", {}, head, element("tbody", {}, ...rows.map((cells) => row("td", cells))));
+  const body = element("tbody", {}, ...rows.map((cells) => row("td", cells)));
+  for (const cell of body.querySelectorAll("td")) cell.dataset.heading = headings[cell.cellIndex];
+  return element("table", {}, element("thead", {}, row("th", headings)), body);
 }
 
 // One that is too wide or too long scrolls by itself, and so must be reachable by keyboard.
-export function scrollingTable(headings, rows) {
-  return element("div", { className: "scrolls", tabIndex: 0 }, table(headings, rows));
+export function scrollingTable(headings, rows, style = "") {
+  return element("div", { className: `scrolls ${style}`, tabIndex: 0 }, table(headings, rows));
 }
 
 export function card(title, ...content) {
@@ -42,14 +69,19 @@ export function foldedThought(text) {
 
 export function fillSelect(select, values, labelOf = (value) => value) {
   const before = select.value;
-  select.replaceChildren(...values.map((value) => new Option(labelOf(value), value)));
-  if (values.includes(before)) select.value = before;
+  const had = select.length;
+  sync(select, ...values.map((value) => new Option(labelOf(value), value)));
+  if (values.includes(before) && select.value !== before) select.value = before;
+  else if (had && !values.includes(before)) select.selectedIndex = 0;
 }
 
 export const numberIn = (input) => (input.value === "" ? undefined : input.valueAsNumber);
 
 export const percent = (share) => (share === null ? "–" : `${Number((100 * share).toFixed(1))}%`);
 
-export const counted = (count, noun) => `${count} ${noun}${count === 1 ? "" : "s"}`;
+export const counted = (count, noun) => `${count.toLocaleString("en")} ${noun}${count === 1 ? "" : "s"}`;
 
-export const labelText = (label) => (Array.isArray(label) ? label.join(", ") || "no label" : label);
+export function labelText(label, kind) {
+  if (Array.isArray(label)) return label.join(", ") || "no label";
+  return (kind === "noul" && { true: "Yes", false: "No" }[label]) || label;
+}

@@ -1,4 +1,4 @@
-// A file of labelled rows, with the columns to use. The server reads it, as it does for a command.
+// A file of rows, with the columns to use. The server reads it, as it does for a command.
 
 import { call } from "./api.js";
 import { byId, element, fillSelect, scrollingTable } from "./dom.js";
@@ -7,10 +7,20 @@ import { clearErrors, fieldError, showError } from "./forms.js";
 // The settings that stay hidden until an error names them.
 const OFFERED = { rows_key: "the key of the rows", sheet: "the sheet", encoding: "the encoding" };
 
-export function filePicker(form, onFile = () => {}) {
+const folded = (name) => name.toLowerCase().replace(/[\s_-]+/g, " ").trim();
+
+// The file's columns that have all of these names, or else null.
+function named(columns, names) {
+  const found = names?.map((name) => columns.find((column) => folded(column) === folded(name)));
+  return found?.every(Boolean) ? found : null;
+}
+
+// `task` gives the task that the file is for, as far as that is known.
+export function filePicker(form, { task, isLabelled = () => true, hasSubject = true, onFile = () => {} }) {
   const place = form.querySelector(".file-picker");
   place.append(byId("file-picker").content.cloneNode(true));
   const { body: input, header, encoding, skip_bad_rows: skip, truncate_state: cut, label_column: label } = form.elements;
+  const { label_separator: separator, subject_column: subject } = form.elements;
   const offered = Object.keys(OFFERED).map((name) => form.elements[name]);
   const found = place.querySelector(".found");
   let previewed = Promise.resolve();
@@ -29,14 +39,38 @@ export function filePicker(form, onFile = () => {}) {
     encoding.placeholder = read ?? "";
     if (read && !/^(ascii|utf)/.test(read)) encoding.parentElement.hidden = false;
     place.querySelector(".sample").replaceChildren(scrollingTable(columns, rows));
+    const own = task().columns ?? {};
+    const texts = named(columns, own.state_column) ?? [text];
     const boxes = columns.map((value) => {
-      const box = element("input", { type: "checkbox", value, checked: value === text });
+      const box = element("input", { type: "checkbox", value, checked: texts.includes(value) });
       return element("label", { className: "inline" }, box, value);
     });
     found.querySelector("fieldset .row").replaceChildren(...boxes);
+    update();
     fillSelect(label, columns);
-    label.value = guess ?? "";
+    const labels = named(columns, own.label_column) ?? (texts.includes(guess) ? [] : [guess]);
+    label.selectedIndex = -1;
+    for (const option of label.options) if (labels.includes(option.value)) option.selected = true;
+    separator.value = own.label_separator ?? "";
+    fillSelect(subject, ["", ...columns], (name) => name || "None");
+    subject.value = named(columns, own.subject_column ? [own.subject_column] : null)?.[0] ?? "";
     found.hidden = false;
+  }
+
+  function update() {
+    label.multiple = task().kind === "multilabel";
+    label.parentElement.firstChild.data = label.multiple ? "Label column, or a column of 0 and 1 for each label " : "Label column ";
+    label.parentElement.hidden = !isLabelled();
+    separator.parentElement.hidden = !isLabelled() || !label.multiple;
+    subject.parentElement.hidden = !hasSubject;
+  }
+
+  function labelColumns(texts) {
+    const labels = [...label.selectedOptions].map((option) => option.value);
+    if (!labels.length) throw fieldError("label_column", "choose the column that has the labels");
+    if (labels.some((name) => texts.includes(name))) throw fieldError("label_column", "cannot be a text column too");
+    const columns = labels.map((name) => ["label_column", name]);
+    return label.multiple && separator.value ? [...columns, ["label_separator", separator.value]] : columns;
   }
 
   async function preview() {
@@ -61,6 +95,7 @@ export function filePicker(form, onFile = () => {}) {
     }
     skip.parentElement.hidden &&= !error.message.includes("?skip_bad_rows");
     error.message = error.message.replace("add ?skip_bad_rows=true", "tick the box below");
+    error.message = error.message.replace("use the kind multilabel", "make a task whose labels are lists of categories");
     return error;
   }
 
@@ -86,7 +121,10 @@ export function filePicker(form, onFile = () => {}) {
     field.addEventListener("change", () => (previewed = preview()));
   }
 
+  form.addEventListener("newkey", () => found.hidden && (previewed = preview()));
+
   return {
+    update,
     isEmpty: () => !input.files.length,
     clear() {
       input.value = "";
@@ -100,12 +138,11 @@ export function filePicker(form, onFile = () => {}) {
       if (found.hidden) showColumns(await post("v1/tasks/preview"));
       const texts = [...found.querySelectorAll("input:checked")].map((box) => box.value);
       if (!texts.length) throw fieldError("body", "tick at least one text column, below");
-      if (!label.value) throw fieldError("label_column", "choose the column that has the labels");
-      if (texts.includes(label.value)) throw fieldError("label_column", "cannot be a text column too");
-      const columns = texts.map((name) => ["state_column", name]);
+      const columns = [...texts.map((name) => ["state_column", name]), ...(isLabelled() ? labelColumns(texts) : [])];
+      if (hasSubject && subject.value) columns.push(["subject_column", subject.value]);
       if (cut.value) columns.push(["truncate_state", cut.value]);
       if (skip.checked) columns.push(["skip_bad_rows", true]);
-      return (path, more = []) => post(path, [...more, ...columns, ["label_column", label.value]]).catch(offerRemedies);
+      return (path, more = []) => post(path, [...more, ...columns]).catch(offerRemedies);
     },
   };
 }

@@ -1,15 +1,16 @@
 // Switches between the views, and holds what they share: the key and the model.
 
-import { call, isKey, rememberKey } from "./api.js";
+import { call, isKey, isPassing, rememberKey } from "./api.js";
 import { showChat } from "./chat.js";
 import { showDecide } from "./decide.js";
 import { byId, fillSelect } from "./dom.js";
-import { asSentence, fieldError, keepAcrossReloads, onSubmit, restore } from "./forms.js";
-import { showStatus } from "./status.js";
+import { asSentence, clearErrors, fieldError, keepAcrossReloads, onSubmit, restore } from "./forms.js";
+import { showNoStatus, showStatus } from "./status.js";
 import { showTasks } from "./tasks.js";
 
 const RETRY_MS = 2000;
-const REFRESH_MS = 5000;
+const REFRESH_MS = 2000;
+const PATIENCE_MS = 5000;
 const VIEWS = new Map([
   ["#decide", showDecide],
   ["#tasks", showTasks],
@@ -43,14 +44,14 @@ function sayIfLoading(deployments, own) {
 async function show() {
   const own = ++turn;
   const view = currentView();
-  for (const link of document.querySelectorAll("nav a")) {
+  for (const link of document.querySelectorAll("header nav a")) {
     link.ariaCurrent = link.hash === view ? "page" : null;
     document.querySelector(`${link.hash}-view`).hidden = link.hash !== view;
   }
   const usesModel = view === "#decide" || view === "#chat";
   byId("model-form").hidden = !usesModel || modelless;
   try {
-    const status = await call("v1/status");
+    const status = await call("v1/status", { signal: AbortSignal.timeout(PATIENCE_MS) });
     if (own !== turn) return;
     const models = status.deployments.map((one) => one.model).filter(Boolean);
     modelless = !models.length;
@@ -65,7 +66,8 @@ async function show() {
     if (view === "#status") later(show, own, REFRESH_MS);
   } catch (error) {
     if (own !== turn) return;
-    const passing = !error.status || error.status === 429 || error.status >= 500;
+    const passing = isPassing(error);
+    if (passing && view === "#status") showNoStatus();
     byId("failure").textContent = asSentence(error) + (passing ? " Trying again…" : "");
     if (passing) later(show, own, RETRY_MS);
   }
@@ -83,6 +85,11 @@ onSubmit(byId("key-form"), () => {
     throw fieldError("key", "has a character that no key has, perhaps an invisible one. Copy it again");
   }
   rememberKey(key);
+  byId("failure").textContent = "";
+  for (const form of new Set([...document.querySelectorAll(".key-error")].map((one) => one.closest("form")))) {
+    clearErrors(form);
+    form.dispatchEvent(new Event("newkey"));
+  }
   show();
 });
 keepAcrossReloads(byId("model-form"));

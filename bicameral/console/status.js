@@ -1,13 +1,15 @@
 // The Status view. It asks only the models that are running, so that it wakes none.
 
-import { aboutModel, call, send } from "./api.js";
-import { byId, card, hint, scrollingTable, wrapping } from "./dom.js";
+import { aboutModel, call } from "./api.js";
+import { byId, card, hint, scrollingTable, sync, wrapping } from "./dom.js";
 import { asSentence } from "./forms.js";
 
-const DECISIONS = /^ray_bicameral_decisions_total\{(?:.*,)?model=("(?:[^"\\]|\\.)*").*\} (\S+)/gm;
+const PATIENCE_MS = 4000;
+const WORK = { reads: "decisions", thoughts: "thoughts", replies: "chat", texts: "texts" };
+let updated = null;
 
-function tableCard(title, headings, rows) {
-  return card(title, rows.length ? scrollingTable(headings, rows) : hint("None"));
+function tableCard(title, headings, rows, ...notes) {
+  return card(title, rows.length ? scrollingTable(headings, rows, "stacks") : hint("None"), ...notes.map(hint));
 }
 
 function stateOf({ down, running, starting, stopping }) {
@@ -16,44 +18,34 @@ function stateOf({ down, running, starting, stopping }) {
   return [state, ...changes].filter(Boolean).join(", ");
 }
 
-async function decisionsByModel() {
-  const counts = new Map();
-  for (const [, quoted, count] of (await (await send("metrics")).text()).matchAll(DECISIONS)) {
-    const model = JSON.parse(quoted);
-    counts.set(model, (counts.get(model) ?? 0) + Number(count));
-  }
-  return counts;
+function loadCard(load, routers) {
+  const rows = load.map(({ model, queue, running, waiting, rate, seconds }) => [
+    wrapping(`${model}: ${WORK[queue]}`),
+    running,
+    waiting,
+    Math.round(60 * rate),
+    seconds === null ? "–" : seconds < 1 ? `${Math.round(1000 * seconds)} ms` : `${seconds.toFixed(1)} s`,
+  ]);
+  const note = routers > 1 ? `This is the share of one Router, of ${routers}.` : "";
+  return tableCard("Load", ["Work", "Running", "Waiting", "Done a minute", "Usual time"], rows, note);
 }
 
-async function modelCards(deployments) {
+async function modelCards(deployments, signal) {
   const describe = ({ model, running }) => {
-    const about = (path) => (running ? aboutModel(path, model) : null);
+    const about = (path) => (running ? aboutModel(path, model, {}, signal) : null);
     return Promise.all([model, running, about("v1/decide/info"), about("v1/steering")]);
   };
-  const described = deployments.filter((one) => one.model).map(describe);
-  if (!described.length) return [card("Models", hint("This server has no language model."))];
-  const [counts, ...models] = await Promise.all([decisionsByModel().catch(() => null), ...described]);
-  const rows = models.map(([model, running, info]) => [
-    wrapping(model),
-    running ? (info?.protocol ?? "none") : "not loaded",
-    info?.system2_available ? "yes" : "–",
-    counts ? (counts.get(model) ?? 0) : "–",
-  ]);
+  const models = await Promise.all(deployments.filter((one) => one.model).map(describe));
+  if (!models.length) return [card("Models", hint("This server has no language model."))];
+  const rows = models.map(([model, running, info]) => [wrapping(model), running ? (info?.protocol ?? "none") : "not loaded", info?.system2_available ? "yes" : "no"]);
   const directions = models.flatMap(([model, , , offer]) =>
-    Object.entries(offer?.directions ?? {}).map(([name, { attention, mlp }]) => [
-      name,
-      wrapping(model),
-      new Set([...attention, ...mlp]).size,
-    ]),
+    Object.entries(offer?.directions ?? {}).map(([name, { attention, mlp }]) => [name, wrapping(model), new Set([...attention, ...mlp]).size]),
   );
-  return [
-    tableCard("Models", ["Model", "Protocol", "Thinks", "Decisions"], rows),
-    tableCard("Directions", ["Direction", "Model", "Layers"], directions),
-  ];
+  return [tableCard("Models", ["Model", "Protocol", "Thinks"], rows), tableCard("Directions", ["Direction", "Model", "Layers"], directions)];
 }
 
-async function taskCard() {
-  const rows = (await call("v1/tasks")).tasks.map(({ name, question, live, versions }) => [
+async function taskCard(signal) {
+  const rows = (await call("v1/tasks", { signal })).tasks.map(({ name, question, live, versions }) => [
     name,
     question ?? "–",
     live ?? "none",
@@ -62,17 +54,20 @@ async function taskCard() {
   return [tableCard("Tasks", ["Task", "Question", "Live version", "Method"], rows)];
 }
 
-export async function showStatus(_, { deployments, dashboard }) {
+export function showNoStatus() {
+  byId("status-time").textContent = `The server is down or out of reach.${updated ? ` It last answered at ${updated}.` : ""}`;
+  for (const id of ["status-now", "status-models", "status-tasks"]) byId(id).replaceChildren();
+}
+
+export async function showStatus(_, { deployments, dashboard, load }) {
+  updated = new Date().toLocaleTimeString();
+  byId("status-time").textContent = `Updated at ${updated}.`;
   byId("dashboard").hidden = !dashboard;
   byId("dashboard").firstElementChild.href = dashboard;
-  const replicas = deployments.map((one) => [one.name, one.running, stateOf(one)]);
-  // The replicas matter most when the rest cannot be had.
-  const failed = (title) => (error) => [card(title, hint(asSentence(error)))];
-  const others = [modelCards(deployments).catch(failed("Models")), taskCard().catch(failed("Tasks"))];
-  const cards = [tableCard("Replicas", ["Deployment", "Running", "State"], replicas)];
-  cards.push(...(await Promise.all(others)).flat());
-  // A card that has not changed keeps its focus and its scroll position.
-  const shown = byId("status-cards");
-  if (shown.children.length !== cards.length) return shown.replaceChildren(...cards);
-  cards.forEach((one, i) => one.isEqualNode(shown.children[i]) || shown.children[i].replaceWith(one));
+  const replicas = deployments.map((one) => [wrapping(one.name), one.running, stateOf(one)]);
+  // These come first, and never wait for the rest.
+  sync(byId("status-now"), tableCard("Replicas", ["Deployment", "Running", "State"], replicas), loadCard(load, deployments[0].running));
+  const signal = AbortSignal.timeout(PATIENCE_MS);
+  const fill = async (id, title, cards) => sync(byId(id), ...(await cards.catch((error) => [card(title, hint(asSentence(error)))])));
+  await Promise.all([fill("status-models", "Models", modelCards(deployments, signal)), fill("status-tasks", "Tasks", taskCard(signal))]);
 }

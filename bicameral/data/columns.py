@@ -15,6 +15,7 @@ from bicameral.data.rows import BadRow, MissingColumns, Row, fold
 from bicameral.data.several_labels import is_list, label_set, marked_set
 from bicameral.data.tables import Table
 from bicameral.errors import BadFile, BadRequest
+from bicameral.schemas.settings import FileColumns
 
 T = TypeVar("T")
 
@@ -42,6 +43,9 @@ class Columns:
     """In place of `label`: a column of 0 and 1 for each label."""
     label_separator: str | None = None
     is_multilabel: bool = False
+    subject: str | None = None
+    remembered: FileColumns | None = None
+    """Those that the task was made with. They come before the usual names."""
 
     def with_labels(self, names: Sequence[str] | None, separator: str | None = None) -> Self:
         """`names` is the labels' column, or a column for each label."""
@@ -59,7 +63,12 @@ class Columns:
         if rows is None:
             return self
         return type(self)(
-            self.state, header=self.header, truncate=self.truncate, skip_bad_rows=self.skip_bad_rows
+            self.state,
+            header=self.header,
+            truncate=self.truncate,
+            skip_bad_rows=self.skip_bad_rows,
+            subject=self.subject,
+            remembered=self.remembered,
         )
 
     def for_kind(self, is_multilabel: bool) -> Self:
@@ -70,7 +79,11 @@ class Columns:
 
     @property
     def named(self) -> list[str]:
-        return [name for name in (*self.state, self.label, *self.marks, self.question) if name]
+        return [
+            name
+            for name in (*self.state, self.label, *self.marks, self.question, self.subject)
+            if name
+        ]
 
     def table(self, path: Path) -> Table:
         return Table(path, self.header, self.rows_key, self.sheet, self.encoding)
@@ -78,6 +91,9 @@ class Columns:
     def found_in(self, path: Path, *, labelled: bool) -> Self:
         """With the usual names, or a labelling tool's, for those that were not given."""
         table = self.table(path)
+        for columns in self._as_remembered(labelled):
+            with suppress(_NotFound):
+                return columns._found_by_name(table, labelled)
         try:
             return self._found_by_name(table, labelled)
         except _NotFound:
@@ -91,6 +107,31 @@ class Columns:
                         )
             raise
 
+    def _as_remembered(self, labelled: bool) -> Iterator[Self]:
+        """With those of the task for columns not given. The file may lack its subject."""
+        if (known := self.remembered) is None or not self.header:
+            return
+        columns = replace(self, state=self.state or tuple(known.state_column))
+        if labelled and not (self.label or self.marks):
+            separator = self.label_separator or known.label_separator
+            columns = columns.with_labels(known.label_column, separator)
+        for subject in dict.fromkeys([self.subject or known.subject_column, self.subject]):
+            yield replace(columns, subject=subject)
+
+    @property
+    def to_remember(self) -> FileColumns | None:
+        """Numbers of columns say nothing about the next file."""
+        if not (self.header and (labels := [self.label] if self.label else list(self.marks))):
+            return None
+        with suppress(ValueError):  # There are too many of them.
+            return FileColumns(
+                state_column=list(self.state),
+                label_column=labels,
+                label_separator=self.label_separator,
+                subject_column=self.subject,
+            )
+        return None
+
     def _found_by_name(self, table: Table, labelled: bool) -> Self:
         wanted: list[tuple[str, Sequence[str]]] = [
             ("--state-column", [table.key(name)]) for name in self.state
@@ -102,6 +143,8 @@ class Columns:
             wanted.append(("--label-column", labels))
         if self.question:
             wanted.append(("--question-column", [table.key(self.question)]))
+        if self.subject:
+            wanted.append(("--subject-column", [table.key(self.subject)]))
         try:
             first, *others = table.find([names for _, names in wanted])
         except MissingColumns as error:
@@ -118,6 +161,7 @@ class Columns:
             self.with_labels(labels_found, self.label_separator) if labelled else self,
             state=tuple(name for flag, name in found if flag == "--state-column"),
             question=dict(found).get("--question-column"),
+            subject=dict(found).get("--subject-column"),
         )
 
     def rows(self, path: Path) -> Iterator[Row]:

@@ -1,16 +1,18 @@
 """A look at a user's file before its columns are chosen."""
 
+import json
 from contextlib import closing
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
 from typing import Any
 
-from bicameral.data.columns import LABEL_COLUMNS, STATE_COLUMNS
+from bicameral.data.columns import LABEL_COLUMNS, STATE_COLUMNS, Columns
 from bicameral.data.labelling_tools import tool_columns
 from bicameral.data.rows import Row, fold
 from bicameral.data.tables import Table
 from bicameral.errors import BadFile
+from bicameral.schemas.settings import MAX_ROWS
 
 _MAX_COLUMNS = 1000
 _READ_ROWS = 200
@@ -27,6 +29,39 @@ class Preview:
     label_column: str | None
     encoding: str | None
     """None for a workbook or Parquet."""
+
+
+@dataclass(frozen=True)
+class WholeFile:
+    columns: list[str]
+    rows: list[list[str]]
+    states: list[str]
+    """Empty for a row that has no text."""
+
+
+def whole_file(path: Path, columns: Columns, max_characters: int) -> WholeFile:
+    columns, headings = columns.found_in(path, labelled=False), dict[str, str]()
+    rows, states, characters = [], [], 0
+    for row in columns.rows(path):
+        characters += sum(len(str(cell)) for cell in row.cells.values())
+        if len(rows) == MAX_ROWS or characters > max_characters:
+            limits = f"{MAX_ROWS} rows and {max_characters} characters"
+            raise BadFile(f"{path} is over the limit of {limits}; split it")
+        headings |= {key: row.headings.get(key, key) for key in row.cells}
+        rows.append(row.cells)
+        has_text = any(row.get(name) is not None for name in columns.state)
+        states.append(columns.state_of(row) if has_text else "")
+    if len(headings) > _MAX_COLUMNS:
+        raise BadFile(f"{path} is over the limit of {_MAX_COLUMNS} columns")
+    # As text, since a browser would round long numbers.
+    cells = [[_as_text(row.get(key)) for key in headings] for row in rows]
+    return WholeFile(list(headings.values()), cells, states)
+
+
+def _as_text(value: object) -> str:
+    if value is None or isinstance(value, str):
+        return value or ""
+    return json.dumps(value, ensure_ascii=False)
 
 
 def preview_at(path: Path, **reading: Any) -> Preview:

@@ -54,6 +54,8 @@ class RowQuery:
     def item(self, row: Row) -> dict[str, Any]:
         column = self.columns.question
         own = {"question": row.text(column)} if column else {}
+        if self.columns.subject:
+            own["subject"] = row.get(self.columns.subject)
         return {"state": self.columns.state_of(row), **own}
 
     def answer(self, row: Row) -> int:

@@ -142,6 +142,8 @@ class Question:
     """Whether System 1 returns the reads that it made."""
     logged: bool = True
     """False for a test of a task, which must not pass for its traffic."""
+    subject: str | None = None
+    """Whose text it is, so that it can be erased from the log."""
     fingerprint: str = ""
     """The fingerprint of the `ModelInfo` that the question was checked against."""
 

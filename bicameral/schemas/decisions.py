@@ -3,6 +3,7 @@
 from typing import Any
 
 from bicameral.config.types import Kind
+from bicameral.schemas.data import Neighbour
 from bicameral.schemas.label_sets import set_probability
 from bicameral.schemas.promise import NotAccepted
 from bicameral.schemas.reply import Reply
@@ -61,6 +62,7 @@ class Decision(Reply):
     out_of_scope: float | None = None
     encoder: str | None = None
     fitted: bool | None = None
+    neighbours: list[Neighbour] | None = None
     task_warning: str | None = None
     task_skipped: SkippedTask | None = None
 

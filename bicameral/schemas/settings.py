@@ -2,7 +2,14 @@
 
 from typing import Annotated, Literal, Self
 
-from pydantic import AfterValidator, BeforeValidator, ConfigDict, Field, model_validator
+from pydantic import (
+    AfterValidator,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    PlainValidator,
+    model_validator,
+)
 
 from bicameral.config.types import (
     FIXED_OPTIONS,
@@ -22,6 +29,7 @@ from bicameral.schemas.stages import Stages
 NAME_PATTERN = r"[^\W_][\w.-]{0,99}"
 MAX_ROWS = 100_000
 MAX_TEXTS = 200_000
+MAX_SUBJECT_LENGTH = 320
 MAX_LABEL_LENGTH = 500
 MAX_SET_BYTES = 2000
 """A label in any script, and a row's set of labels, must fit in an entry of a PostgreSQL index."""
@@ -35,7 +43,20 @@ def _check_label(label: str) -> str:
     return label
 
 
+def _id_as_text(value: object) -> object:
+    """A spreadsheet makes 42.0 of an id."""
+    is_whole = type(value) is int or (type(value) is float and value.is_integer())
+    return str(int(value)) if is_whole and isinstance(value, int | float) else value
+
+
 Label = Annotated[str, Field(max_length=MAX_LABEL_LENGTH), AfterValidator(_check_label)]
+Subject = Annotated[
+    str,
+    Field(max_length=MAX_SUBJECT_LENGTH),
+    AfterValidator(_check_label),
+    AfterValidator(str.strip),
+    BeforeValidator(_id_as_text),
+]
 Sentence = Annotated[str, Field(max_length=10_000, pattern=r"\S")]
 
 
@@ -43,11 +64,28 @@ def _as_mode(value: object) -> object:
     return ("on" if value else "off") if isinstance(value, bool) else value
 
 
+def _count_or_all(value: object) -> object:
+    if value != "all" and (type(value) is not int or value < 1):
+        raise ValueError('must be a whole number from 1, or "all"')
+    return value
+
+
 class LogSettings(Section):
     model_config = ConfigDict(strict=True)
 
     days: Annotated[float, Field(gt=0, le=3650)]
     max_decisions: Annotated[int, Field(ge=1, le=1_000_000)] = 100_000
+
+
+class FileColumns(Section):
+    """The columns that a task's files use, by the names of an upload's query."""
+
+    model_config = ConfigDict(strict=True)
+
+    state_column: Annotated[list[Sentence], Field(min_length=1, max_length=100)]
+    label_column: Annotated[list[Sentence], Field(min_length=1, max_length=MAX_OPTIONS)]
+    label_separator: Annotated[str, Field(min_length=1, max_length=100)] | None = None
+    subject_column: Sentence | None = None
 
 
 class TaskSettings(Section):
@@ -67,6 +105,10 @@ class TaskSettings(Section):
     abstain_label: Label | None = None
     log: LogSettings | None = None
     audit_rate: Probability = 0.05
+    keep_versions: Annotated[
+        Literal["all"] | int, PlainValidator(_count_or_all, Literal["all"] | int)
+    ] = 20
+    columns: FileColumns | None = None
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
@@ -102,7 +144,8 @@ class SavedSettings(FileSchema):
     """settings.json, in a folder that `bicameral tasks pull` wrote."""
 
     version: Literal[1, 2] = 2
-    """2 adds promises by label, `abstain_label`, `encoder` and the kind `multilabel`."""
+    """2 adds promises by label, `abstain_label`, `encoder`, `keep_versions`, `columns` and the kind
+    `multilabel`."""
     settings: TaskSettings
 
 

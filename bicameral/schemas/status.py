@@ -26,7 +26,17 @@ class DeploymentReplicas(BaseModel):
     down: bool = Field(description="It has no replica, and not because it was scaled to zero.")
 
 
+class QueueLoad(BaseModel):
+    model: str
+    queue: str
+    running: int
+    waiting: int
+    rate: float = Field(description="The calls that ended in a second, over the last minute.")
+    seconds: float | None = Field(description="The median time of those calls.")
+
+
 class ServerStatus(BaseModel):
+    load: list[QueueLoad] = Field(description="Of the Router that answers.")
     deployments: list[DeploymentReplicas]
     dashboard: str | None = Field(description="The address of Ray's dashboard.")
 

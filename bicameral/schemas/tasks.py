@@ -2,7 +2,7 @@
 
 from typing import Any, Generic, Literal, TypeVar
 
-from pydantic import Field
+from pydantic import ConfigDict, Field
 
 from bicameral.config.types import Kind
 from bicameral.schemas.promise import Certificate
@@ -83,6 +83,7 @@ class FitReport(Reply):
     held_out_by_model: bool | None = None
     """Whether `held_out` is only the agreement with a model's labels."""
     certifying_rows: int | None = None
+    erased_rows: int | None = None
     ngrams: bool | None = None
     pool: PoolReport | None = None
     teacher: TeacherReport | None = None
@@ -136,6 +137,8 @@ class Task(Reply):
     abstain_label: str | None = None
     log: dict[str, float | int] | None = None
     audit_rate: float | None = None
+    keep_versions: int | str | None = None
+    columns: dict[str, Any] | None = None
     live: int | None = None
     previous: int | None = None
     """The version that a rollback goes to."""
@@ -190,6 +193,13 @@ class Reading(Reply):
     skipped_rows: list[SkippedRow] = Field(default=[])
 
 
+class Uploaded(Reading):
+    model_config = ConfigDict(serialize_by_alias=True)
+
+    import_id: int | None = Field(default=None, alias="import")
+    """By which it can be undone."""
+
+
 class LabelConflict(Reply):
     state: str
     label: str
@@ -198,7 +208,7 @@ class LabelConflict(Reply):
     """By label."""
 
 
-class RowsAdded(Reading):
+class RowsAdded(Uploaded):
     """The first five counts, `merged` and `bad_rows` add up to the rows that were sent."""
 
     added: int
@@ -208,10 +218,11 @@ class RowsAdded(Reading):
     repeated: int = 0
     conflicting_texts: int = 0
     conflicts: list[LabelConflict] = Field(default=[])
+    new_labels: list[str] = Field(default=[])
     rows: int
 
 
-class TextsAdded(Reading):
+class TextsAdded(Uploaded):
     added: int
     repeated: int
     """Those that the pool had, or that came earlier in the upload."""
@@ -228,11 +239,16 @@ class StoredRow(Reply):
     id: int
     state: str
     label: ShownLabel
+    predicted: ShownLabel | None = None
+    """By the latest fit, which had held the row out."""
+    subject: str | list[str] | None = None
+    """A list if the text came with several."""
 
 
 class StoredText(Reply):
     id: int
     state: str
+    subject: str | list[str] | None = None
     suggestion: ShownLabel | None
     """A teacher's answer: a model's label."""
     suggestion_probability: float | None
@@ -272,6 +288,8 @@ class LoggedDecision(Reply):
 
 class ReviewQueue(Reply):
     decisions: list[LoggedDecision]
+    waiting: int = 0
+    """All that wait, of which `decisions` are the first."""
 
 
 class Feedback(Reply):

@@ -13,6 +13,7 @@ from bicameral.config.types import Kind
 from bicameral.decision.types import Policy, Question, SkippedTask, TaskInfo, Thinking
 from bicameral.errors import BadRequest, NotFound, listed
 from bicameral.model.prompt import Image
+from bicameral.schemas.settings import FileColumns
 from bicameral.schemas.stages import StageName
 from bicameral.tasks import classifiers
 from bicameral.tasks.stages.record import FittedStage
@@ -34,6 +35,7 @@ class Entry:
     """For each version that is ready. A folder has none."""
     is_multilabel: bool = False
     """By a stored task's settings. It decides how the labels of an upload are read."""
+    columns: FileColumns | None = None
 
     def policy_of(self, version: int) -> Policy:
         return self.policies.get(version) or Policy()

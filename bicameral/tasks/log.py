@@ -144,6 +144,7 @@ def _entry(text: str, question: Question, decision: Decision) -> dict[str, Any]:
         "created": time.time(),
         "text_key": text_key(text),
         "state": text,
+        "subject": question.subject,
         "choice": answer.label,
         "probability": answer.probability,
         "margin": task.answer(question.options, first.probabilities).margin,

@@ -2,7 +2,7 @@
 
 import hashlib
 import unicodedata
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from bicameral.errors import TRUNCATE_REMEDY, BadRequest
 
@@ -42,3 +42,13 @@ def plain_text(text: str) -> str:
     """The same for texts that differ only in case, spacing or punctuation."""
     folded = unicodedata.normalize("NFKC", text).casefold()
     return folded.translate(_WITHOUT_PUNCTUATION) or folded.strip()
+
+
+def containing(words: str) -> Callable[[str], bool]:
+    """A test of whether a text has these words, whatever their case, width or spacing."""
+
+    def folded(text: str) -> str:
+        return " ".join(unicodedata.normalize("NFKC", text).casefold().split())
+
+    wanted = folded(words)
+    return lambda text: wanted in folded(text)

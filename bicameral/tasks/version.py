@@ -2,10 +2,10 @@
 
 import hashlib
 import json
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -24,12 +24,23 @@ _TYPES = {"F64": "<f8", "F32": "<f4", "F16": "<f2", "BF16": "<u2", "U8": "u1"}
 _TYPES |= {"U32": "<u4", "U64": "<u8"}
 
 
+class HeldOutAnswer(NamedTuple):
+    """What a fit said of one of its rows, while it held that out."""
+
+    label: str
+    predicted: str
+    probability: float
+    """That of the label."""
+
+
 @dataclass(frozen=True)
 class TaskVersion:
     document: str = field(repr=False)
     """task.json as it was first saved, in whichever format that was."""
     weights: bytes = field(default=b"", repr=False)
     """A safetensors file. It may be empty in format 1."""
+    held_out: Mapping[str, HeldOutAnswer] = field(default_factory=dict, repr=False, compare=False)
+    """By text, straight after its fit. It is no part of the files."""
 
     @classmethod
     def of(
@@ -43,7 +54,7 @@ class TaskVersion:
             for name, one in tensors.items()
         }
         if unlabelled:
-            stored["pool"] = np.unique(np.array(list(map(_pool_key, unlabelled)), "u8"))
+            stored["pool"] = np.unique(np.array(list(map(pool_key, unlabelled)), "u8"))
         weights = save({**stored, "rows": keys.reshape(-1, KEY_BYTES)})
         checksum = {"weights_sha256": hashlib.sha256(weights).hexdigest()}
         fields = task.model_dump(mode="json", exclude=None if task.stages else {"stages"})
@@ -52,7 +63,7 @@ class TaskVersion:
     def with_report(self, **more: Any) -> Self:
         fields = json.loads(self.document)
         fields["report"] |= more
-        return type(self)(document_of(fields), self.weights)
+        return replace(self, document=document_of(fields))
 
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self), (self.document, self.weights)  # Without the cached properties.
@@ -102,8 +113,16 @@ class TaskVersion:
         """Whether it learnt from the text with no label, or with a model's."""
         if (keys := self.tensors.get("pool")) is None:
             return False
-        key = _pool_key(text)
+        key = pool_key(text)
         return key in keys[np.searchsorted(keys, key) :][:1]
+
+    def had_erased(self, text: str) -> bool:
+        """Whether it may have learnt from the text before that was erased."""
+        return erased_key(text) in self._erased_keys if self._erased_keys else False
+
+    @cached_property
+    def _erased_keys(self) -> set[int]:
+        return set(np.ravel(self.tensors.get("erased", ())).tolist())
 
     def check(self) -> None:
         """Raises BadRequest unless the files are whole and fit each other."""
@@ -124,6 +143,11 @@ class TaskVersion:
             self.task.stages.check(len(self.task.options), self.classifier.features, tensors)
 
 
-def _pool_key(text: str) -> np.uint64:
+def pool_key(text: str) -> np.uint64:
     """Shorter than a row's, since a pool is large, and a false match only leaves a test row out."""
     return np.uint64(int.from_bytes(text_key(plain_text(text))[:8]))
+
+
+def erased_key(text: str) -> int:
+    """Enough to keep the text from certifying the version, and too short to find the text by."""
+    return int(pool_key(text)) >> 40

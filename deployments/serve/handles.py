@@ -21,8 +21,14 @@ T = TypeVar("T")
 
 _WATCH_SECONDS = 20
 _CALL_SECONDS = 120
-_ANSWER_ROWS = (Registry.certify, Registry.add_files, Registry.add_test_rows)
-"""On a language model, these can take many minutes."""
+_SLOW_CALLS = (
+    Registry.certify,
+    Registry.add_files,
+    Registry.add_test_rows,
+    Registry.clusters,
+    Registry.erase,
+)
+"""With a language model, or many texts, these can take many minutes."""
 
 
 class RemoteEncoder:
@@ -48,7 +54,7 @@ class RemoteRegistry:
         **kwargs: P.kwargs,
     ) -> T:
         """Calls a method of the Registry. Raises Unavailable at once if that has no replica."""
-        seconds = None if method in _ANSWER_ROWS else _CALL_SECONDS
+        seconds = None if method in _SLOW_CALLS else _CALL_SECONDS
         async with self._replicas.serving(Service.REGISTRY):
             return cast(T, await self._within(seconds, method, args, kwargs))
 

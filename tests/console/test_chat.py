@@ -42,11 +42,18 @@ async def test_both_sides_have_headings_and_are_kept_when_compare_is_unticked(pa
     await page.get_by_label("Compare two strengths").check()
     await say(page, "one")
     headings = ["First: reflect at 0", "Second: reflect at -1"]
-    await expect(page.locator("#sides h2")).to_have_text(headings)
+    await expect(page.locator("#turns h2")).to_have_text(headings)
     await examine(page, "chat")
     await page.get_by_label("Compare two strengths").uncheck()
     await say(page, "two")
-    await expect(page.locator("#sides .card").last).to_contain_text("one at -1")
+    turns = [[f"one at {n}" for n in (0, -1)], ["two at none"]]
+    for _ in ("as it was written", "after a reload"):
+        for index, replies in enumerate(turns):
+            await expect(page.locator(".turn").nth(index).locator(".reply > .text")).to_have_text(
+                replies
+            )
+        await expect(page.get_by_text("two at none")).to_be_in_viewport()
+        await page.reload()
     await page.get_by_label("Compare two strengths").check()
     await say(page, "three")
     rest = ["two", "two at none", "three"]
@@ -82,7 +89,7 @@ async def test_a_blank_message_is_not_sent_and_a_cut_thought_is_marked(page, scr
     assert script.asked == []
     script.delta, script.finish = {"reasoning": "Let me"}, "length"
     await say(page, "one")
-    await expect(page.locator("#sides .thought summary")).to_contain_text("cut off")
+    await expect(page.locator("#turns .thought summary")).to_contain_text("cut off")
     await press(page, "New chat")
     await say(page, "two")
     assert script.histories(1) == [["two"]]

@@ -1,11 +1,15 @@
 """The Decide and Status views, and what all views share."""
 
+import asyncio
+from dataclasses import replace
+from functools import partial
 from unittest.mock import AsyncMock
 
 import pytest
 from playwright.async_api import expect
 
 from tests.console.conftest import serving
+from tests.console.flows import enter_key
 from tests.support.browser import (
     PHONE,
     as_bars,
@@ -107,16 +111,41 @@ async def test_errors_are_sentences_beside_their_fields(page):
     await expect(error_beside(page, "state")).to_contain_text("This is not JSON")
 
 
-async def test_status_is_current_on_return(graph, page):
-    await page.route("**/v1/steering*", lambda route: route.fulfill(json={"directions": {}}))
-    for count in (3, 8):
-        text = f'ray_bicameral_decisions_total{{kind="choice",model="m"}} {count}.0\n'
-        graph.routers[0].metrics.scrape = AsyncMock(return_value=text.encode())
-        await page.get_by_role("link", name="Status").click()
-        models = page.locator("#status-cards .card", has_text="Protocol")
-        await expect(models.locator("td").last).to_have_text(str(count))
-        await examine(page, "status")
-        await page.get_by_role("link", name="Decide").click()
+async def test_status_shows_the_load_and_an_outage_even_while_one_of_its_calls_hangs(graph, page):
+    await graph.fitted("team", "billing", "login")
+    await page.route("**/v1/steering*", lambda route: None)
+    graph.words.open.clear()
+    asking = asyncio.gather(*(graph.client.decide(text, task="team") for text in "abc"))
+    await page.get_by_role("link", name="Status").click()
+    load = page.locator("#status-now tr", has_text="texts").locator("td")
+    await expect(load.nth(1)).to_have_text("3")
+    graph.words.open.set()
+    await asking
+    await expect(load.nth(3)).to_have_text("3")
+    await expect(page.locator("#status-models")).to_contain_text("does not answer")
+    await examine(page, "status")
+
+    status = await graph.routers[0].replica_status()
+    engines = {"m": replace(status.engines["m"], running=0, down=True)}
+    graph.routers[0].replica_status = AsyncMock(return_value=replace(status, engines=engines))
+    await expect(page.locator("#status-now tr", has_text="Engine")).to_contain_text("down")
+    await page.route("**/v1/status", lambda route: None)
+    await expect(page.locator("#status-time")).to_contain_text("It last answered at")
+    await expect(page.locator("#status-view")).not_to_contain_text("serving")
+
+
+async def test_a_yes_or_no_says_so_scores_stay_in_order_and_the_curl_is_copied(page):
+    await field(page, "kind").select_option("noul")
+    assert (await decide(page)).keys() == {"Yes", "No"}
+    reply = {"kind": "score", "options": list("012345"), "choice": "4", "choice_index": 4}
+    reply |= {"probabilities": [0.1, 0, 0.2, 0, 0.7, 0], "usage": {"prompt_tokens": 1}}
+    await page.route("**/v1/decide", lambda route: route.fulfill(json=reply))
+    await field(page, "kind").select_option("score")
+    assert list(await decide(page)) == list("012345")
+    await page.context.grant_permissions(["clipboard-read"])
+    await press(page, "Copy")
+    copied = await page.evaluate("navigator.clipboard.readText()")
+    assert copied.strip() == await page.inner_text("#curl pre")
 
 
 async def test_a_page_that_is_loaded_while_the_server_starts_recovers(page):
@@ -133,11 +162,7 @@ async def test_an_invisible_character_in_a_key_gets_a_message_and_tasks_ask_for_
 ):
     keys = {"BICAMERAL_API_KEYS": KEYS[0], "BICAMERAL_ADMIN_KEYS": ADMIN_KEY}
     async with serving(tmp_path, keys) as graph, opened(graph.url) as page:
-
-        async def enter(key):
-            await page.get_by_label("API key").fill(key)
-            await page.keyboard.press("Enter")
-
+        enter = partial(enter_key, page)
         await enter(f"\u200b{KEYS[0]}")
         await expect(error_beside(page, "key")).to_contain_text("an invisible one")
         await examine(page, "key")
@@ -148,9 +173,8 @@ async def test_an_invisible_character_in_a_key_gets_a_message_and_tasks_ask_for_
 
         await page.get_by_role("link", name="Tasks").click()
         await upload(page, "new-task", "a.csv", "text,label\nhello,a\n")
-        await expect(page.locator("#new-task .form-error")).to_contain_text("ADMIN_KEYS")
+        await expect(page.locator("#new-task .form-error")).to_contain_text("an admin key")
         await enter(ADMIN_KEY)
         await expect(page.locator("#key-form")).to_be_hidden()
-        await page.get_by_label("What the labels answer").fill("Which?")
-        await press(page, "Create and fit")
         await expect(page.locator("#new-task .sample")).to_contain_text("hello")
+        await expect(page.locator(".form-error")).to_have_count(0)

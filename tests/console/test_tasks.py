@@ -6,6 +6,7 @@ import openpyxl
 import pytest
 from playwright.async_api import expect
 
+from tests.console.flows import open_tab, open_task
 from tests.support import files
 from tests.support.browser import as_bars, error_beside, examine, press, shown_bars, upload
 from tests.support.task_graph import TOPICS, rows_about
@@ -33,12 +34,6 @@ async def choose_file(page, form, path):
     await page.locator(f"#{form}").get_by_label("Subject", exact=True).check()
 
 
-async def open_task(page, name):
-    await page.get_by_role("link", name="Tasks", exact=True).click()
-    await page.get_by_role("link", name=name, exact=True).click()
-    await expect(page.locator("#task-name")).to_have_text(name)
-
-
 async def test_a_workbook_becomes_a_task_that_is_tried_and_certified(graph, page, workbook):
     rows = [*rows_about(*TEAMS, each=12), (f"{TOPICS['billing']} mislabelled", "login")]
     await page.get_by_role("link", name="Tasks").click()
@@ -63,7 +58,7 @@ async def test_a_workbook_becomes_a_task_that_is_tried_and_certified(graph, page
     for one in figures["labels"]:
         shares = (f"{round(100 * one[key], 1):g}%" for key in ("precision", "recall"))
         assert [one["label"], str(one["rows"]), *shares] in shown
-    assert ["login", "billing", "1"] in shown
+    assert ["login", "billing", "See", "1"] in shown
     chart = await page.get_attribute(".chart", "aria-label")
     assert chart.endswith(f"{100 - right:.1f}% wrong at 100%")
 
@@ -72,9 +67,12 @@ async def test_a_workbook_becomes_a_task_that_is_tried_and_certified(graph, page
     wanted = await graph.client.decide("parcel late", task="my-tickets")
     assert await shown_bars(page) == as_bars(TEAMS, wanted.probabilities)
 
+    await open_tab(page, "Promise")
     await choose_file(page, "certify", workbook("traffic", rows_about(*TEAMS, each=30, seed=1)))
     await page.get_by_label("Error limit").fill("7")
     await press(page, "Certify")
+    await expect(page.locator("#standing")).to_contain_text("at most 7% of them are wrong")
+    await open_tab(page, "Overview")
     await expect(page.locator("#version-list")).to_contain_text("at 7%")
     assert (await graph.client.decide("parcel courier late", task="my-tickets")).accepted
     await examine(page, "task")
@@ -82,11 +80,13 @@ async def test_a_workbook_becomes_a_task_that_is_tried_and_certified(graph, page
 
 async def test_rows_are_added_and_a_version_is_promoted_and_rolled_back(graph, page, workbook):
     await graph.fitted("team", *TEAMS)
-    await open_task(page, "team")
+    await open_task(page, "team", "Rows")
     await choose_file(page, "add-rows", workbook("more", rows_about("other", seed=2)))
     await page.locator("#add-rows [name=label_column]").select_option("Team")
+    page.on("dialog", lambda dialog: dialog.accept())
     await press(page, "Add these rows")
     await expect(page.locator("#added")).to_contain_text("8 rows added")
+    await open_tab(page, "Overview")
     await press(page, "Fit a new version")
     await expect(page.locator("#figures")).to_contain_text("How good version 2 is")
     assert (await graph.client.task("team")).live == 1
@@ -95,14 +95,13 @@ async def test_rows_are_added_and_a_version_is_promoted_and_rolled_back(graph, p
         await expect(page.locator("#task-about")).to_contain_text(f"Version {live} is live")
         assert len((await graph.client.decide("music", task="team")).options) == options
 
-    page.on("dialog", lambda dialog: dialog.accept())
     await press(page, "Delete this task")
     await expect(page.locator("#task-list")).to_have_text("None yet.")
 
 
 async def test_the_review_queue_is_worked_from_the_keyboard(graph, page):
     await graph.fitted("team", *TEAMS, max_error=0.05)
-    await open_task(page, "team")
+    await open_task(page, "team", "Review")
     await press(page, "Keep decisions for 30 days")
     await expect(page.locator("#review-note")).to_have_text("Nothing is waiting.")
     await graph.client.put_task("team", audit_rate=0)
@@ -144,7 +143,7 @@ async def test_a_bad_file_leaves_no_task_and_the_form_says_why(graph, page):
 
 async def test_a_sheet_can_be_chosen_and_its_bad_rows_skipped(graph, page):
     await graph.fitted("team", *TEAMS)
-    await open_task(page, "team")
+    await open_task(page, "team", "Rows")
     header = ("text", "label")
     data = files.workbook(
         Old=[header, ("old", "login")], New=[header, ("new", "login"), ("no label",)]
@@ -163,7 +162,7 @@ async def test_a_sheet_can_be_chosen_and_its_bad_rows_skipped(graph, page):
 
 async def test_a_text_that_is_too_long_can_be_cut(graph, page):
     await graph.fitted("team", *TEAMS)
-    await open_task(page, "team")
+    await open_task(page, "team", "Rows")
     await upload(page, "add-rows", "a.csv", f"text,label\n{'word ' * 30_000},billing\n")
     await press(page, "Add these rows")
     await expect(error_beside(page, "truncate_state")).to_contain_text("row 2")
@@ -177,12 +176,12 @@ async def test_a_limit_that_the_live_version_does_not_meet_leaves_it_accepting(
 ):
     await graph.fitted("team", *TEAMS, max_error=0.1)
     await graph.client.certify("team", 1, rows_about(*TEAMS, each=30, seed=1))
-    await open_task(page, "team")
+    await open_task(page, "team", "Promise")
     await choose_file(page, "certify", workbook("traffic", rows_about(*TEAMS, seed=2)))
     await page.get_by_label("Error limit").fill("1")
     await press(page, "Certify")
     await expect(page.locator("#certificate")).to_contain_text("The task's budget is unchanged")
-    await expect(page.locator("#version-list td:nth-child(3)")).to_have_text(["at 10%"])
+    await expect(page.locator("#standing")).to_contain_text("at most 10% of them are wrong")
     assert (await graph.client.task("team")).accepts
 
 
@@ -206,7 +205,7 @@ async def test_a_version_that_accepts_nothing_goes_live_only_once_that_is_confir
 
 async def test_a_certification_that_is_refused_leaves_the_error_limit_as_it_was(graph, page):
     await graph.fitted("team", *TEAMS, max_error=0.1)
-    await open_task(page, "team")
+    await open_task(page, "team", "Promise")
     await upload(page, "certify", "a.csv", "text,label\na,sales\nb,press\n")
     await page.get_by_label("Error limit").fill("1")
     await press(page, "Certify")

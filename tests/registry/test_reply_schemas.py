@@ -123,7 +123,7 @@ async def test_no_reply_of_a_task_route_has_a_field_that_its_schema_lacks(graph)
         (method, route.path): route.response_model
         for route in app.routes
         for method in route.methods
-        if route.path.startswith(("/v1/tasks", "/v1/feedback", "/v1/decide"))
+        if route.path.startswith(("/v1/tasks", "/v1/feedback", "/v1/decide", "/v1/erase"))
     }
     await graph.fitted("team", *TEAMS, max_error=0.1, log={"days": 1})
     values = {"name": "team", "version": 1, "id": 1}
@@ -138,7 +138,9 @@ async def test_no_reply_of_a_task_route_has_a_field_that_its_schema_lacks(graph)
     rows = {"rows": [{"state": t, "label": y} for t, y in rows_about(*TEAMS, each=30, seed=1)]}
     asked = {"task": "team", "state": "weather", "debug": True, "thinking": "on", "think_budget": 1}
     await check("POST", f"{version}/certify", rows)
-    decision = await check("POST", "/v1/decide", asked | {"truncate_state": 99, "debug_info": True})
+    decision = await check(
+        "POST", "/v1/decide", asked | {"truncate_state": 99, "debug_info": True, "explain": True}
+    )
     await check("POST", "/v1/decide/batch", {"items": [asked, {}]})
     for method, path in [key for key in declared_at if key[0] == "GET"]:
         await check(method, path)
@@ -148,13 +150,18 @@ async def test_no_reply_of_a_task_route_has_a_field_that_its_schema_lacks(graph)
     )
     await check("PUT", f"{task}/live", {"version": 2})
     await check("PUT", task, {"audit_rate": 0.5})
+    await check("DELETE", version)
+    await check("PATCH", f"{task}/rows/{{id}}", {"label": "login"})
+    await check("POST", f"{task}/labels/rename", {"from": "billing", "to": "bills"})
+    await check("POST", "/v1/erase", {"contains": "weather"})
     for part, body in {"rows": rows, "test_rows": rows, "texts": {"texts": ["a", "b"]}}.items():
         await check("POST", f"{task}/{part}", body)
         await check("DELETE", f"{task}/{part}/{{id}}")
     await check("DELETE", f"{task}/test_rows")
     await check("DELETE", f"{task}/texts")
+    await check("DELETE", f"{task}/imports/{{id}}")
     graph.words.open.clear()
     values["id"] = (await check("POST", f"{task}/versions", {}))["job"]
     await check("DELETE", f"{task}/jobs/{{id}}")
     await check("DELETE", task)
-    assert list(declared_at) == [("POST", "/v1/tasks/preview")]
+    assert list(declared_at) == [("POST", "/v1/tasks/preview"), ("POST", "/v1/tasks/read")]

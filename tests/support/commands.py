@@ -29,6 +29,7 @@ async def run(graph, *arguments, status=0):
     blocking, awaited = (nullcontext(OnLoop(graph.client, one)) for one in (True, False))
     with (
         patch("bicameral.cli.fit.Client", return_value=blocking),
+        patch("bicameral.cli.data.Client", return_value=blocking),
         patch("bicameral.cli.tasks.Client", return_value=blocking),
         patch("bicameral.cli.learning.Client", return_value=blocking),
         patch("bicameral.cli.evaluation.labelled_run.AsyncClient", return_value=awaited),

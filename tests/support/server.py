@@ -184,8 +184,8 @@ def lives(process):
         return False
 
 
-def running_graph(folder, args, env=None, cwd=None):
-    port, log = free_port(), folder / "server.log"
+def running_graph(folder, args, env=None, cwd=None, port=None):
+    port, log = port or free_port(), folder / "server.log"
     command = serve_command(
         write_config(folder, {"state_dir": str(folder / "state"), **args}, port)
     )

@@ -20,6 +20,7 @@ from bicameral.decision.pipeline import Decision
 from bicameral.decision.readouts import ReadoutName
 from bicameral.decision.types import Example, Question, State, TaskInfo, Thinking, Usage
 from bicameral.errors import BadRequest
+from bicameral.schemas.settings import Subject
 
 _OPTION_FIELDS = ("options", "choices", "levels", "criteria")
 """What the dialects call a question's options."""
@@ -90,6 +91,7 @@ class DecisionControls(SpellCheckedFields):
     return_reasoning: bool = False
     debug: bool = False
     log_decision: bool = True
+    subject: Subject | None = None
     truncate_state: Annotated[int, Field(ge=1)] | None = None
     cache_salt: Annotated[str, Field(max_length=1024)] | None = None
 
@@ -119,6 +121,7 @@ class DecisionControls(SpellCheckedFields):
             shortlist=self.shortlist,
             task=task,
             logged=self.log_decision,
+            subject=self.subject,
         )
 
     def thinking_params(self) -> Thinking:

@@ -46,6 +46,7 @@ class DecideRequest(DecisionControls):
     state: Any = None
     options: Annotated[list[str], Field(min_length=2, max_length=MAX_OPTIONS)] | None = None
     debug_info: bool = False
+    explain: bool = False
 
     @model_validator(mode="before")
     @classmethod

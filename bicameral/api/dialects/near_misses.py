@@ -19,7 +19,7 @@ _LONGEST_NAME = 40
 _UNKNOWN_PER_KNOWN = 2
 """An object's unknown fields are compared up to this many for each known one, to bound the work."""
 _WORD = re.compile(r"[A-Z]?[a-z0-9]+|[A-Z]+")
-_NOT_MISSPELT = frozenset("chat_template mode stage start stats terms times".split())
+_NOT_MISSPELT = frozenset("chat_template mode object plain stage start stats terms times".split())
 """Fields of vLLM, and common words, that happen to resemble one of ours."""
 
 

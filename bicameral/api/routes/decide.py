@@ -99,10 +99,14 @@ async def answer(body: Json, context: RequestContext, images: ImageLoader, start
     model, task = await context.find(asked.model, asked.task, asked.task_version)
     question = await asked.to_question(images, task)
     kept = replace(question, state=truncated_state(question.state, asked.truncate_state))
+    if asked.explain:
+        context.check_may_explain()
     decision = await context.decide(model, kept, asked.thinking_params(), steering)
     reply = decide_reply(asked, question, decision)
     if asked.debug and decision.task:
         reply["fitted"] = await context.was_fitted_to(decision.task, kept)
+    if asked.explain:
+        reply["neighbours"] = await context.neighbours(decision.task, kept)
     if asked.truncate_state:
         reply["truncated"] = kept.state != question.state
     if sent_name != asked.model:
@@ -120,6 +124,8 @@ def _checked_items(items: object, shared: Json, max_bytes: int) -> list[object]:
         raise TooLarge(f"{problem} of {max_bytes} bytes", "body")
     parts = 0
     for body in (shared | item for item in items if isinstance(item, dict)):
+        if body.get("explain") and len(items) > 1:
+            raise BadRequest("is for one decision at a time", "explain")
         parts += sum(count_parts(body.get(field)) for field in _PART_FIELDS)
         if parts > MAX_PARTS and len(items) > 1:
             raise TooLarge(f"the items together are over the limit of {MAX_PARTS} parts", "body")

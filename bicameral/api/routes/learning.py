@@ -8,7 +8,7 @@ from pydantic_core import from_json
 from starlette.responses import JSONResponse, Response
 
 from bicameral.api.auth import is_admin
-from bicameral.api.body import body_schema, read_body
+from bicameral.api.body import body_schema, known_query, read_body
 from bicameral.api.dialects.decision_fields import Fields
 from bicameral.api.graph import Graph
 from bicameral.api.routes.tasks import Name, Number, read_fields
@@ -47,7 +47,7 @@ def _budget(query: dict[str, str | None]) -> Budget:
 
 
 def learning_routes(config: Config, graph: Graph) -> APIRouter:
-    routes = APIRouter(tags=["tasks"])
+    routes = APIRouter(tags=["tasks"], dependencies=[known_query])
 
     @routes.post(
         "/v1/tasks/{name}/versions/{version}/certify",
@@ -87,7 +87,7 @@ def learning_routes(config: Config, graph: Graph) -> APIRouter:
     ) -> replies.ReviewQueue:
         """Decisions and texts that wait for a label: the audits in order, then the most useful."""
         await graph.log.flush()
-        return replies.ReviewQueue(decisions=await graph.registry(Registry.review, name, limit))
+        return await graph.registry(Registry.review, name, limit)
 
     @routes.post("/v1/feedback", openapi_extra=body_schema(FeedbackRequest))
     async def feedback(request: Request) -> replies.Feedback:

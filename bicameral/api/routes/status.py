@@ -11,6 +11,7 @@ from typing import Annotated, Any, Literal
 from fastapi import APIRouter, Query
 from starlette.responses import Response
 
+from bicameral.api.admission import Loads
 from bicameral.api.graph import Graph
 from bicameral.api.routes.openai import respond
 from bicameral.api.routes.task_chat import TASK_PREFIX
@@ -22,6 +23,7 @@ from bicameral.schemas.status import (
     DeploymentReplicas,
     ModelEntry,
     ModelList,
+    QueueLoad,
     ServerStatus,
     ServerSummary,
     TypeSafeModel,
@@ -55,7 +57,9 @@ def _outage(down: list[str]) -> str:
     return f"not serving: {', '.join(down)}"
 
 
-def status_routes(config: Config, graph: Graph, documents: EngineDocuments) -> APIRouter:
+def status_routes(
+    config: Config, graph: Graph, documents: EngineDocuments, loads: Loads
+) -> APIRouter:
     routes = APIRouter(tags=["status"])
     started = int(time.time())
     default_model = config.models[0].name if config.models else None
@@ -101,7 +105,8 @@ def status_routes(config: Config, graph: Graph, documents: EngineDocuments) -> A
         """Each deployment's replicas, as Ray Serve counted them a moment ago."""
         status = await graph.replica_status()
         deployments = [DeploymentReplicas(**asdict(counts)) for counts in status.deployments]
-        return ServerStatus(deployments=deployments, dashboard=status.dashboard)
+        load = [QueueLoad(model=m, queue=q, **one.figures()) for (m, q), one in loads.items()]
+        return ServerStatus(load=load, deployments=deployments, dashboard=status.dashboard)
 
     def entry(name: str, engines_own: dict[str, Any] | None = None) -> ModelEntry:
         ours = {"id": name, "object": "model", "created": started, "owned_by": "bicameral"}

@@ -9,17 +9,18 @@ from typing import Annotated, Any, TypeVar
 from fastapi import APIRouter, Path, Request
 from pydantic import Base64Bytes, BaseModel, Field, StrictBool
 
-from bicameral.api.body import body_schema, parse_object, read_body
+from bicameral.api.body import body_schema, known_query, parse_object, read_body
 from bicameral.api.graph import Graph
 from bicameral.config.server import Config
 from bicameral.config.types import Section
 from bicameral.config.validation import validate
 from bicameral.data.label_values import one_label
 from bicameral.data.several_labels import label_set
+from bicameral.data.subjects import subjects_in
 from bicameral.decision.types import Question
 from bicameral.errors import BadRequest, BicameralError
 from bicameral.schemas import tasks as replies
-from bicameral.schemas.settings import MAX_ROWS, FitRequest, TaskSettings
+from bicameral.schemas.settings import MAX_ROWS, FitRequest, Subject, TaskSettings
 from bicameral.tasks.catalog import encoder_for, model_for, model_problem, stage_model, uses_model
 from bicameral.tasks.files import document_of
 from bicameral.tasks.registry.registry import Registry
@@ -57,6 +58,7 @@ class _Force(BaseModel):
 class TestRow(Section):
     state: str
     label: Annotated[str, Field(min_length=1)] | list[str]
+    subject: Subject | list[Subject] | None = None
 
 
 class TaskFiles(Section):
@@ -74,7 +76,7 @@ async def read_fields(request: Request, config: Config) -> Json:
 
 
 def task_routes(config: Config, graph: Graph) -> APIRouter:
-    routes = APIRouter(prefix="/v1/tasks", tags=["tasks"])
+    routes = APIRouter(prefix="/v1/tasks", tags=["tasks"], dependencies=[known_query])
 
     async def read(shape: type[M], request: Request) -> M:
         return validate(shape, await read_fields(request, config))
@@ -113,6 +115,12 @@ def task_routes(config: Config, graph: Graph) -> APIRouter:
             return view.model_copy(update={"warning": warning, "calibrated": False})
         return view
 
+    @routes.delete("/{name}/versions/{version}")
+    async def delete_version(name: Name, version: Number) -> replies.Deleted:
+        """Delete a version that is not live, or cancel its fit."""
+        await graph.registry(Registry.delete_version, name, version)
+        return replies.Deleted(id=version)
+
     @routes.put("/{name}/live", openapi_extra=body_schema(LiveRequest))
     async def set_live(name: Name, request: Request) -> replies.Task:
         """Promote a version, or roll back. The reply comes once every Router has it."""
@@ -144,7 +152,9 @@ def task_routes(config: Config, graph: Graph) -> APIRouter:
             except ValueError as error:
                 raise BadRequest(str(error), origin) from None
             rows.append(NewRow(task_text([row.state], origin), label, origin))
-        upload = Upload(rows, is_multilabel=is_multilabel)
+        pairs = zip(rows, files.test_rows, strict=True)
+        subjects = [(row.state, one) for row, sent in pairs for one in subjects_in(sent.subject)]
+        upload = Upload(rows, is_multilabel=is_multilabel, subjects=subjects)
         return await graph.registry(
             Registry.add_files, name, version, upload, files.promote, files.force
         )

@@ -31,6 +31,10 @@ class Audit(NamedTuple):
     skipped: bool
     held_at: float | None
     trained: bool
+    choice: str = ""
+    probability: float = 0
+    out_of_scope: float = 0
+    """These three are of the answer that it got. They stand for a text that has been erased."""
     sampled: bool = False
     """Whether it was drawn from an upload, and not from traffic."""
 
@@ -49,6 +53,7 @@ class Observation:
     """False for an audit that can only show a certificate to be wrong."""
     leaked: bool = False
     """The version was fitted to it although it was held out, and may have learnt its mistake."""
+    erased: Audit | None = None
 
 
 def merged(stored: Sequence[HeldRow], uploaded: Sequence[HeldRow]) -> list[HeldRow]:
@@ -143,6 +148,7 @@ def observations(
                 audit=audit.id,
                 counted=counted,
                 leaked=leaked,
+                erased=None if audit.state else audit,
             )
         )
         # Where nobody labels audits in order, their gaps would otherwise spoil a good test set.

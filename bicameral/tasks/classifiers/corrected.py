@@ -1,6 +1,6 @@
 """`prior` and `examples`: the model's own answer, with a bias for each option and a temperature."""
 
-from collections.abc import Sequence
+from collections.abc import Sequence, Set
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Annotated, Any, Self
 
@@ -18,6 +18,7 @@ from bicameral.decision.types import Example, Question
 from bicameral.errors import BadRequest
 from bicameral.tasks.classifiers.protocol import (
     Classifier,
+    EncodedText,
     Fitted,
     ModelInput,
     Prediction,
@@ -142,6 +143,16 @@ class PriorClassifier(Classifier[ModelInput]):
         if len(correction.bias) != count or not answers <= set(range(count)):
             raise BadRequest("the bias or the examples do not fit the options")
         return cls(correction)
+
+    @property
+    def shown_texts(self) -> list[str]:
+        return [text for text, _ in self.correction.examples]
+
+    def without(self, texts: Set[str], encoded: Sequence[EncodedText]) -> Self:
+        if texts.isdisjoint(self.shown_texts):
+            return self
+        kept = [example for example in self.correction.examples if example[0] not in texts]
+        return replace(self, correction=self.correction.model_copy(update={"examples": kept}))
 
     def prompt_problem(self, prompt_form: str) -> str | None:
         if self.correction.prompt == prompt_form:

@@ -1,6 +1,7 @@
 """`encoder`: a logistic regression on a sentence encoder's embeddings, and perhaps on n-grams."""
 
-from dataclasses import dataclass
+from collections.abc import Sequence, Set
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Self
 
@@ -26,6 +27,10 @@ if TYPE_CHECKING:
 
 _MIN_DISTANCE = 1e-4
 _CLEARLY_NEARER = 2
+_SAME_TEXT = 0.999
+"""Two embeddings of one text are at least this similar."""
+_SAME_SKETCH = 0.9
+"""Less, since a sketch changes as n-grams are erased."""
 
 
 @dataclass(frozen=True)
@@ -86,6 +91,37 @@ class EncoderClassifier(Classifier[EncodedText]):
         }
         if shapes and shapes != needed:
             raise BadRequest(f"has {shapes}, and its n-grams need {needed}", "weights")
+
+    @property
+    def embedding_width(self) -> int:
+        return int(self.tensors["weight"].shape[1])
+
+    def without(self, texts: Set[str], encoded: Sequence[EncodedText]) -> Self:
+        if not encoded:
+            return self
+        tensors, vocabulary = dict(self.tensors), self._vocabulary
+        exemplars = np.vstack([tensors["in_scope"], tensors["out_of_scope"]])
+        kept, found = np.ones(len(exemplars), bool), set()
+        directions = exemplars / np.linalg.norm(exemplars, axis=1, keepdims=True)
+        for text, vector in ((one.text, one.vector) for one in encoded):
+            limit = _SAME_TEXT
+            if vocabulary and not vector.any():
+                vector, limit = vocabulary.sketch(text, len(vector)), _SAME_SKETCH
+            similarities = kept * (directions @ vector) / (np.linalg.norm(vector) or 1)
+            # One for each text, since another row may differ from it only in case.
+            if text not in found and similarities.max(initial=0) > limit:
+                kept[similarities.argmax()] = False
+                found.add(text)
+        inside = len(tensors["in_scope"])
+        tensors["in_scope"] = exemplars[:inside][kept[:inside]]
+        tensors["out_of_scope"] = exemplars[inside:][kept[inside:]]
+        if vocabulary:
+            shared = ~vocabulary.only_in({one.text for one in encoded})
+            for name in ("ngram_hashes", "ngram_idf", "ngram_weight"):
+                tensors[name] = tensors[name][shared]
+                if not shared.any():
+                    del tensors[name]
+        return replace(self, tensors=tensors)
 
     @cached_property
     def _vocabulary(self) -> Vocabulary | None:

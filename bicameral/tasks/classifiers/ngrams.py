@@ -56,6 +56,12 @@ class Vocabulary:
         values = (1 + np.log(counts)) * np.where(known, self.idf[places], self.idf.max())
         return places[known], (values[known] / np.linalg.norm(values)).astype("f4")
 
+    def only_in(self, texts: Iterable[str]) -> NDArray[np.bool_]:
+        """Which n-grams no text of the fit had but these. The rarest count as having had one."""
+        had = 2 * np.exp(self.idf.max() - self.idf) - 1
+        places = np.concatenate([self.vector(text)[0] for text in texts])
+        return np.asarray(np.bincount(places, minlength=len(had)) > had - 0.5)
+
     def sketch(self, text: str, width: int) -> NDArray[np.float32]:
         """The vector hashed to an embedding's width, which roughly keeps its cosines.
 

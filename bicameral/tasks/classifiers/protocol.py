@@ -3,7 +3,7 @@
 Routers import every kind, and must start quickly. So a kind imports scikit-learn only in `fit`.
 """
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence, Set
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, ClassVar, Literal, Protocol, Self, TypeVar
 
@@ -99,6 +99,20 @@ class Classifier(Protocol[Input]):
     def check_tensors(self) -> None:
         """Raises BadRequest if tensors that came from outside do not fit the task."""
         return
+
+    @property
+    def shown_texts(self) -> list[str]:
+        """The rows that its prompt holds."""
+        return []
+
+    @property
+    def embedding_width(self) -> int | None:
+        """That of the rows' embeddings, if it keeps any."""
+        return None
+
+    def without(self, texts: Set[str], encoded: Sequence[EncodedText]) -> Self:
+        """With nothing left of these rows but what its weights have learnt. Itself, if none is."""
+        return self
 
     def prompt_problem(self, prompt_form: str) -> str | None:
         """Why it cannot run on a model that is prompted in this form, if it cannot."""

@@ -16,6 +16,7 @@ from bicameral.data.labelled_rows import (
     distinct_rows,
     shortfall,
 )
+from bicameral.decision.answers import answer_of
 from bicameral.decision.options import spelled_out
 from bicameral.errors import BadRequest
 from bicameral.model.identity import Identity
@@ -30,7 +31,7 @@ from bicameral.tasks.fitting.set_metrics import truth_table
 from bicameral.tasks.rows.labels import Labels
 from bicameral.tasks.stages.record import StageRecord
 from bicameral.tasks.task import Answerer, Task, recorded_source
-from bicameral.tasks.version import TaskVersion
+from bicameral.tasks.version import HeldOutAnswer, TaskVersion
 
 _TRIAL_ROWS = 100
 _MAX_EXAMPLES = 20
@@ -252,7 +253,20 @@ class TrainingSet:
             report=summary | figures | report,
         )
         labelled = [*(row.state for row in self.rows if not row.by_model), *fitted.outside]
-        return TaskVersion.of(task, {**tensors, **(more or {})}, labelled, seen)
+        version = TaskVersion.of(task, {**tensors, **(more or {})}, labelled, seen)
+        return replace(version, held_out=self._answers_of(held_out)) if held_out else version
+
+    def _answers_of(self, held_out: HeldOut) -> dict[str, HeldOutAnswer]:
+        found = {}
+        for index, own in zip(held_out.indices, held_out.probabilities, strict=True):
+            row, truth = self.rows[index], self.targets[index]
+            if not row.by_model and np.ptp(own):  # A text that it cannot see is held out at chance.
+                likely = np.where(truth, own, 1 - own).min() if self.is_multilabel else own @ truth
+                predicted = answer_of(self.kind, self.options, own.tolist()).label
+                found[row.state] = HeldOutAnswer(
+                    self.answer_names[row.answer], predicted, float(likely)
+                )
+        return found
 
     def figures(self, held_out: HeldOut | None) -> dict[str, Any]:
         figures: dict[str, Any] = {"held_out": None}

@@ -10,7 +10,10 @@ from typing import Any
 
 import sqlalchemy as sa
 
+from bicameral.decision.answers import answer_of
+from bicameral.decision.types import System1Result, Usage
 from bicameral.errors import BicameralError, Conflict, Unavailable, listed
+from bicameral.schemas.label_sets import split_labels
 from bicameral.schemas.promise import Budget, Certificate
 from bicameral.tasks.certify.evidence import Audit, HeldRow, Observation, merged, observations
 from bicameral.tasks.certify.sample import Sample
@@ -18,14 +21,15 @@ from bicameral.tasks.certify.standing import Evidence
 from bicameral.tasks.fitting.background import predict_all
 from bicameral.tasks.fitting.resources import Progress
 from bicameral.tasks.registry.jobs import RunningJob
+from bicameral.tasks.registry.promotion import voids_live
 from bicameral.tasks.registry.saved_jobs import SavedCertification
-from bicameral.tasks.registry.settings import voids_live
 from bicameral.tasks.registry.state import State
 from bicameral.tasks.registry.test_set import VersionRows
 from bicameral.tasks.registry.withdrawal import withdraw
 from bicameral.tasks.rows.upload import Upload
 from bicameral.tasks.store import log_queries, promise_queries, queries
 from bicameral.tasks.store.queries import StoredTask
+from bicameral.tasks.task import Task
 from bicameral.tasks.version import TaskVersion
 
 _MAX_UNKNOWN_LABELS = 100
@@ -87,6 +91,20 @@ async def check_live(
             )
 
 
+def _as_logged(audit: Audit, task: Task) -> System1Result:
+    """The answer that an erased audit got, which is taken to be this version's too."""
+    count, sure = len(task.options), audit.probability
+    if task.kind == "multilabel":
+        each, given = sure ** (1 / count), split_labels(audit.choice)
+        probabilities = [each if option in given else 1 - each for option in task.options]
+    else:
+        probabilities = [(1 - sure) / (count - 1)] * count
+        probabilities[task.options.index(audit.choice) if audit.choice in task.options else 0] = (
+            sure
+        )
+    return System1Result(probabilities, "native", False, Usage(), out_of_scope=audit.out_of_scope)
+
+
 @dataclass(frozen=True)
 class _Certification:
     state: State
@@ -99,7 +117,7 @@ class _Certification:
     async def run(self, upload: Upload | None = None) -> Certificate:
         """Nothing is stored until every row has been answered, so a bad file leaves no trace."""
         state, task = self.state, self.task
-        seen = await state.run(VersionRows, task, self.version)
+        seen = await state.run(VersionRows, task, self.number, self.version)
         uploaded = await asyncio.to_thread(seen.held, upload) if upload else []
         audits = await state.run(log_queries.audits, task)
         test_rows = await state.run(promise_queries.held_rows, task.id)
@@ -138,7 +156,11 @@ class _Certification:
             earlier = state.certificates(now, self.number)
             standing = state.standing(now, self.number)
             outcome = await asyncio.to_thread(
-                evidence.attempt, self.version.task.options, self.budget, earlier, standing
+                evidence.attempt,
+                self.version.task.options,
+                seen.renames.budget_then(self.budget),
+                earlier,
+                standing,
             )
             certificate, after = outcome.certificate, list(outcome.earlier)
             if certificate not in after:
@@ -150,8 +172,8 @@ class _Certification:
                 after[index] = after[index].model_copy(update={"refuted_by": None})
 
             def save(db: sa.Connection) -> None:
-                if uploaded:
-                    promise_queries.add_test_rows(db, task.id, uploaded)
+                if upload and uploaded:
+                    promise_queries.add_test_rows(db, task.id, uploaded, upload)
                 log_queries.hold_audits(db, trained)
                 promise_queries.save_certificates(db, task.id, self.number, earlier, after)
                 if outcome.finding and self.number == now.live:
@@ -176,7 +198,7 @@ class _Certification:
             test_rows = [row for row in test_rows if row.held_at == latest]
         if not (test_rows or audits):
             return
-        seen = await state.run(VersionRows, task, self.version)
+        seen = await state.run(VersionRows, task, self.number, self.version)
         rows = await self._observed(seen, test_rows, audits)
         evidence = await self._evidence(rows)
         async with state.changing():
@@ -213,18 +235,25 @@ class _Certification:
 
     async def _evidence(self, rows: Sequence[Observation]) -> Evidence:
         document, resources = self.version.task, self.state.resources(self.task, self.progress)
-        texts = list(dict.fromkeys(row.text for row in rows))
+        texts = list(dict.fromkeys(row.text for row in rows if not row.erased))
         answers = await predict_all(self.version, texts, resources) if texts else []
         results = dict(zip(texts, answers, strict=True))
         if warning := next((one.warning for one in results.values() if one.warning), None):
             raise Conflict(f"it cannot be certified: {warning}", "version")
-        found = [results[row.text] for row in rows]
+        found = [
+            _as_logged(row.erased, document) if row.erased else results[row.text] for row in rows
+        ]
+        labels, renames = [row.label for row in rows], self.task.renames_since(self.number)
+        if renames.since:
+            given = (answer_of(document.kind, document.options, one.probabilities) for one in found)
+            pairs = zip(labels, given, strict=True)
+            labels = [label and renames.then(label, answer.label) for label, answer in pairs]
         sample = Sample.of(
             document.options,
             probabilities=[one.probabilities for one in found],
             # A text that is too long for a stage that it needs is never accepted.
             out_of_scope=[1 if one.skipped else one.out_of_scope or 0 for one in found],
-            labels=[row.label for row in rows],
+            labels=labels,
             doubtful=[row.doubtful for row in rows],
             tokens=[{step.stage: step.tokens for step in one.steps} for one in found],
             is_multilabel=document.kind == "multilabel",

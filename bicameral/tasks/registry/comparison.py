@@ -14,6 +14,7 @@ from bicameral.tasks.fitting.resources import Resources
 from bicameral.tasks.fitting.set_metrics import score_sets, truth_table
 from bicameral.tasks.fitting.training_set import Example, TrainingSet
 from bicameral.tasks.registry.promotion import verdict
+from bicameral.tasks.rows.renames import Renames
 from bicameral.tasks.version import TaskVersion
 
 MIN_COMPARED = 10
@@ -46,15 +47,24 @@ def hold_back(data: TrainingSet, live: TaskVersion) -> tuple[TrainingSet, list[E
 
 
 async def compare(
-    new: TaskVersion, live: TaskVersion, rows: Sequence[Example], resources: Resources
+    new: TaskVersion,
+    live: TaskVersion,
+    rows: Sequence[Example],
+    resources: Resources,
+    renames: Renames,
 ) -> Promotion:
+    """`renames` are those since the live version."""
     if live.fitted_keys is None:
         return verdict(False, "the live version does not record the rows that it was fitted to")
     if not rows:
         needed = f"at least {2 * MIN_COMPARED} rows that the live version was not fitted to"
         return verdict(False, f"comparing them takes {needed}, and there are too few")
     try:
-        ours, theirs = [await _figures(one, rows, resources) for one in (new, live)]
+        as_then = [row._replace(label=renames.then(row.label)) for row in rows]
+        ours, theirs = (
+            await _figures(new, rows, resources),
+            await _figures(live, as_then, resources),
+        )
     except (BadRequest, Conflict) as error:
         return verdict(False, f"they could not be compared: {error.message}")
     better = ours["log_loss"] < theirs["log_loss"] and ours["accuracy"] >= theirs["accuracy"]

@@ -5,6 +5,7 @@ import math
 import time
 from collections import deque
 from contextlib import suppress
+from dataclasses import replace
 
 from bicameral.errors import Forbidden, NotFound
 from bicameral.schemas.tasks import Feedback
@@ -38,7 +39,8 @@ class DecisionLog:
                 logging = {
                     one.task_id for one in policies if one.task_id and one.audit_rate is not None
                 }
-                await self._state.run(log_queries.add, batch, logging)
+                kept = replace(batch, entries=self._state.without_erased(batch.entries))
+                await self._state.run(log_queries.add, kept, logging)
             self._arrival.set()
             self._arrival = asyncio.Event()
         for (task, version, certified), passed in batch.passed.items():
@@ -56,7 +58,7 @@ class DecisionLog:
             self._pruned_at = time.monotonic()
             for task in await self._state.run(queries.all_tasks):
                 if task.settings.log:
-                    await self._state.run(log_queries.prune, task)
+                    await self._state.database.free(log_queries.prune, task)
                     await withdraw_if_refuted(self._state, task.id, task.live)
 
     async def feedback(self, decision: str, label: object, by_admin: bool) -> Feedback:

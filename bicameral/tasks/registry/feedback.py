@@ -40,7 +40,9 @@ def of_decision(
         label=_shown(label, task),
         previous_label=_shown(logged.label, task),
         row_label=_shown(row_label, task),
-        agreed=label == logged.choice if label and was_answered else None,
+        agreed=label == task.renames_since(logged.version).today(logged.choice)
+        if label and was_answered
+        else None,
         repeated=repeated,
     )
 
@@ -76,6 +78,9 @@ def _spelled(db: sa.Connection, task: StoredTask, given: object) -> str | None:
     labels = Labels(task.settings, row_queries.label_counts(db, task.id)[task.id])
     try:
         label = label_set(given) if task.settings.is_multilabel else one_label(given)
+        # A program may send back what a version answered before the label was renamed.
+        renamed = task.renames_since(0).one_today
+        label = labels.joined([labels.find_option(p) or renamed(p) for p in labels.parts(label)])
         if unknown := labels.lacking(label):
             known = [*labels.options, *filter(None, [task.settings.none_label])]
             raise ValueError(f"{unknown[0][:100]!r} is not one of the task's: {listed(known)}")

@@ -10,11 +10,13 @@ from bicameral.tasks.certify.evidence import held_out_texts
 from bicameral.tasks.fitting.as_asked import fit_as_asked
 from bicameral.tasks.fitting.teacher import Suggestions
 from bicameral.tasks.fitting.training_set import Example, TrainingSet
+from bicameral.tasks.forgetting import Traces
 from bicameral.tasks.registry import pool
 from bicameral.tasks.registry.certify import certify_new_version
 from bicameral.tasks.registry.comparison import compare, hold_back
 from bicameral.tasks.registry.jobs import RunningJob
 from bicameral.tasks.registry.promotion import promoting, verdict
+from bicameral.tasks.registry.removal import forgotten
 from bicameral.tasks.registry.saved_jobs import Fitted, SavedFit
 from bicameral.tasks.registry.state import State
 from bicameral.tasks.store import (
@@ -24,9 +26,12 @@ from bicameral.tasks.store import (
     queries,
     row_queries,
     text_queries,
+    version_queries,
 )
+from bicameral.tasks.store.features import StoredFeatures
 from bicameral.tasks.store.queries import StoredTask
 from bicameral.tasks.text import plain_text
+from bicameral.tasks.version import TaskVersion
 
 _CUT_OFF = "the fit was cut off before that step; certify and promote the version"
 
@@ -83,19 +88,29 @@ async def _store_version(state: State, job: RunningJob[None], fit: SavedFit) -> 
 
     version = await fit_as_asked(data, request, resources, save_suggestions)
     version = version.with_report(**counts, seconds=time.monotonic() - began)
-    comparison = await compare(version, live, held, resources) if live else None
+    comparison = (
+        await compare(version, live, held, resources, task.renames_since(task.live or 0))
+        if live
+        else None
+    )
     fitted = Fitted(live=task.live, comparison=comparison)
     saved = fit.model_copy(update={"fitted": fitted}).as_json()
 
-    def save(db: sa.Connection) -> None:
-        queries.finish_version(db, task.id, number, version, stored.read_at)
+    def save(db: sa.Connection, files: TaskVersion) -> None:
+        queries.finish_version(db, task.id, number, files, stored.read_at)
+        row_queries.save_predictions(db, task.id, version.held_out)
+        version_queries.prune(db, task.id)
         if request.promote:
             queries.save_promotion(db, task.id, number, verdict(False, _CUT_OFF))
         job_queries.save(db, job.record.id, saved)
 
     job.report("Saving", 0)
     async with state.changing():
-        await state.run(save)
+        assert isinstance(resources.cache, StoredFeatures)
+        traces, files = Traces(list(resources.cache.removed.values())), version
+        if await resources.compute(traces.are_in, version):  # They were deleted during the fit.
+            files = (await forgotten(state, resources, version, traces)).version
+        await state.run(save, files)
         fit.fitted, job.saved = fitted, saved
     return fitted
 

@@ -146,6 +146,11 @@ class Jobs:
             job.stop()
         return await self.get(task, job_id)
 
+    async def cancel_of_version(self, task: StoredTask, number: int) -> None:
+        for job in await self._state.run(job_queries.of_task, task, True):
+            if job.version == number:
+                await self.cancel(task, job.id)
+
     async def renew(self) -> None:
         """Renews this registry's leases, and takes over or fails the jobs whose lease has run out.
 

@@ -7,12 +7,18 @@ from collections.abc import Container, Sequence
 
 import sqlalchemy as sa
 
-from bicameral.schemas.label_sets import shown_label
-from bicameral.schemas.tasks import StoredText, TextsAdded
+from bicameral.schemas.settings import MAX_TEXTS
+from bicameral.schemas.tasks import TextsAdded
 from bicameral.tasks.log import sampled_id
 from bicameral.tasks.registry.state import State
 from bicameral.tasks.rows.upload import Upload
-from bicameral.tasks.store import log_queries, row_queries, text_queries
+from bicameral.tasks.store import (
+    erasure_queries,
+    import_queries,
+    log_queries,
+    row_queries,
+    text_queries,
+)
 from bicameral.tasks.store.queries import StoredTask, chunks
 from bicameral.tasks.text import plain_text, text_key
 
@@ -28,7 +34,10 @@ async def add(state: State, name: str, upload: Upload, is_sample: bool) -> Texts
         task = await state.task(name)
 
         def store(db: sa.Connection) -> TextsAdded:
-            added = text_queries.add(db, task.id, dict(zip(keys, states, strict=True)))
+            changes = text_queries.add(db, task.id, dict(zip(keys, states, strict=True)))
+            added = sum(before is None for before, _ in changes.values())
+            erasure_queries.link(db, upload.subjects)
+            number = import_queries.record(db, task.id, "texts", upload.file_name, changes)
             drawn = _drawn(task, keys) if is_sample else {}
             rows = row_queries.texts_by_key(db, task.id, (keys[index] for index in drawn.values()))
             audits = [(id, states[index], keys[index] in rows) for id, index in drawn.items()]
@@ -37,7 +46,7 @@ async def add(state: State, name: str, upload: Upload, is_sample: bool) -> Texts
                 repeated=len(states) - added,
                 audits=log_queries.add_sampled(db, task, audits),
                 texts=text_queries.count(db, task.id),
-                **upload.report,
+                **upload.report | {"import": number},
             )
 
         return await state.run(store)
@@ -51,15 +60,13 @@ def _drawn(task: StoredTask, keys: Sequence[bytes]) -> dict[str, int]:
     return {sampled_id(seed + str(index).encode()): index for index in drawn}
 
 
-async def page(state: State, task: StoredTask, after: int, limit: int) -> list[StoredText]:
-    found = await state.run(text_queries.page, task.id, after, limit)
-    for text in found:
-        if text["suggestion"]:
-            text["suggestion"] = shown_label(text["suggestion"], task.settings.is_multilabel)
-    return [StoredText(**text) for text in found]
-
-
-async def read(state: State, task: StoredTask, left_out: Container[str]) -> list[str]:
+async def read(
+    state: State,
+    task: StoredTask,
+    left_out: Container[str],
+    max_texts: int = MAX_TEXTS,
+    max_characters: int = MAX_CHARACTERS,
+) -> list[str]:
     """The uploaded and the logged texts in a random order, without those plain texts."""
     found: list[str] = []
     characters = 0
@@ -71,6 +78,7 @@ async def read(state: State, task: StoredTask, left_out: Container[str]) -> list
     for keys in chunks(await state.run(text_queries.pool_keys, task)):
         some = await state.run(usable, keys)
         found += some
-        if (characters := characters + sum(map(len, some))) > MAX_CHARACTERS:
+        characters += sum(map(len, some))
+        if characters > max_characters or len(found) >= max_texts:
             break
-    return found
+    return found[:max_texts]

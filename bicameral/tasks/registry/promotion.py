@@ -6,6 +6,7 @@ from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass, replace
 
 from bicameral.errors import BicameralError, Conflict
+from bicameral.schemas.promise import Budget, in_force
 from bicameral.schemas.tasks import Promotion
 from bicameral.tasks.catalog import model_for, model_problem, uses_model
 from bicameral.tasks.registry.state import State
@@ -18,6 +19,18 @@ _IDENTITY_SECONDS = 10
 
 def verdict(promoted: bool, reason: str) -> Promotion:
     return Promotion(promoted=promoted, reason=reason)
+
+
+def voids_live(state: State, task: StoredTask, budget: Budget) -> str | None:
+    """The refusal, if the live version accepts answers and would accept none under `budget`."""
+    if not task.live or not state.standing(task, task.live):
+        return None
+    if in_force(
+        state.certificates(task, task.live), task.renames_since(task.live).budget_then(budget)
+    ):
+        return None
+    remedy = "Certify it at the new budget" if budget.is_set else "Keep a budget"
+    return f"live version {task.live} would then accept nothing. {remedy}"
 
 
 @dataclass(frozen=True)

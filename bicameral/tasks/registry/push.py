@@ -10,7 +10,7 @@ from bicameral.tasks.registry.promotion import promoting
 from bicameral.tasks.registry.settings import prepare_for
 from bicameral.tasks.registry.state import State
 from bicameral.tasks.rows.labels import Labels
-from bicameral.tasks.store import log_queries, queries, row_queries
+from bicameral.tasks.store import log_queries, queries, row_queries, version_queries
 from bicameral.tasks.store.queries import StoredTask
 from bicameral.tasks.task import Task
 from bicameral.tasks.version import TaskVersion
@@ -40,6 +40,7 @@ async def store(state: State, name: str, version: TaskVersion) -> tuple[StoredTa
             task = queries.put_task(db, name, settings)
             number = queries.begin_version(db, task.id)
             queries.finish_version(db, task.id, number, version, log_queries.latest_time(db, task))
+            version_queries.prune(db, task.id)
             return task, number
 
         return await state.run(add)

@@ -5,7 +5,7 @@ import contextvars
 import importlib
 import logging
 from collections.abc import Awaitable, Callable, Sequence
-from contextlib import nullcontext
+from contextlib import nullcontext, suppress
 from functools import partial
 from typing import Any
 
@@ -18,7 +18,8 @@ from bicameral.schemas.settings import FitRequest
 from bicameral.tasks.catalog import Catalog, model_for, model_problem
 from bicameral.tasks.fitting.resources import Models
 from bicameral.tasks.log import LogBatch
-from bicameral.tasks.registry import certify, pool, push, review, rows, settings, test_set, views
+from bicameral.tasks.registry import certify, push, review, settings, views
+from bicameral.tasks.registry.data import DataRegistry
 from bicameral.tasks.registry.decision_log import DecisionLog
 from bicameral.tasks.registry.fit_request import checked_fit
 from bicameral.tasks.registry.jobs import Jobs, RunningJob
@@ -27,7 +28,10 @@ from bicameral.tasks.registry.publisher import Publisher
 from bicameral.tasks.registry.saved_jobs import SAVED_JOB, SavedCertification, SavedFit, SavedPush
 from bicameral.tasks.registry.state import State
 from bicameral.tasks.rows.upload import Upload
-from bicameral.tasks.store import promise_queries, queries, row_queries, text_queries
+from bicameral.tasks.store import (
+    queries,
+    version_queries,
+)
 from bicameral.tasks.store.database import Database
 from bicameral.tasks.version import TaskVersion
 
@@ -38,7 +42,7 @@ _LARGE_FITS_AT_ONCE = 2
 logger = logging.getLogger("ray.serve")
 
 
-class Registry:
+class Registry(DataRegistry):
     def __init__(
         self, config: Config, models: Models, running_routers: Callable[[], Awaitable[int]]
     ) -> None:
@@ -89,67 +93,18 @@ class Registry:
         self, name: str, fields: dict[str, Any], force: bool = False
     ) -> replies.Task:
         """Fields that are left out keep their values, and a null restores the default."""
-        await settings.put(self._state, name, fields, force)
+        await settings.put(self._state, self._jobs, name, fields, force)
         return await self.get_task(name)
 
     async def delete_task(self, name: str) -> None:
         async with self._state.changing():
             task = await self._state.task(name)
-            await self._state.run(queries.delete_task, task.id)
+            await self._state.database.free(queries.delete_task, task.id)
             for job in self._jobs.running(task):
                 job.stop()
             self._log.forget(task.id)
-
-    async def add_rows(self, name: str, upload: Upload) -> replies.RowsAdded:
-        return await rows.add(self._state, name, upload)
-
-    async def get_rows(
-        self, name: str, after: int, limit: int, task_id: int | None = None
-    ) -> replies.Page[replies.StoredRow]:
-        """With the `task_id` of an earlier page, Conflict if another task has the name now."""
-        if self._state.folder(name):
-            return replies.Page(rows=[])
-        task = await self._state.task(name, task_id)
-        return _page(await rows.page(self._state, task, after, limit + 1), limit, task.id)
-
-    async def delete_row(self, name: str, row: int) -> None:
-        await self._state.run(row_queries.delete_row, (await self._state.task(name)).id, row)
-
-    async def add_test_rows(self, name: str, upload: Upload) -> replies.RowsAdded:
-        added = await test_set.add(self._state, name, upload)
-        await certify.check_live(self._state, name)
-        return added
-
-    async def get_test_rows(
-        self, name: str, after: int, limit: int, task_id: int | None = None
-    ) -> replies.Page[replies.StoredTestRow]:
-        """As `get_rows`."""
-        if self._state.folder(name):
-            return replies.Page(rows=[])
-        task = await self._state.task(name, task_id)
-        return _page(await test_set.page(self._state, task, after, limit + 1), limit, task.id)
-
-    async def delete_test_rows(self, name: str, row: int | None) -> int:
-        """One row, or with None all of them. Certificates stay as they are."""
-        task = await self._state.task(name)
-        return await self._state.run(promise_queries.delete_test_rows, task.id, row)
-
-    async def add_texts(self, name: str, upload: Upload, is_sample: bool) -> replies.TextsAdded:
-        return await pool.add(self._state, name, upload, is_sample)
-
-    async def get_texts(
-        self, name: str, after: int, limit: int, task_id: int | None = None
-    ) -> replies.Page[replies.StoredText]:
-        """As `get_rows`."""
-        if self._state.folder(name):
-            return replies.Page(rows=[])
-        task = await self._state.task(name, task_id)
-        return _page(await pool.page(self._state, task, after, limit + 1), limit, task.id)
-
-    async def delete_texts(self, name: str, text: int | None) -> int:
-        """One text, or with None all of them."""
-        task = await self._state.task(name)
-        return await self._state.run(text_queries.delete, task.id, text)
+            with suppress(Unavailable):  # With no room for that, the deletion still stands.
+                await self._state.database.compact()
 
     async def start_fit(self, name: str, request: FitRequest) -> replies.Version:
         """Begins a version. If an identical fit has not read its rows yet, gives that one's."""
@@ -179,6 +134,13 @@ class Registry:
         if view.status != "ready":
             return view
         return views.with_details(view, await state.ready_version(name, number))
+
+    async def delete_version(self, name: str, number: int) -> None:
+        """Cancels its fit, if that runs."""
+        async with self._state.changing():
+            task = await self._state.task(name)
+            await self._state.database.free(version_queries.delete, task.id, number)
+            await self._jobs.cancel_of_version(task, number)
 
     async def get_files(self, name: str, number: int) -> TaskVersion:
         return await self._state.ready_version(name, number)
@@ -248,7 +210,7 @@ class Registry:
     async def log(self, batch: LogBatch) -> None:
         await self._log.add(batch)
 
-    async def review(self, name: str, limit: int) -> list[replies.LoggedDecision]:
+    async def review(self, name: str, limit: int) -> replies.ReviewQueue:
         return await review.review(self._state, name, limit)
 
     async def feedback(self, decision: str, label: object, by_admin: bool) -> replies.Feedback:
@@ -288,12 +250,16 @@ class Registry:
             rows = [(row.state, row.label) for row in upload.rows] if upload else None
             changes = budget != task.settings.budget
             asked_for = SavedCertification(rows=rows, budget=budget, changes_budget=changes)
+            if upload:
+                more = {"subjects": upload.subjects, "file_name": upload.file_name}
+                asked_for = asked_for.model_copy(update=more)
             version = await state.ready_version(name, number)
             live = state.publisher.catalog.find(name).live  # New rows are checked against it too.
             is_slow = version.task.stages or (rows and live and live.stages)
             work = partial(certify.certify_on_request, state, asked_for)
-            saved = asked_for.as_json() if is_slow else None
-            return await self._jobs.start(task, "certify", number, work, saved=saved)
+            request = asked_for.as_json()
+            saved = request if is_slow else None
+            return await self._jobs.start(task, "certify", number, work, request, saved)
 
     async def _scan_folders(self) -> None:
         await asyncio.to_thread(self._state.folders.scan)
@@ -303,15 +269,10 @@ class Registry:
         """Renews the jobs' leases, and publishes what a failure or another server has changed."""
         async with self._state.lock:
             await self._state.database.look_for_tables()
+            await self._state.database.set_space_aside()
             await self._state.reload()  # First, since a job that is taken over needs the catalog.
             if self._state.database.exists:
                 await self._jobs.renew()
-
-
-def _page(found: list[replies.Row], limit: int, task_id: int) -> replies.Page[replies.Row]:
-    """`found` has one row more than `limit`, if there is a next page."""
-    following = found[limit - 1].id if len(found) > limit else None
-    return replies.Page(rows=found[:limit], next=following, task_id=task_id)
 
 
 async def _repeat(step: Callable[[], Awaitable[None]]) -> None:

@@ -8,7 +8,7 @@ from itertools import accumulate
 from bicameral.decision.answers import answer_of
 from bicameral.errors import BicameralError, Conflict
 from bicameral.schemas.label_sets import shown_label
-from bicameral.schemas.tasks import LoggedDecision
+from bicameral.schemas.tasks import LoggedDecision, ReviewQueue
 from bicameral.tasks.catalog import encoder_for, uses_model
 from bicameral.tasks.classifiers.protocol import EncodedText
 from bicameral.tasks.log import TEXT_ID_PREFIX
@@ -24,7 +24,7 @@ _RANKING_SECONDS = 60
 _UNANSWERED: Json = dict.fromkeys(("choice", "probability", "out_of_scope", "task_version"))
 
 
-async def review(state: State, name: str, limit: int) -> list[LoggedDecision]:
+async def review(state: State, name: str, limit: int) -> ReviewQueue:
     task = await state.task(name)
     if not task.settings.log and not await state.run(text_queries.count, task.id):
         remedy = 'set its log, as in {"days": 30}, or add texts to its pool'
@@ -49,7 +49,10 @@ async def review(state: State, name: str, limit: int) -> list[LoggedDecision]:
         is_old = one["task_version"] != task.live
         return (False, False, 0) if one["audit"] else (True, is_old, one["margin"])
 
-    return [_shown(one, task) for one in sorted(waiting, key=rank)[:limit]]
+    first = [_shown(one, task) for one in sorted(waiting, key=rank)[:limit]]
+    count = await state.run(log_queries.count_waiting, task, state.stale_before(task))
+    count += await state.run(text_queries.count_to_review, task.id)
+    return ReviewQueue(decisions=first, waiting=max(count, len(first)))
 
 
 async def _answer(state: State, task: StoredTask, items: Sequence[Json]) -> None:
@@ -75,6 +78,8 @@ async def _answer(state: State, task: StoredTask, items: Sequence[Json]) -> None
 
 def _shown(item: Json, task: StoredTask) -> LoggedDecision:
     fields = {key: value for key, value in item.items() if key in LoggedDecision.model_fields}
+    if item["choice"]:
+        fields["choice"] = task.renames_since(item["task_version"]).today(item["choice"])
     for key in ("choice", "suggestion"):
-        fields[key] = item[key] and shown_label(item[key], task.settings.is_multilabel)
+        fields[key] = fields[key] and shown_label(fields[key], task.settings.is_multilabel)
     return LoggedDecision(**fields)

@@ -2,7 +2,7 @@
 
 from typing import Literal
 
-from pydantic import BaseModel, TypeAdapter
+from pydantic import BaseModel, Field, TypeAdapter
 
 from bicameral.schemas.promise import Budget
 from bicameral.schemas.settings import FitRequest, TaskSettings
@@ -40,12 +40,15 @@ class SavedCertification(_Saved):
     rows: list[tuple[str, str]] | None
     budget: Budget
     changes_budget: bool
+    subjects: list[tuple[str, str]] = Field(default=[])
+    file_name: str | None = None
 
     @property
     def upload(self) -> Upload | None:
         if self.rows is None:
             return None
-        return Upload([NewRow(text, label, "a row") for text, label in self.rows])
+        rows = [NewRow(text, label, "a row") for text, label in self.rows]
+        return Upload(rows, file_name=self.file_name, subjects=self.subjects)
 
 
 class SavedPush(_Saved):

@@ -8,15 +8,24 @@ import sqlalchemy as sa
 from bicameral.config.validation import validate
 from bicameral.errors import BadRequest, Conflict, listed
 from bicameral.schemas.labels import is_none
-from bicameral.schemas.promise import OTHER_LABELS, Budget, in_force
+from bicameral.schemas.promise import OTHER_LABELS, Budget
 from bicameral.schemas.settings import NAME_PATTERN, TaskSettings
+from bicameral.tasks.registry.jobs import Jobs
+from bicameral.tasks.registry.promotion import voids_live
+from bicameral.tasks.registry.removal import remove
 from bicameral.tasks.registry.state import State
 from bicameral.tasks.rows.labels import Labels
-from bicameral.tasks.store import log_queries, promise_queries, queries, row_queries
+from bicameral.tasks.store import (
+    log_queries,
+    promise_queries,
+    queries,
+    row_queries,
+    version_queries,
+)
 from bicameral.tasks.store.queries import StoredTask
 
 
-async def put(state: State, name: str, fields: dict[str, Any], force: bool) -> None:
+async def put(state: State, jobs: Jobs, name: str, fields: dict[str, Any], force: bool) -> None:
     async with state.changing():
         known = await state.find(name)
         settings = validate(TaskSettings, (known.settings.model_dump() if known else {}) | fields)
@@ -38,10 +47,19 @@ async def put(state: State, name: str, fields: dict[str, Any], force: bool) -> N
                 _check_none_label(state, known, settings)
         await prepare_for(state, name)
 
-        def save(db: sa.Connection) -> None:
-            log_queries.prune(db, queries.put_task(db, name, settings))
+        ends_log = known is not None and known.settings.log is not None and settings.log is None
 
-        await state.run(save)
+        def save(db: sa.Connection) -> tuple[None, set[str]]:
+            task = queries.put_task(db, name, settings)
+            logged = log_queries.logged_texts(db, task) if ends_log else set()
+            log_queries.prune(db, task)
+            version_queries.prune(db, task.id)
+            return None, logged
+
+        if known and ends_log:
+            await remove(state, jobs, [known], save)
+        else:
+            await state.database.free(save)
 
 
 async def prepare_for(state: State, name: str) -> None:
@@ -93,16 +111,6 @@ async def _with_spelled_budget(
         known = [label for label in known if label != OTHER_LABELS]
         changes["min_recall"] = spelled(settings.min_recall, "min_recall", known)
     return settings.model_copy(update=changes)
-
-
-def voids_live(state: State, task: StoredTask, budget: Budget) -> str | None:
-    """The refusal, if the live version accepts answers and would accept none under `budget`."""
-    if not task.live or not state.standing(task, task.live):
-        return None
-    if in_force(state.certificates(task, task.live), budget):
-        return None
-    remedy = "Certify it at the new budget" if budget.is_set else "Keep a budget"
-    return f"live version {task.live} would then accept nothing. {remedy}"
 
 
 def _check_none_label(state: State, task: StoredTask, settings: TaskSettings) -> None:

@@ -1,9 +1,11 @@
 """The registry's shared state: the database, the folders, and the catalog that they add up to."""
 
 import asyncio
+import time
 from collections import defaultdict
-from collections.abc import AsyncIterator, Collection, Mapping, Sequence
+from collections.abc import AsyncIterator, Callable, Collection, Sequence
 from contextlib import asynccontextmanager
+from weakref import WeakSet
 
 import sqlalchemy as sa
 
@@ -17,9 +19,13 @@ from bicameral.tasks.registry.folders import Folders, FolderTask
 from bicameral.tasks.registry.publisher import Publisher
 from bicameral.tasks.store import promise_queries, queries
 from bicameral.tasks.store.database import Database
-from bicameral.tasks.store.queries import StoredTask
+from bicameral.tasks.store.features import StoredFeatures
+from bicameral.tasks.store.queries import Json, StoredTask
 from bicameral.tasks.task import Task
+from bicameral.tasks.text import text_key
 from bicameral.tasks.version import TaskVersion
+
+_LATE_SECONDS = 3600
 
 
 class State:
@@ -36,6 +42,23 @@ class State:
         self._documents: dict[str, Task] = {}
         self._attempts: dict[promise_queries.Attempt, Certificate] = {}
         self._certificates: dict[tuple[int, int], list[Certificate]] = {}
+        self._caches = WeakSet[StoredFeatures]()
+        self._erasures: list[tuple[float, Callable[[Json], bool]]] = []
+
+    def note_removed(self, task: StoredTask, texts: Sequence[str]) -> None:
+        """Tells the work in progress, which may have read these texts already."""
+        for cache in (one for one in self._caches if one.task_id == task.id):
+            cache.removed |= {text_key(text): text for text in texts}
+
+    def keep_out_of_log(self, matches: Callable[[Json], bool]) -> None:
+        """For decisions that were made by now, and that a Router has not sent yet."""
+        self._erasures.append((time.time(), matches))
+
+    def without_erased(self, entries: list[Json]) -> list[Json]:
+        self._erasures = [one for one in self._erasures if one[0] > time.time() - _LATE_SECONDS]
+        for moment, matches in self._erasures:
+            entries = [one for one in entries if one["created"] > moment or not matches(one)]
+        return entries
 
     @asynccontextmanager
     async def changing(self) -> AsyncIterator[None]:
@@ -92,12 +115,14 @@ class State:
 
     def standing(self, task: StoredTask, number: int | None) -> Certificate | None:
         """The version's certificate that is in force under the task's budget."""
-        return in_force(self.certificates(task, number or 0), task.settings.budget)
+        budget = task.renames_since(number or 0).budget_then(task.settings.budget)
+        return in_force(self.certificates(task, number or 0), budget)
 
     def resources(self, task: StoredTask, progress: Progress) -> Resources:
         """What a job of the task fits and predicts with."""
         model = default_model(self.config, task.settings.model)
-        cache, encoder = StoredFeatures(self.database), task.settings.encoder
+        cache, encoder = StoredFeatures(self.database, task.id), task.settings.encoder
+        self._caches.add(cache)
         return Resources(
             self.config, model, self.models, cache, progress, bounded=True, encoder_name=encoder
         )
@@ -166,30 +191,17 @@ class State:
             versions,
             policies=policies,
             is_multilabel=task.settings.is_multilabel,
+            columns=task.settings.columns,
         )
 
     def _policy(self, task: StoredTask, number: int) -> Policy:
         settings, standing = task.settings, self.standing(task, number)
         return Policy(
             task_id=task.id,
-            budget=settings.budget,
+            budget=task.renames_since(number).budget_then(settings.budget),
             # Without the figures, which no Router reads.
             certificate=standing and standing.model_copy(update={"labels": [], "stages": []}),
             withdrawn=any(one.status == "withdrawn" for one in self.certificates(task, number)),
             audit_rate=settings.audit_rate if settings.log else None,
             abstain_label=settings.abstain_label,
         )
-
-
-class StoredFeatures:
-    def __init__(self, database: Database) -> None:
-        self._database = database
-
-    async def load(self, space: str, keys: Sequence[bytes]) -> dict[bytes, bytes]:
-        found: dict[bytes, bytes] = {}
-        for some in queries.chunks(keys):  # In several transactions, so that others get a turn.
-            found |= await self._database.run(queries.load_features, space, some)
-        return found
-
-    async def save(self, space: str, vectors: Mapping[bytes, bytes]) -> None:
-        await self._database.run(queries.save_features, space, vectors)

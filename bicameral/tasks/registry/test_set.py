@@ -5,8 +5,7 @@ import asyncio
 import sqlalchemy as sa
 
 from bicameral.errors import BadRequest, Conflict, listed
-from bicameral.schemas.label_sets import shown_label
-from bicameral.schemas.tasks import RowsAdded, StoredTestRow
+from bicameral.schemas.tasks import RowsAdded
 from bicameral.tasks.certify.evidence import HeldRow
 from bicameral.tasks.registry.state import State
 from bicameral.tasks.rows.labels import Labels
@@ -20,7 +19,10 @@ from bicameral.tasks.version import TaskVersion
 class VersionRows:
     """How a version sees labelled rows: how it spells labels, and which texts it has learnt."""
 
-    def __init__(self, db: sa.Connection, task: StoredTask, version: TaskVersion | None) -> None:
+    def __init__(
+        self, db: sa.Connection, task: StoredTask, number: int, version: TaskVersion | None
+    ) -> None:
+        self.renames = task.renames_since(number)
         stored = row_queries.label_counts(db, task.id)[task.id]
         self._labels = [Labels(task.settings, stored)]
         self._version, self._fitted = version, set[str]()
@@ -43,15 +45,19 @@ class VersionRows:
         return [part for part in self._labels[0].parts(label) if not self._find(part)]
 
     def _find(self, label: str) -> str | None:
-        """A label may be the version's, or one that the task has gained since."""
-        return next(filter(None, (labels.find_option(label) for labels in self._labels)), None)
+        """A label may be the version's, or one that the task has gained or renamed since."""
+        own, current = (self._labels[index].find_option(label) for index in (0, -1))
+        if own and (renamed := self.renames.one_today(own)) != own:
+            return current or renamed
+        return own or current
 
     def had_in_pool(self, text: str) -> bool:
         return self._version is not None and self._version.had_in_pool(text)
 
     def has_seen(self, text: str) -> bool:
         """With a label or without."""
-        return self.was_fitted_to(text) or self.had_in_pool(text)
+        erased = self._version is not None and self._version.had_erased(text)
+        return erased or self.was_fitted_to(text) or self.had_in_pool(text)
 
     def was_fitted_to(self, text: str) -> bool:
         if self._version is None:
@@ -87,22 +93,9 @@ async def add(state: State, name: str, upload: Upload) -> RowsAdded:
     upload.check_kind(task.settings)
     ready = state.publisher.catalog.find(name).versions
     version = await state.ready_version(name, max(ready)) if ready else None
-    seen = await state.run(VersionRows, task, version)
+    seen = await state.run(VersionRows, task, max(ready, default=0), version)
     rows = await asyncio.to_thread(seen.held, upload)
     async with state.lock:
         await state.task(name, task.id)
-        counts = await state.run(promise_queries.add_test_rows, task.id, rows)
+        counts = await state.run(promise_queries.add_test_rows, task.id, rows, upload)
     return RowsAdded.model_validate(counts | upload.report)
-
-
-async def page(state: State, task: StoredTask, after: int, limit: int) -> list[StoredTestRow]:
-    stale_before = state.stale_before(task)
-    return [
-        StoredTestRow(
-            id=row.id or 0,
-            state=row.state,
-            label=shown_label(row.label, task.settings.is_multilabel),
-            stale=row.held_at < stale_before,
-        )
-        for row in await state.run(promise_queries.held_rows, task.id, after, limit)
-    ]

@@ -31,10 +31,11 @@ def _audit_finding(
     if (standing := state.standing(task, number)) is None:
         return None
     audits = log_queries.latest_audits(db, task, number, standing.created)
+    renames = task.renames_since(number)
     found = audit_refutation(
         standing,
         answers=[one.choice for one in audits],
-        labels=[one.label for one in audits],
+        labels=[one.label and renames.then(one.label, one.choice) for one in audits],
         accepted=[bool(one.accepted) for one in audits],
     )
     if found is None:

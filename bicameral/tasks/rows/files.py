@@ -6,6 +6,7 @@ from pathlib import Path
 
 from bicameral.data.columns import Columns
 from bicameral.data.rows import Row
+from bicameral.data.subjects import subjects_in
 from bicameral.errors import BadFile, BadRequest
 from bicameral.schemas.settings import MAX_ROWS, MAX_TEXTS
 from bicameral.tasks.rows.export import exported_key, unmarked
@@ -23,18 +24,26 @@ def rows_in(
     encoding = columns.table(path).encoding
     columns = replace(columns, encoding=encoding).found_in(path, labelled=labelled)
     characters, limit = 0, MAX_ROWS if labelled else MAX_TEXTS
+    subjects: list[tuple[str, str]] = []
 
     def read(row: Row) -> NewRow:
         nonlocal characters
         characters += sum(len(str(row.get(name) or "")) for name in columns.named)
         if characters > max_characters:
             raise BadFile(f"{path} is over the limit of {max_characters} characters")
-        return _new_row(row, columns, labelled)
+        new = _new_row(row, columns, labelled)
+        try:
+            own = subjects_in(row.get(columns.subject)) if columns.subject else ()
+        except ValueError as error:
+            raise row.fault(str(error)) from None
+        subjects.extend((new.state, subject) for subject in own)
+        return new
 
     rows, faults = columns.read_each(path, read, limit + 1)
     if len(rows) + len(faults) > limit:
         raise BadFile(f"{path} is over the limit of {limit} rows")
     upload = Upload(rows, {"encoding": encoding}, faults, columns.skip_bad_rows, str(path))
+    upload = replace(upload, columns=columns.to_remember, subjects=subjects)
     return upload.as_label_sets() if columns.is_multilabel else upload
 
 

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, Self
 from bicameral.data.bad_rows import Fault, refusal, skipped_report
 from bicameral.data.several_labels import gathered
 from bicameral.errors import BadRequest, Conflict
-from bicameral.schemas.settings import TaskSettings
+from bicameral.schemas.settings import FileColumns, TaskSettings
 
 
 class NewRow(NamedTuple):
@@ -34,6 +34,10 @@ class Upload:
     file_name: str | None = None
     is_multilabel: bool = False
     json_field: str = "rows"
+    columns: FileColumns | None = None
+    """Those of its file, if a task can remember them."""
+    subjects: list[tuple[str, str]] = field(default_factory=list)
+    """Each text that came with a subject, and that subject."""
 
     def as_label_sets(self) -> Self:
         """For rows whose labels were read as sets. A text's rows of one label each become one."""

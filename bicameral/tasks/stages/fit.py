@@ -192,9 +192,11 @@ class _Fit:
         report["compared"] = own.report["compared"]
         fitted = replace(encoder.fitted, held_out=held_out)
         more = {"examples": neighbours.embeddings} if record.examples else {}
-        return await self.resources.compute(
+        version = await self.resources.compute(
             data.version, own.model, own.fitted_with, fitted, record, more, **report
         )
+        # The later stages were tried on only some of the rows.
+        return replace(version, held_out={**encoder.version.held_out, **version.held_out})
 
 
 class _Neighbours:

@@ -2,10 +2,11 @@
 
 import asyncio
 import logging
+import sqlite3
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Awaitable, Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 from typing import Any, Concatenate, ParamSpec, TypeVar
 
@@ -17,6 +18,7 @@ from alembic.script import ScriptDirectory
 
 from bicameral.config.environment import DATABASE_VARIABLE
 from bicameral.errors import ConfigError, Unavailable
+from bicameral.tasks.store import reserve
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -40,7 +42,7 @@ class Database:
     """Runs one transaction at a time, in a thread. Nothing is written until `create` is called."""
 
     def __init__(self, state_dir: Path, url: str | None) -> None:
-        self.exists = False
+        self.exists = self._is_compaction_due = False
         self._file = None if url else state_dir / DATABASE_FILE
         self._setting = DATABASE_VARIABLE if url else "state_dir"
         self._thread = ThreadPoolExecutor(1, "database")
@@ -72,6 +74,7 @@ class Database:
         if not self.exists and (self._file is None or self._file.exists()):
             found = await self.run(self._migrate, create=False)
             self.exists = self.exists or found
+            await self._shrink_from_now_on()
 
     async def create(self) -> None:
         if self.exists:
@@ -81,6 +84,7 @@ class Database:
                 self._file.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
                 self._file.touch(mode=0o600)
         self.exists = await self.run(self._migrate, create=True)
+        await self._shrink_from_now_on()
 
     async def close(self) -> None:
         await asyncio.wrap_future(self._thread.submit(self._engine.dispose))
@@ -96,6 +100,49 @@ class Database:
                 return work(db, *args, **kwargs)
 
         return await asyncio.wrap_future(self._thread.submit(transaction))
+
+    async def free(
+        self, work: Callable[Concatenate[sa.Connection, P], T], *args: P.args, **kwargs: P.kwargs
+    ) -> T:
+        """As `run`, for work that deletes. On a full disk, it gets the space that was set aside."""
+        return await self._with_reserve(lambda: self.run(work, *args, **kwargs))
+
+    async def set_space_aside(self) -> None:
+        if self._file and self.exists:
+            await asyncio.wrap_future(self._thread.submit(reserve.top_up, self._file))
+
+    async def compact(self) -> None:
+        """Writes SQLite's file anew. It zeroes what is deleted, but not what it has moved."""
+        if self._file:
+            self._is_compaction_due = True
+            await self._with_reserve(lambda: asyncio.wrap_future(self._thread.submit(self._vacuum)))
+            self._is_compaction_due = False
+
+    async def compact_if_due(self) -> None:
+        """Makes up for a `compact` that has failed, or raises its error again."""
+        if self._is_compaction_due:
+            await self.compact()
+
+    async def _with_reserve(self, attempt: Callable[[], Awaitable[T]]) -> T:
+        try:
+            return await attempt()
+        except Unavailable:
+            if not self._file:
+                raise
+            reserve.release(self._file)
+            return await attempt()
+
+    def _vacuum(self) -> None:
+        with _failures(), closing(self._engine.raw_connection()) as connection:
+            connection.cursor().execute("PRAGMA auto_vacuum = FULL")
+            connection.cursor().execute("VACUUM")
+
+    async def _shrink_from_now_on(self) -> None:
+        """A file gives deleted pages back only once it has been compacted."""
+        if self._file and self.exists:
+            with suppress(Unavailable):
+                if not await self.run(lambda db: db.exec_driver_sql("PRAGMA auto_vacuum").scalar()):
+                    await self.compact()
 
     def _migrate(self, db: sa.Connection, create: bool) -> bool:
         found = MigrationContext.configure(db).get_current_revision()
@@ -143,6 +190,6 @@ def _failures() -> Iterator[None]:
     """The driver's first line names the cause, and never a password or a row's text."""
     try:
         yield
-    except (sa.exc.DBAPIError, OSError) as error:
+    except (sa.exc.DBAPIError, sqlite3.Error, OSError) as error:
         cause = str(getattr(error, "orig", error)).partition("\n")[0]
         raise Unavailable(f"the task database cannot be used: {cause}") from None

@@ -83,6 +83,11 @@ def adopt(db: sa.Connection, owner: str, lease_until: float) -> list[tuple[Store
     return found
 
 
+def saved_of(db: sa.Connection, task: int) -> dict[int, Json]:
+    query = sa.select(jobs.c.id, jobs.c.saved).where(jobs.c.task_id == task, _ACTIVE)
+    return {id: saved for id, saved in db.execute(query) if saved}
+
+
 def of_task(db: sa.Connection, task: StoredTask, active_only: bool = False) -> list[Job]:
     """The oldest first."""
     query = sa.select(*jobs.c[_FIELDS]).where(jobs.c.task_id == task.id).order_by(jobs.c.id)

@@ -11,13 +11,16 @@ from bicameral.schemas.settings import MAX_ROWS
 from bicameral.tasks.certify.drift import LATEST_AUDITS
 from bicameral.tasks.certify.evidence import Audit
 from bicameral.tasks.log import LogBatch
-from bicameral.tasks.store.queries import Json, StoredTask, chunks, drop_features_of
+from bicameral.tasks.store import erasure_queries
+from bicameral.tasks.store.queries import Json, StoredTask, all_tasks, chunks, drop_traces_of
 from bicameral.tasks.store.schema import decisions, rows, tasks
 from bicameral.tasks.text import text_key
 
 NO_VERSION = 0
 IS_SAMPLED = decisions.c.version == NO_VERSION
 """An audit from a sample of the pool, which no version answered."""
+
+HAS_TEXT = decisions.c.text_key != erasure_queries.ERASED_KEY
 
 _DAY = 86_400
 _TICK = 1e-6
@@ -28,6 +31,7 @@ _WAITING = decisions.c.label.is_(None) & ~decisions.c.skipped
 _IS_A_ROW = sa.exists().where(
     rows.c.task_id == decisions.c.task_id, rows.c.text_key == decisions.c.text_key
 )
+_UNACCEPTED = ~decisions.c.audit, decisions.c.accepted.is_not(True), ~_IS_A_ROW
 _IN_ORDER = (decisions.c.created, decisions.c.id)
 
 
@@ -52,9 +56,19 @@ def add(db: sa.Connection, batch: LogBatch, logging: set[int]) -> None:
         for held in db.scalars(sa.select(decisions.c.id).where(decisions.c.id.in_(some))):
             del entries[held]
     if entries:
-        db.execute(decisions.insert(), list(entries.values()))
-    for task, count in batch.dropped.items():
-        db.execute(tasks.update().where(tasks.c.id == task).values(dropped=tasks.c.dropped + count))
+        new = [dict(entry) for entry in entries.values()]
+        erasure_queries.link(
+            db, [(one["state"], s) for one in new if (s := one.pop("subject", None))]
+        )
+        for id in {entry["task_id"] for entry in new if entry["suggestion"]}:
+            (task,) = all_tasks(db, id=id)
+            for entry in (one for one in new if one["task_id"] == id and one["suggestion"]):
+                entry["suggestion"] = task.renames_since(entry["version"]).today(
+                    entry["suggestion"]
+                )
+        db.execute(decisions.insert(), new)
+    for id, count in batch.dropped.items():
+        db.execute(tasks.update().where(tasks.c.id == id).values(dropped=tasks.c.dropped + count))
 
 
 def add_sampled(db: sa.Connection, task: StoredTask, drawn: Sequence[tuple[str, str, bool]]) -> int:
@@ -89,15 +103,20 @@ def prune(db: sa.Connection, task: StoredTask) -> None:
             keys += (over := db.scalars(deletion.where(decisions.c.created <= last)).all())
             dropped = tasks.c.dropped + len(over)
             db.execute(tasks.update().where(tasks.c.id == task.id).values(dropped=dropped))
-    drop_features_of(db, list(set(keys)))
+    drop_traces_of(db, list(set(keys)))
+
+
+def logged_texts(db: sa.Connection, task: StoredTask) -> set[str]:
+    own = sa.select(decisions.c.state).where(decisions.c.task_id == task.id, ~IS_SAMPLED, HAS_TEXT)
+    return set(db.scalars(own))
 
 
 def count(db: sa.Connection, task: StoredTask) -> int:
-    return db.execute(sa.select(sa.func.count()).where(is_logged(task))).scalar_one()
+    return db.execute(sa.select(sa.func.count()).where(is_logged(task), HAS_TEXT)).scalar_one()
 
 
 def find(db: sa.Connection, decision: str) -> sa.Row[Any] | None:
-    return db.execute(sa.select(decisions).where(decisions.c.id == decision)).first()
+    return db.execute(sa.select(decisions).where(decisions.c.id == decision, HAS_TEXT)).first()
 
 
 def set_label(db: sa.Connection, decision: str, label: str | None) -> None:
@@ -118,7 +137,7 @@ def review(db: sa.Connection, task: StoredTask, limit: int, stale_before: float)
     audits = waiting.where(decisions.c.audit).order_by(*_IN_ORDER).limit(limit - len(found))
     found = [*map(dict, db.execute(audits).mappings()), *found]
     texts = {one["state"] for one in found}
-    unaccepted = waiting.where(~decisions.c.audit, decisions.c.accepted.is_not(True), ~_IS_A_ROW)
+    unaccepted = waiting.where(*_UNACCEPTED)
     by_use = unaccepted.order_by(
         decisions.c.version != (task.live or 0), decisions.c.margin, *_IN_ORDER
     )
@@ -130,6 +149,17 @@ def review(db: sa.Connection, task: StoredTask, limit: int, stale_before: float)
                 texts.add(one["state"])
                 found.append(dict(one))
     return found
+
+
+def count_waiting(db: sa.Connection, task: StoredTask, stale_before: float) -> int:
+    """All that `review` would list."""
+    sampled = _is_sampled(task) & (decisions.c.created >= stale_before)
+    audits = sa.select(decisions.c.text_key).where(_WAITING, decisions.c.audit)
+    audits = audits.where(is_logged(task) | sampled).correlate(None)
+    others = sa.select(decisions.c.text_key).where(_WAITING, is_logged(task), *_UNACCEPTED)
+    others = others.where(decisions.c.text_key.not_in(audits)).distinct()
+    counts = (sa.select(sa.func.count()).select_from(one.subquery()) for one in (audits, others))
+    return sum(db.execute(count).scalar_one() for count in counts)
 
 
 def _answered_audits(source: sa.ColumnElement[bool]) -> sa.ColumnElement[bool]:
@@ -183,7 +213,8 @@ def label_row(db: sa.Connection, task: int, text: str, label: str, by_admin: boo
             raise TooLarge(f"the task is at the limit of {MAX_ROWS} rows", "id")
         db.execute(rows.insert().values(task_id=task, text_key=key, state=text, **values))
     elif by_admin or held.from_feedback:
-        db.execute(rows.update().where(rows.c.id == held.id).values(**values))
+        unjudged = {} if held.label == label else {"label_probability": None, "checked": False}
+        db.execute(rows.update().where(rows.c.id == held.id).values(**values, **unjudged))
     else:
         return str(held.label)
     return label

@@ -8,7 +8,8 @@ from bicameral.errors import NotFound, TooLarge
 from bicameral.schemas.promise import Certificate
 from bicameral.schemas.settings import MAX_ROWS
 from bicameral.tasks.certify.evidence import HeldRow, merged
-from bicameral.tasks.store.queries import sweep_features
+from bicameral.tasks.rows.upload import Upload
+from bicameral.tasks.store import erasure_queries, import_queries
 from bicameral.tasks.store.schema import certificates, test_rows
 from bicameral.tasks.text import text_key
 
@@ -16,10 +17,9 @@ Attempt = tuple[int, int, int, int]
 """A certificate's task, version, attempt and revision."""
 
 
-def held_rows(db: sa.Connection, task: int, after: int = 0, limit: int = MAX_ROWS) -> list[HeldRow]:
-    """The test set, or a page of it."""
-    query = sa.select(*test_rows.c[HeldRow._fields]).order_by(test_rows.c.id).limit(limit)
-    found = db.execute(query.where(test_rows.c.task_id == task, test_rows.c.id > after))
+def held_rows(db: sa.Connection, task: int) -> list[HeldRow]:
+    query = sa.select(*test_rows.c[HeldRow._fields]).order_by(test_rows.c.id)
+    found = db.execute(query.where(test_rows.c.task_id == task))
     return [HeldRow(*row) for row in found]
 
 
@@ -27,7 +27,10 @@ def count_test_rows(db: sa.Connection, task: int) -> int:
     return db.execute(sa.select(sa.func.count()).where(test_rows.c.task_id == task)).scalar_one()
 
 
-def add_test_rows(db: sa.Connection, task: int, uploaded: Sequence[HeldRow]) -> dict[str, int]:
+def add_test_rows(
+    db: sa.Connection, task: int, uploaded: Sequence[HeldRow], upload: Upload
+) -> dict[str, int]:
+    """`uploaded` are the upload's rows."""
     stored = held_rows(db, task)
     after = merged(stored, uploaded)
     check_test_size(after)
@@ -48,7 +51,12 @@ def add_test_rows(db: sa.Connection, task: int, uploaded: Sequence[HeldRow]) -> 
         db.execute(test_rows.update().where(test_rows.c.id == sa.bindparam("row")), changed)
     unchanged = len(uploaded) - len(added) - len(changed)
     counts = {"added": len(added), "relabelled": len(changed), "unchanged": unchanged}
-    return counts | {"rows": len(after)}
+    before, sent = {row.id: row.label for row in stored}, {row.state for row in uploaded}
+    own = (row for row in held_rows(db, task) if row.state in sent)
+    changes = {row.id or 0: (before.get(row.id), row.label) for row in own}
+    erasure_queries.link(db, upload.subjects)
+    number = import_queries.record(db, task, "test_rows", upload.file_name, changes)
+    return counts | {"rows": len(after), "import": number}
 
 
 def check_test_size(rows: Sequence[HeldRow]) -> None:
@@ -57,15 +65,14 @@ def check_test_size(rows: Sequence[HeldRow]) -> None:
         raise TooLarge(problem, "rows")
 
 
-def delete_test_rows(db: sa.Connection, task: int, row: int | None) -> int:
-    """One row, or with None all of them. Returns how many went."""
+def delete_test_rows(db: sa.Connection, task: int, row: int | None) -> list[str]:
+    """One row, or with None all of them. Returns their texts."""
     deletion = test_rows.delete().where(test_rows.c.task_id == task)
     deletion = deletion if row is None else deletion.where(test_rows.c.id == row)
-    keys = db.scalars(deletion.returning(test_rows.c.text_key)).all()
-    if row is not None and not keys:
+    deleted = list(db.scalars(deletion.returning(test_rows.c.state)))
+    if row is not None and not deleted:
         raise NotFound(f"the test set has no row {row}", "id")
-    sweep_features(db, keys)
-    return len(keys)
+    return deleted
 
 
 def attempts(db: sa.Connection) -> list[Attempt]:

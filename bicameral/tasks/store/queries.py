@@ -11,11 +11,13 @@ import sqlalchemy as sa
 from bicameral.errors import Conflict, NotFound
 from bicameral.schemas.settings import TaskSettings
 from bicameral.schemas.tasks import Promotion, Status
+from bicameral.tasks.rows.renames import Rename, Renames
 from bicameral.tasks.store.schema import (
     decisions,
     features,
     jobs,
     rows,
+    subjects,
     tasks,
     test_rows,
     texts,
@@ -27,6 +29,9 @@ from bicameral.tasks.version import TaskVersion
 T = TypeVar("T")
 Json = dict[str, Any]
 
+TEXT_TABLES = rows, test_rows, texts, decisions
+DELETED = "deleted"
+"""The status of a version of which only the number is kept."""
 _KEYS_AT_ONCE = 500
 
 
@@ -39,6 +44,11 @@ class StoredTask:
     dropped: int
     """The decisions that its log had no room for."""
     history: list[int]
+    renames: list[Rename]
+
+    def renames_since(self, version: int) -> Renames:
+        since = [one for one in self.renames if version <= one.last_version]
+        return Renames(since, self.settings.is_multilabel)
 
     @property
     def previous(self) -> int | None:
@@ -69,7 +79,13 @@ def all_tasks(
     query = query if id is None else query.where(tasks.c.id == id)
     found = db.execute(query if name is None else query.where(tasks.c.name == name))
     return [
-        StoredTask(**{**task, "settings": TaskSettings(**task["settings"])})
+        StoredTask(
+            **{
+                **task,
+                "settings": TaskSettings(**task["settings"]),
+                "renames": [Rename(*one) for one in task["renames"]],
+            }
+        )
         for task in found.mappings()
     ]
 
@@ -82,10 +98,7 @@ def put_task(db: sa.Connection, name: str, settings: TaskSettings) -> StoredTask
 
 
 def delete_task(db: sa.Connection, task: int) -> None:
-    own = (
-        sa.select(one.c.text_key).where(one.c.task_id == task)
-        for one in (rows, test_rows, texts, decisions)
-    )
+    own = (sa.select(one.c.text_key).where(one.c.task_id == task) for one in TEXT_TABLES)
     keys = db.scalars(sa.union(*own)).all()
     db.execute(tasks.delete().where(tasks.c.id == task))
     sweep_features(db, keys)
@@ -95,6 +108,7 @@ def stored_versions(db: sa.Connection, task: int | None = None) -> dict[int, lis
     """By task, the oldest first."""
     columns = versions.c[StoredVersion._fields]
     query = sa.select(versions.c.task_id, *columns).order_by(versions.c.number)
+    query = query.where(versions.c.status != DELETED)
     found: dict[int, list[StoredVersion]] = defaultdict(list)
     for owner, *values in db.execute(query.where(versions.c.task_id == task) if task else query):
         version = StoredVersion(*values)
@@ -104,9 +118,13 @@ def stored_versions(db: sa.Connection, task: int | None = None) -> dict[int, lis
     return found
 
 
-def begin_version(db: sa.Connection, task: int) -> int:
+def last_version(db: sa.Connection, task: int) -> int:
     last = db.scalar(sa.select(sa.func.max(versions.c.number)).where(versions.c.task_id == task))
-    number = (last or 0) + 1
+    return last or 0
+
+
+def begin_version(db: sa.Connection, task: int) -> int:
+    number = last_version(db, task) + 1
     db.execute(
         versions.insert().values(task_id=task, number=number, status="fitting", created=time.time())
     )
@@ -139,7 +157,7 @@ def fail_version(db: sa.Connection, task: int, number: int, error: str) -> None:
 
 def check_ready(db: sa.Connection, task: int, number: int) -> None:
     status = db.scalar(sa.select(versions.c.status).where(is_version(task, number)))
-    if status is None:
+    if status in (None, DELETED):
         raise NotFound(f"the task has no version {number}", "version")
     if status != "ready":
         raise Conflict(f"the status of version {number} is {status}, not ready", "version")
@@ -163,6 +181,10 @@ def load_documents(db: sa.Connection, digests: Sequence[str]) -> dict[str, Task]
     return {digest: Task.model_validate_json(text) for some in found for digest, text in some}
 
 
+def all_documents(db: sa.Connection) -> Iterator[str]:
+    yield from db.scalars(sa.select(versions.c.document).where(versions.c.status == "ready"))
+
+
 def load_features(db: sa.Connection, space: str, keys: Sequence[bytes]) -> dict[bytes, bytes]:
     query = sa.select(features.c.text_key, features.c.vector).where(features.c.space == space)
     found = (db.execute(query.where(features.c.text_key.in_(some))) for some in chunks(keys))
@@ -184,10 +206,11 @@ def _fitting(task: int, number: int) -> sa.Update:
     return versions.update().where(is_version(task, number), versions.c.status == "fitting")
 
 
-def drop_unused_features(db: sa.Connection, *among: sa.ColumnElement[bool]) -> None:
-    tables = rows, test_rows, texts, decisions
-    used = (sa.exists().where(one.c.text_key == features.c.text_key) for one in tables)
-    db.execute(features.delete().where(~sa.or_(*used), *among))
+def _drop_unused(db: sa.Connection, among: Sequence[bytes] | None) -> None:
+    for table in (features, subjects):
+        used = (sa.exists().where(one.c.text_key == table.c.text_key) for one in TEXT_TABLES)
+        deletion = table.delete().where(~sa.or_(*used))
+        db.execute(deletion if among is None else deletion.where(table.c.text_key.in_(among)))
 
 
 def sweep_features(db: sa.Connection, deleted: Sequence[bytes]) -> None:
@@ -196,11 +219,12 @@ def sweep_features(db: sa.Connection, deleted: Sequence[bytes]) -> None:
     The others stay while a slow job runs, since its uploaded rows are stored only at its end.
     """
     if db.scalar(sa.select(jobs.c.id).where(jobs.c.saved.is_not(None)).limit(1)) is None:
-        drop_unused_features(db)
+        _drop_unused(db, None)
     else:
-        drop_features_of(db, deleted)
+        drop_traces_of(db, deleted)
 
 
-def drop_features_of(db: sa.Connection, deleted: Sequence[bytes]) -> None:
+def drop_traces_of(db: sa.Connection, deleted: Sequence[bytes]) -> None:
+    """Drops the features and the subjects of those of the texts that no table has any more."""
     for some in chunks(deleted):
-        drop_unused_features(db, features.c.text_key.in_(some))
+        _drop_unused(db, some)

@@ -7,9 +7,15 @@ import sqlalchemy as sa
 
 from bicameral.errors import NotFound, TooLarge
 from bicameral.schemas.settings import MAX_ROWS
-from bicameral.tasks.store.queries import Json, chunks, drop_unused_features
-from bicameral.tasks.store.schema import features, rows
+from bicameral.tasks.store import erasure_queries
+from bicameral.tasks.store.import_queries import Changes
+from bicameral.tasks.store.queries import Json, chunks
+from bicameral.tasks.store.schema import rows
 from bicameral.tasks.text import text_key
+from bicameral.tasks.version import HeldOutAnswer
+
+_SUSPECT_BELOW = 0.25
+_UNJUDGED = {"label_probability": None, "checked": False}
 
 
 def label_counts(db: sa.Connection, task: int | None = None) -> dict[int, dict[str, int]]:
@@ -39,7 +45,7 @@ def label_of(db: sa.Connection, task: int, key: bytes) -> str | None:
 
 def add_rows(
     db: sa.Connection, task: int, labels: Mapping[str, str], edits: Mapping[bytes, str] = {}
-) -> dict[str, int]:
+) -> tuple[dict[str, int], Changes]:
     """Stores each text with its label, and counts what became of the texts.
 
     `edits` has the key of each stored row that one of these texts replaces.
@@ -62,7 +68,7 @@ def add_rows(
         if key not in held
     ]
     changed = [
-        {"row": row.id, "label": given[key][1], "from_feedback": False}
+        {"row": row.id, "label": given[key][1], "from_feedback": False, **_UNJUDGED}
         for key, row in held.items()
         if row.label != given[key][1] or row.from_feedback
     ]
@@ -72,20 +78,25 @@ def add_rows(
     )
     if total > MAX_ROWS:
         raise TooLarge(f"the task would have {total} rows, over the limit of {MAX_ROWS}", "rows")
+    changes = {row.id: (row.label, given[key][1]) for key, row in held.items()}
     if added:
+        last = db.scalar(sa.select(sa.func.max(rows.c.id))) or 0
         db.execute(rows.insert(), added)
+        new = db.execute(sa.select(rows.c.id, rows.c.label).where(rows.c.id > last))
+        changes |= {id: (None, label) for id, label in new}
     if changed:
         db.execute(rows.update().where(rows.c.id == sa.bindparam("row")), changed)
     relabelled = sum(
         row.label != given[key][1] and given[key][0] not in edited for key, row in held.items()
     )
-    return {
+    counts = {
         "added": len(added),
         "relabelled": relabelled,
         "edited": len(edited),
         "unchanged": len(held) - relabelled - len(edited),
         "rows": total,
     }
+    return counts, changes
 
 
 def _edit_row(db: sa.Connection, task: int, key: bytes, text: str) -> None:
@@ -94,18 +105,54 @@ def _edit_row(db: sa.Connection, task: int, key: bytes, text: str) -> None:
     if texts_by_key(db, task, [text_key(text)]):
         db.execute(rows.delete().where(old))
     else:
-        db.execute(rows.update().where(old).values(text_key=text_key(text), state=text))
-    drop_unused_features(db, features.c.text_key == key)
+        edit = {"text_key": text_key(text), "state": text, "predicted": None, **_UNJUDGED}
+        db.execute(rows.update().where(old).values(**edit))
+    erasure_queries.link(db, [(text, one) for one in erasure_queries.subjects_of(db, [key])[key]])
 
 
-def page_of_rows(db: sa.Connection, task: int, after: int = 0, limit: int = MAX_ROWS) -> list[Json]:
-    query = sa.select(rows.c.id, rows.c.state, rows.c.label).order_by(rows.c.id).limit(limit)
-    found = db.execute(query.where(rows.c.task_id == task, rows.c.id > after))
-    return [dict(row) for row in found.mappings()]
+def page_of_rows(db: sa.Connection, task: int) -> list[Json]:
+    query = sa.select(rows.c.id, rows.c.state, rows.c.label).order_by(rows.c.id)
+    return [dict(row) for row in db.execute(query.where(rows.c.task_id == task)).mappings()]
 
 
-def delete_row(db: sa.Connection, task: int, row: int) -> None:
-    deletion = rows.delete().where(rows.c.task_id == task, rows.c.id == row)
-    if (key := db.scalar(deletion.returning(rows.c.text_key))) is None:
+def find(db: sa.Connection, task: int, row: int) -> Json:
+    query = sa.select(rows).where(rows.c.task_id == task, rows.c.id == row)
+    if (found := db.execute(query).mappings().first()) is None:
         raise NotFound(f"the task has no row {row}", "id")
-    drop_unused_features(db, features.c.text_key == key)
+    return dict(found)
+
+
+def set_label(db: sa.Connection, task: int, row: int, label: str) -> None:
+    change = rows.update().where(rows.c.task_id == task, rows.c.id == row)
+    db.execute(change.values(label=label, from_feedback=False, checked=True))
+
+
+def save_predictions(db: sa.Connection, task: int, found: Mapping[str, HeldOutAnswer]) -> None:
+    """`found` is by text. A row that was relabelled during the fit has no probability."""
+    own = rows.update().where(rows.c.task_id == task)
+    db.execute(own.values(predicted=None, label_probability=None))
+    probability = sa.case((rows.c.label == sa.bindparam("was"), sa.bindparam("p", type_=sa.Double)))
+    change = own.where(rows.c.text_key == sa.bindparam("key"))
+    values = [
+        {"key": text_key(text), "was": one.label, "answer": one.predicted, "p": one.probability}
+        for text, one in found.items()
+    ]
+    if values:
+        db.execute(
+            change.values(predicted=sa.bindparam("answer"), label_probability=probability), values
+        )
+
+
+def suspects(db: sa.Connection, task: int, limit: int) -> tuple[list[Json], int, int]:
+    """The likeliest, how many there are, and how many rows have not been judged."""
+    own, probability = (rows.c.task_id == task, ~rows.c.checked), rows.c.label_probability
+    doubted = *own, rows.c.predicted != rows.c.label, probability < _SUSPECT_BELOW
+    found = db.execute(
+        sa.select(rows).where(*doubted).order_by(probability, rows.c.id).limit(limit)
+    )
+    first = list(map(dict, found.mappings()))
+    total, unjudged = (
+        db.execute(sa.select(sa.func.count()).where(*conditions)).scalar_one()
+        for conditions in (doubted, (*own, probability.is_(None)))
+    )
+    return first, total, unjudged

@@ -21,6 +21,7 @@ tasks = sa.Table(
     sa.Column("dropped", sa.BigInteger, nullable=False, server_default="0"),
     # The versions that were live before this one, and have not been rolled back from.
     sa.Column("history", sa.JSON, nullable=False, server_default="[]"),
+    sa.Column("renames", sa.JSON, nullable=False, server_default="[]"),
     sqlite_autoincrement=True,
 )
 rows = sa.Table(
@@ -34,6 +35,11 @@ rows = sa.Table(
     sa.Column("label", sa.Text, nullable=False),
     # True until an admin gives or confirms the label. Only then can any key's feedback change it.
     sa.Column("from_feedback", sa.Boolean, nullable=False, server_default=sa.false()),
+    # What the latest fit said while it held the row out, and how likely it found the label then.
+    sa.Column("predicted", sa.Text),
+    sa.Column("label_probability", sa.Double),
+    # Whether a person has set the label of this very row, which is then no suspect.
+    sa.Column("checked", sa.Boolean, nullable=False, server_default=sa.false()),
     sa.UniqueConstraint("text_key", "task_id"),
     sa.Index("rows_by_task", "task_id", "label"),
     sqlite_autoincrement=True,
@@ -115,6 +121,25 @@ texts = sa.Table(
     sa.UniqueConstraint("text_key", "task_id"),
     sa.Index("texts_by_task", "task_id"),
     sqlite_autoincrement=True,
+)
+imports = sa.Table(
+    "imports",
+    metadata,
+    sa.Column("id", ID, primary_key=True),
+    _task_id(),
+    sa.Column("created", sa.Double, nullable=False),
+    sa.Column("target", sa.Text, nullable=False),
+    sa.Column("file", sa.JSON),
+    sa.Column("added", sa.Integer, nullable=False),
+    sa.Column("relabelled", sa.Integer, nullable=False),
+    sa.Column("changes", sa.JSON, nullable=False),
+    sqlite_autoincrement=True,
+)
+subjects = sa.Table(
+    "subjects",
+    metadata,
+    sa.Column("text_key", sa.LargeBinary, primary_key=True),
+    sa.Column("subject", sa.Text, primary_key=True, index=True),
 )
 features = sa.Table(
     "features",

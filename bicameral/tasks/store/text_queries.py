@@ -8,8 +8,9 @@ import sqlalchemy as sa
 
 from bicameral.errors import NotFound, TooLarge
 from bicameral.schemas.settings import MAX_ROWS, MAX_TEXTS
-from bicameral.tasks.store.log_queries import IS_SAMPLED, is_logged
-from bicameral.tasks.store.queries import Json, StoredTask, chunks, sweep_features
+from bicameral.tasks.store.import_queries import Changes
+from bicameral.tasks.store.log_queries import HAS_TEXT, IS_SAMPLED, is_logged
+from bicameral.tasks.store.queries import Json, StoredTask, chunks
 from bicameral.tasks.store.schema import decisions, rows, test_rows, texts
 from bicameral.tasks.text import text_key
 
@@ -22,41 +23,42 @@ def _is_in(table: sa.Table, *conditions: sa.ColumnElement[bool]) -> sa.Exists:
 
 
 _WAITING = ~texts.c.skipped & ~_is_in(rows)
+_TO_REVIEW = _WAITING & ~_is_in(test_rows) & ~_is_in(decisions, decisions.c.audit)
 
 
 def count(db: sa.Connection, task: int) -> int:
     return db.execute(sa.select(sa.func.count()).where(texts.c.task_id == task)).scalar_one()
 
 
-def add(db: sa.Connection, task: int, states: Mapping[bytes, str]) -> int:
-    """`states` are by their keys. Returns how many were new."""
-    held = set(db.scalars(sa.select(texts.c.text_key).where(texts.c.task_id == task)))
+def add(db: sa.Connection, task: int, states: Mapping[bytes, str]) -> Changes:
+    """`states` are by their keys."""
+    own = sa.select(texts.c.text_key, texts.c.id).where(texts.c.task_id == task)
+    held = dict(db.execute(own).tuples().all())
     new = [{"text_key": key, "state": state} for key, state in states.items() if key not in held]
     if (total := len(held) + len(new)) > MAX_TEXTS:
         problem = f"the pool would have {total} texts, over the limit of {MAX_TEXTS}"
         raise TooLarge(f"{problem}; send a random sample of them", "texts")
     if new:
         db.execute(texts.insert().values(task_id=task, created=time.time()), new)
-    return len(new)
+    ids = db.execute(own).tuples()
+    return {id: ("" if key in held else None, "") for key, id in ids if key in states}
 
 
-def page(db: sa.Connection, task: int, after: int, limit: int) -> list[Json]:
-    query = sa.select(*texts.c[_SHOWN]).order_by(texts.c.id).limit(limit)
-    found = db.execute(query.where(texts.c.task_id == task, texts.c.id > after))
-    return [dict(row) for row in found.mappings()]
-
-
-def delete(db: sa.Connection, task: int, text: int | None) -> int:
-    """One text, or with None all of them, and their audits. Returns how many texts went."""
+def delete(db: sa.Connection, task: int, text: int | None) -> list[str]:
+    """One text, or with None all of them, and their audits. Returns the texts."""
     deletion = texts.delete().where(texts.c.task_id == task)
     deletion = deletion if text is None else deletion.where(texts.c.id == text)
-    keys = db.scalars(deletion.returning(texts.c.text_key)).all()
-    if text is not None and not keys:
+    deleted = list(db.scalars(deletion.returning(texts.c.state)))
+    if text is not None and not deleted:
         raise NotFound(f"the pool has no text {text}", "id")
+    delete_audits(db, task, deleted)
+    return deleted
+
+
+def delete_audits(db: sa.Connection, task: int, deleted: Sequence[str]) -> None:
     audits = decisions.delete().where(decisions.c.task_id == task, IS_SAMPLED)
-    db.execute(audits if text is None else audits.where(decisions.c.text_key == keys[0]))
-    sweep_features(db, keys)
-    return len(keys)
+    for some in chunks(list(map(text_key, deleted))):
+        db.execute(audits.where(decisions.c.text_key.in_(some)))
 
 
 def find(db: sa.Connection, text: int) -> sa.Row[Any] | None:
@@ -70,7 +72,7 @@ def skip(db: sa.Connection, text: int) -> None:
 def pool_keys(db: sa.Connection, task: StoredTask) -> Sequence[bytes]:
     """Of the texts and the log. Keys are hashes, so any first part of them is a random sample."""
     uploaded = sa.select(texts.c.text_key).where(texts.c.task_id == task.id)
-    both = sa.union(uploaded, sa.select(decisions.c.text_key).where(is_logged(task)))
+    both = sa.union(uploaded, sa.select(decisions.c.text_key).where(is_logged(task), HAS_TEXT))
     return db.scalars(both.order_by("text_key").limit(MAX_TEXTS)).all()
 
 
@@ -88,13 +90,19 @@ def states(db: sa.Connection, task: int, keys: Sequence[bytes]) -> list[str]:
 
 def to_review(db: sa.Connection, task: int, start: bytes, limit: int) -> list[Json]:
     """A random sample, which `start` picks, of those that no person has labelled or will."""
-    others = _is_in(test_rows) | _is_in(decisions, decisions.c.audit)
-    query = sa.select(texts.c.id).where(texts.c.task_id == task, _WAITING, ~others)
+    query = sa.select(texts.c.id).where(texts.c.task_id == task, _TO_REVIEW)
     ids = db.scalars(query.order_by(texts.c.text_key < start, texts.c.text_key).limit(limit)).all()
     shown = sa.select(*texts.c[_SHOWN], texts.c.created)
     found = (db.execute(shown.where(texts.c.id.in_(some))).mappings() for some in chunks(ids))
     by_id = {row["id"]: dict(row) for some in found for row in some}
     return [by_id[one] for one in ids]
+
+
+def count_to_review(db: sa.Connection, task: int) -> int:
+    """Without those that wait in the log too."""
+    logged = _is_in(decisions, decisions.c.accepted.is_not(True), ~decisions.c.skipped)
+    query = sa.select(sa.func.count()).where(texts.c.task_id == task, _TO_REVIEW, ~logged)
+    return db.execute(query).scalar_one()
 
 
 def save_suggestions(db: sa.Connection, task: int, found: Mapping[str, tuple[str, float]]) -> None:

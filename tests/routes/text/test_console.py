@@ -129,10 +129,8 @@ async def test_what_the_model_writes_is_text_and_a_reply_can_be_stopped(page):
     await page.route("**/v1/chat/completions", amend)
     await open_chat(page, "smol")
     await say(page, MARKUP)
-    assert (
-        await page.locator("#sides .card > .text, .reply > .text").all_inner_texts() == [MARKUP] * 2
-    )
-    assert await page.locator("#sides img, #sides b").count() == 0
+    assert await page.locator("#turns .said, .reply > .text").all_inner_texts() == [MARKUP] * 2
+    assert await page.locator("#turns img, #turns b").count() == 0
 
     added = {"ignore_eos": True, "max_tokens": 3000}
     await page.get_by_label("Message").fill("Go on.")

@@ -1,4 +1,4 @@
-"""Test sets, pools, all certificates, jobs, the moment of a fit's read, and rollback's history."""
+"""Test sets, pools, certificates, jobs, uploads, subjects, and the history of a task."""
 
 import json
 import time
@@ -17,7 +17,11 @@ _DOMINANT = "one label is so common that it could hide the errors of the others"
 
 def upgrade() -> None:
     op.add_column("tasks", sa.Column("history", sa.JSON, nullable=False, server_default="[]"))
+    op.add_column("tasks", sa.Column("renames", sa.JSON, nullable=False, server_default="[]"))
     op.add_column("rows", _flag("from_feedback"))
+    op.add_column("rows", sa.Column("predicted", sa.Text))
+    op.add_column("rows", sa.Column("label_probability", sa.Double))
+    op.add_column("rows", _flag("checked"))
     op.add_column("versions", sa.Column("read_at", sa.Double))
     op.add_column("decisions", sa.Column("held_at", sa.Double))
     op.add_column("decisions", _flag("trained"))
@@ -74,6 +78,23 @@ def upgrade() -> None:
         sa.Index("texts_by_task", "task_id"),
         sqlite_autoincrement=True,
     )
+    op.create_table(
+        "imports",
+        sa.Column("id", _ID, primary_key=True),
+        sa.Column("task_id", _ID, sa.ForeignKey("tasks.id", ondelete="CASCADE"), nullable=False),
+        sa.Column("created", sa.Double, nullable=False),
+        sa.Column("target", sa.Text, nullable=False),
+        sa.Column("file", sa.JSON),
+        sa.Column("added", sa.Integer, nullable=False),
+        sa.Column("relabelled", sa.Integer, nullable=False),
+        sa.Column("changes", sa.JSON, nullable=False),
+        sqlite_autoincrement=True,
+    )
+    op.create_table(
+        "subjects",
+        sa.Column("text_key", sa.LargeBinary, primary_key=True),
+        sa.Column("subject", sa.Text, primary_key=True, index=True),
+    )
     op.create_index("decisions_by_text", "decisions", ["text_key", "task_id"])
     _move_data(op.get_bind())
     op.drop_column("versions", "certificate")
@@ -94,10 +115,13 @@ def _move_data(db: sa.Connection) -> None:
     db.execute(unfinished.values(status="failed", error="it was cut off by an upgrade; fit again"))
     columns = versions.c["task_id", "number", "was_live", "certificate", "certified_keys"]
     ready = db.execute(sa.select(*columns).where(versions.c.status == "ready")).all()
-    for task, live in db.execute(sa.select(tasks.c.id, tasks.c.live)).all():
+    for task, live, settings in db.execute(sa.select(*tasks.c["id", "live", "settings"])).all():
         were_live = (one.number for one in ready if one.task_id == task and one.was_live)
         history = sorted(number for number in were_live if number < (live or 0))
-        db.execute(tasks.update().where(tasks.c.id == task).values(history=history))
+        settings = settings | {"keep_versions": "all"}  # Programs may ask for any of them.
+        db.execute(
+            tasks.update().where(tasks.c.id == task).values(history=history, settings=settings)
+        )
     for one in ready:
         version = (versions.c.task_id == one.task_id) & (versions.c.number == one.number)
         logged = decisions.c.task_id == one.task_id

@@ -1,6 +1,6 @@
 // How good a version is, on the rows that its fit held out.
 
-import { card, counted, element, hint, labelText, percent, scrollingTable, wrapping } from "./dom.js";
+import { card, counted, element, hint, labelText, percent, scrollingTable, wrapping } from "../dom.js";
 
 const PLOT = { left: 48, right: 300, top: 10, bottom: 150 };
 
@@ -27,7 +27,23 @@ function errorChart(points) {
   return shape("svg", attributes, ...axes, title, line);
 }
 
-export function figuresOf({ version, held_out: figures, reason, constant_answer: constant, constant_accuracy: baseline, never_given: never, held_out_by_model: byModel }) {
+function stagesCard(stages) {
+  const rows = stages.map(({ stage, kept, share, tokens, accuracy }) =>
+    kept ? [stage, percent(share), Math.round(tokens), percent(accuracy)] : [stage, "left out", "–", "–"],
+  );
+  return card(
+    "Stages",
+    hint("Each passes on the texts that it is unsure of. Its cost is the tokens that it computes, averaged over all texts."),
+    scrollingTable(["Stage", "Takes", "Tokens a text", "Right so far"], rows),
+    ...stages.filter((one) => one.reason).map((one) => hint(`The ${one.stage} stage: ${one.reason}.`)),
+  );
+}
+
+// `linkTo` gives the address of the rows that match some filters. It is null if they cannot be shown.
+export function figuresOf(fitted, linkTo) {
+  const { version, kind, held_out: figures, reason, stages, pool, teacher } = fitted;
+  const { constant_answer: constant, constant_accuracy: baseline, never_given: never, held_out_by_model: byModel } = fitted;
+  const named = (label) => wrapping(labelText(label, kind));
   const title = `How good version ${version} is`;
   if (!figures) return [card(title, hint("It has too few rows to measure. Add at least three for each label, and ten in all."))];
   const [low, high] = figures.accuracy_interval.map(percent);
@@ -36,16 +52,19 @@ export function figuresOf({ version, held_out: figures, reason, constant_answer:
     element("p", { className: "headline" }, `${percent(figures.accuracy)} right`),
     hint(`Likely between ${low} and ${high}, from ${counted(figures.rows, "row")}, each scored by a fit that had not seen it. Real traffic is often harder, so certify before you act on answers.`),
     hint(byModel ? "That is only its agreement with a model's labels." : ""),
-    hint(constant ? `Always answering “${labelText(constant)}” would be ${percent(baseline)} right.` : ""),
+    hint(constant ? `Always answering “${labelText(constant, kind)}” would be ${percent(baseline)} right.` : ""),
     hint(never?.length ? `It never gave these labels: ${never.join(", ")}.` : ""),
+    hint(teacher ? `A model labelled ${counted(teacher.texts, "text")}, and was sure enough of ${teacher.confident}.` : ""),
+    hint(pool ? `It ${pool.used ? "learnt" : "did not learn"} from ${counted(pool.texts, "unlabelled text")}.` : ""),
     hint(reason ? `Method: ${reason}.` : ""),
   );
   if (figures.error_by_coverage.length) {
     summary.append(element("h3", {}, "Error against coverage"), errorChart(figures.error_by_coverage));
   }
   const worstFirst = figures.labels.toSorted((a, b) => (a.recall ?? 2) - (b.recall ?? 2));
-  const labels = worstFirst.map((one) => [wrapping(one.label), one.rows, percent(one.precision), percent(one.recall)]);
-  const confusions = figures.confusions.map((one) => [wrapping(one.label), wrapping(one.choice), one.rows]);
+  const labels = worstFirst.map((one) => [named(one.label), one.rows, percent(one.precision), percent(one.recall)]);
+  const texts = ({ label, choice, rows }) => (linkTo ? element("a", { href: linkTo({ label, predicted: choice }) }, `See ${rows}`) : rows);
+  const confusions = figures.confusions.map((one) => [named(one.label), named(one.choice), texts(one)]);
   const details = card(
     "Each label",
     hint("Precision: how often it is right when it is chosen. Recall: how many of its rows are found."),
@@ -53,5 +72,5 @@ export function figuresOf({ version, held_out: figures, reason, constant_answer:
     element("h3", {}, "Commonest confusions"),
     confusions.length ? scrollingTable(["Label", "Taken for", "Rows"], confusions) : hint("None"),
   );
-  return [summary, details];
+  return [summary, details, ...(stages ? [stagesCard(stages)] : [])];
 }
