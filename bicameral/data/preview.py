@@ -41,7 +41,7 @@ class WholeFile:
 
 def whole_file(path: Path, columns: Columns, max_characters: int) -> WholeFile:
     columns, headings = columns.found_in(path, labelled=False), dict[str, str]()
-    rows, states, characters = [], [], 0
+    rows, states, characters = list[dict[str, Any]](), [], 0
     for row in columns.rows(path):
         characters += sum(len(str(cell)) for cell in row.cells.values())
         if len(rows) == MAX_ROWS or characters > max_characters:

@@ -66,8 +66,8 @@ async def test_the_texts_behind_a_confusion_are_corrected_exported_and_deleted(g
     await press(page, "Save")
     await expect(items.locator("strong")).to_have_text(["billing"])
     assert (await graph.client.rows("team", q="=1+1"))[0].label == "billing"
-    for name in ("Labelled", "Taken for"):
-        await page.locator("#find-rows").get_by_label(name).select_option("")
+    for name in ("label", "predicted"):
+        await page.locator(f"#find-rows [name={name}]").select_option("")
     await expect(items).to_have_count(20)
     await press(page, "Show more")
     await expect(items).to_have_count(37)

@@ -180,7 +180,9 @@ async def test_a_limit_that_the_live_version_does_not_meet_leaves_it_accepting(
     await choose_file(page, "certify", workbook("traffic", rows_about(*TEAMS, seed=2)))
     await page.get_by_label("Error limit").fill("1")
     await press(page, "Certify")
-    await expect(page.locator("#certificate")).to_contain_text("The task's budget is unchanged")
+    await expect(page.locator("#certificate")).to_contain_text(
+        "The task's error limit is unchanged"
+    )
     await expect(page.locator("#standing")).to_contain_text("at most 10% of them are wrong")
     assert (await graph.client.task("team")).accepts
 

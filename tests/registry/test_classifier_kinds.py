@@ -83,7 +83,7 @@ def test_no_module_outside_the_package_asks_for_the_kind():
             if isinstance(node, ast.Compare | ast.Match):
                 compared = node.subject if isinstance(node, ast.Match) else node
                 text = ast.unparse(compared)
-                is_http = "GET" in text or "POST" in text or "_ANSWER_ROWS" in text
+                is_http = "GET" in text or "POST" in text or "_SLOW_CALLS" in text
                 literals = {
                     one.value for one in ast.walk(compared) if isinstance(one, ast.Constant)
                 }

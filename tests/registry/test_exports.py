@@ -82,7 +82,7 @@ async def test_another_files_ids_overwrite_nothing(graph):
 @pytest.fixture
 async def replaced_after_a_page(graph):
     await exported(graph)
-    get_rows, pages = Registry.get_rows, []
+    get_rows, pages = Registry.page, []
 
     async def paused(*arguments):
         if pages:
@@ -92,7 +92,7 @@ async def replaced_after_a_page(graph):
         pages.append(await get_rows(*arguments))
         return pages[-1]
 
-    with patch.object(Registry, "get_rows", paused):
+    with patch.object(Registry, "page", paused):
         yield
 
 
@@ -109,7 +109,7 @@ async def test_an_export_breaks_off_if_its_task_is_replaced(graph, replaced_afte
 
     graph.http._transport.app = recording
     with (
-        patch("bicameral.api.routes.task_rows._MAX_PAGE", 2),
+        patch("bicameral.api.routes.task_rows.MAX_PAGE", 2),
         pytest.raises(RuntimeError, match="already started"),
     ):
         await graph.http.get(f"{ROWS}?format={format}")
@@ -120,5 +120,5 @@ async def test_an_export_breaks_off_if_its_task_is_replaced(graph, replaced_afte
 
 
 async def test_paging_fails_if_its_task_is_replaced(graph, replaced_after_a_page):
-    with patch("bicameral.client.asynchronous._PAGE", 2), pytest.raises(Conflict, match="deleted"):
+    with patch("bicameral.client.data.MAX_PAGE", 2), pytest.raises(Conflict, match="deleted"):
         await graph.client.rows("t")

@@ -53,7 +53,7 @@ async def test_a_database_from_a_newer_release_is_refused_untouched(stored, data
     with pytest.raises(ConfigError, match="format 99, from a newer release"):
         await stored.start_registry()
     assert [file.read_bytes() for file in tmp_path.glob("state/*")] == before
-    assert len(before) == (0 if database else 1)
+    assert (tmp_path / "state/tasks.db").exists() == (not database)
 
 
 async def test_rows_are_kept_exactly_and_a_retry_changes_nothing(stored):
@@ -72,6 +72,7 @@ async def test_rows_are_kept_exactly_and_a_retry_changes_nothing(stored):
     again = await client.add_rows("t", [*rows[1:], (" =1+1 ", "login"), ("new", " billing. ")])
     counts = {"added": 1, "relabelled": 1, "unchanged": 5, "truncated": None, "rows": 7}
     counts |= {"edited": 0, "merged": None, "repeated": 0, "conflicting_texts": 0, "conflicts": []}
+    counts |= {"import": 2, "new_labels": ["login"]}
     assert again.model_dump() == counts | {"bad_rows": 0, "skipped_rows": [], "encoding": None}
     found = await client.rows("t")
     assert [(row.state, row.label) for row in found] == [
@@ -190,7 +191,7 @@ async def test_deleting_leaves_nothing_of_a_task_and_all_of_the_others(stored, t
     await stored.client.delete_task("gone")
     after = await run(stored, table_sizes)
     # The features of the names go too, and cost little to compute again.
-    assert after == before | {"tasks": 1, "rows": 16, "features": 16}
+    assert after == before | {"tasks": 1, "imports": 1, "rows": 16, "features": 16}
     assert not any(b"a private text" in file.read_bytes() for file in tmp_path.glob("state/*"))
     await stored.refusal("POST", "/v1/decide", 404, json={"task": "gone", "state": "a"})
     assert (await stored.client.decide("refund", task="kept")).choice == "billing"

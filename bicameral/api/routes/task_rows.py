@@ -159,7 +159,9 @@ def row_routes(config: Config, graph: Graph) -> APIRouter:
 
 
 async def _listed(graph: Graph, name: str, target: Target, asked: PageQuery) -> Response:
-    read = partial(graph.registry, Registry.page, name, target)
+    async def read(query: PageQuery, limit: int) -> replies.Page[Any]:
+        return await graph.registry(Registry.page, name, target, query, limit)
+
     if (format := asked.format) is None:
         return JSONResponse((await read(asked, asked.limit or _DEFAULT_PAGE)).model_dump())
     if asked.limit:

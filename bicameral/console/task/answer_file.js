@@ -44,8 +44,8 @@ function nextBatch(states, results, most) {
 
 export function answerTab(page) {
   const { root: form, find } = markup();
-  const { stop, download: save, body: input } = form.elements;
   const picker = filePicker(form, { task: () => page.task, isLabelled: () => false, hasSubject: false });
+  const { stop, download: save, body: input } = form.elements;
   const [note, bar] = find("answer-progress").children;
   let stopping = null;
 

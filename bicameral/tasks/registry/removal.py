@@ -78,7 +78,7 @@ async def remove(
 
     def save(db: sa.Connection) -> T:
         result, _ = deletion(db)
-        queries.drop_traces_of(db, keys)
+        queries.sweep_features(db, keys)
         for task in tasks:
             for (_, number), one in (pair for pair in changed.items() if pair[0][0] == task.id):
                 version_queries.replace_files(db, task.id, number, one.version)

@@ -60,9 +60,9 @@ def add(db: sa.Connection, batch: LogBatch, logging: set[int]) -> None:
         erasure_queries.link(
             db, [(one["state"], s) for one in new if (s := one.pop("subject", None))]
         )
-        for id in {entry["task_id"] for entry in new if entry["suggestion"]}:
+        for id in {entry["task_id"] for entry in new if entry.get("suggestion")}:
             (task,) = all_tasks(db, id=id)
-            for entry in (one for one in new if one["task_id"] == id and one["suggestion"]):
+            for entry in (one for one in new if one["task_id"] == id and one.get("suggestion")):
                 entry["suggestion"] = task.renames_since(entry["version"]).today(
                     entry["suggestion"]
                 )

@@ -14,13 +14,13 @@ def _reserve_of(database: Path) -> Path:
 
 
 def top_up(database: Path) -> None:
-    """To the database's size, but never with more than half of the free space."""
+    """To the database's size, as far as there is room."""
     with suppress(OSError):
         wanted = min(MAX_BYTES, int(_JOURNAL_OVERHEAD * database.stat().st_size))
         (file := _reserve_of(database)).touch(mode=0o600)
         if (held := file.stat().st_size) > wanted:
             os.truncate(file, wanted)
-        elif more := min(wanted - held, shutil.disk_usage(file).free // 2):
+        elif more := min(wanted - held, shutil.disk_usage(file).free):
             with file.open("ab") as reserve:
                 os.posix_fallocate(reserve.fileno(), held, more)
 
