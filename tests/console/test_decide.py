@@ -115,12 +115,13 @@ async def test_status_shows_the_load_and_an_outage_even_while_one_of_its_calls_h
     await graph.fitted("team", "billing", "login")
     await page.route("**/v1/steering*", lambda route: None)
     graph.words.open.clear()
-    asking = asyncio.gather(*(graph.client.decide(text, task="team") for text in "abc"))
+    bodies = ({"task": "team", "state": text} for text in ("billing", "login", "invoice"))
+    asking = asyncio.gather(*(page.request.post(f"{graph.url}/v1/decide", data=b) for b in bodies))
     await page.get_by_role("link", name="Status").click()
     load = page.locator("#status-now tr", has_text="texts").locator("td")
     await expect(load.nth(1)).to_have_text("3")
     graph.words.open.set()
-    await asking
+    assert [reply.status for reply in await asking] == [200] * 3
     await expect(load.nth(3)).to_have_text("3")
     await expect(page.locator("#status-models")).to_contain_text("does not answer")
     await examine(page, "status")

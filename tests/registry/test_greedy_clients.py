@@ -50,8 +50,8 @@ async def test_a_batch_that_is_abandoned_does_not_go_on_to_the_encoder(graph):
     await asyncio.wait([sent])
     graph.words.open.set()
     await graph.client.decide("billing", task="t")
-    # Of its eight calls, a third may take the first one's places before it too is cancelled.
-    assert list(map(len, graph.words.calls)) in ([8, 8, 1], [8, 8, 8, 1])
+    # Of its 30 calls, a third may take the first one's places before it too is cancelled.
+    assert list(map(len, graph.words.calls)) in ([2, 2, 1], [2, 2, 2, 1])
 
 
 async def test_too_much_text_is_refused_before_any_is_encoded_and_the_client_halves_it(graph):

@@ -7,11 +7,14 @@ from starlette.types import ASGIApp, Message
 from bicameral.chat.http import HttpRequest, Reply, ResponseStart
 from bicameral.errors import EngineFault
 
+_PAUSE_PER_STREAM = 0.03
+_MAX_PAUSE = 0.2
+"""Each part costs a millisecond of CPU on its way out, so a busy engine sends fewer and larger."""
 _running_tasks: set[asyncio.Task[None]] = set()
 
 
 async def call_app(app: ASGIApp, request: HttpRequest) -> Reply:
-    """Yields the status, then the body. Chunks are joined only while the consumer is behind."""
+    """Yields the status, then the body. Its first chunks and its last are never held back."""
     sent: list[Message] = []
     progress, consumer_left = asyncio.Event(), asyncio.Event()
     unread: list[Message] = [{"type": "http.request", "body": request.body}]
@@ -39,6 +42,7 @@ async def call_app(app: ASGIApp, request: HttpRequest) -> Reply:
     task = asyncio.create_task(run())
     _running_tasks.add(task)
     task.add_done_callback(_running_tasks.discard)
+    parts = 0
     try:
         while True:
             if not sent and task.done():
@@ -50,9 +54,13 @@ async def call_app(app: ASGIApp, request: HttpRequest) -> Reply:
                 start = messages.pop(0)
                 yield ResponseStart(start["status"], _decoded(start["headers"]))
             if body := b"".join(message.get("body", b"") for message in messages):
+                parts += 1
                 yield body
             if messages and not messages[-1].get("more_body"):
                 return
+            # A chat's first chunk may have only the role.
+            if parts > 1 and (others := len(_running_tasks) - 1) > 0:
+                await asyncio.wait([task], timeout=min(_MAX_PAUSE, _PAUSE_PER_STREAM * others))
     finally:
         # Cancelling the task would leave a non-streamed generation running. A disconnect ends it.
         consumer_left.set()

@@ -99,7 +99,7 @@ export function rowsTab(page) {
 
   finding.addEventListener("submit", searchAgain);
   for (const select of [set, label, predicted]) select.addEventListener("change", searchAgain);
-  found.elements.more.addEventListener("click", () => attempt(found, next));
+  found.elements.more.addEventListener("click", () => next().catch((error) => showError(error, finding)));
   finding.elements.export.addEventListener("click", () =>
     attempt(finding, async () => {
       const file = await send(`${page.path(set.value)}?${new URLSearchParams({ ...filters(), format: "csv" })}`);

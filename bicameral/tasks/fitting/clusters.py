@@ -11,9 +11,10 @@ from bicameral.tasks.fitting.metrics import Ints
 MIN_SIZE = 3
 _SEEDS = 1500
 _NEIGHBOURS = 10
-_MARGIN = 0.1
+_MARGIN = 0.03
 """A text joins a group only if that is so much nearer than its nearest label."""
 _ROUNDS = 3
+_CANDIDATES_PER_GROUP = 4
 
 
 @dataclass(frozen=True)
@@ -21,6 +22,8 @@ class Group:
     members: Ints
     """The most typical first."""
     nearest_label: str
+    novelty: float
+    """How much nearer the members are to their centre than to any one row, in sum."""
 
 
 def missing_labels(
@@ -29,6 +32,7 @@ def missing_labels(
     """Takes the texts' embeddings, in a random order, and the rows' with their labels.
 
     It adds one centre at a time to those of the labels: the one that brings the texts nearest.
+    Many such centres only split a broad label. Its rows are then close by, so those rank last.
     """
     names = sorted({label for own in labels for label in own})
     has_label = np.array([[name in own for own in labels] for name in names], "f4")
@@ -41,7 +45,7 @@ def missing_labels(
     candidates = _unit(texts[around].sum(1))
     similarities, groups = candidates @ texts.T, list[Group]()
     is_free = np.ones(len(texts), bool)
-    while len(groups) < limit:
+    while len(groups) < _CANDIDATES_PER_GROUP * limit:
         gains = np.maximum(similarities - nearest, 0)[:, is_free].sum(1)
         if gains[best := gains.argmax()] <= 0:
             break
@@ -52,10 +56,12 @@ def missing_labels(
         members = np.flatnonzero(is_free & (own > nearest))
         if len(members) >= MIN_SIZE:
             label = names[(centres @ centre).argmax()] if names else ""
-            groups.append(Group(members[np.argsort(-own[members], kind="stable")], label))
+            to_rows = (texts[members] @ rows.T).max(1) if names else 0
+            novelty = float((own[members] - to_rows).sum())
+            groups.append(Group(members[np.argsort(-own[members], kind="stable")], label, novelty))
             nearest = np.maximum(nearest, own + _MARGIN)
         is_free[members] = False
-    return groups
+    return sorted(groups, key=lambda group: -group.novelty)[:limit]
 
 
 def _unit(vectors: Vector) -> Vector:
