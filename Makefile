@@ -4,7 +4,7 @@ DEVICE ?= $(shell nvidia-smi -L 2>/dev/null | grep -q GPU && echo gpu || echo cp
 UV := .tools/bin/uv
 BIN := .venv/bin
 
-.PHONY: install serve test test-pure test-full test-models test-package test-accessibility lint bench
+.PHONY: install browser serve test test-pure test-full test-models test-package test-accessibility lint bench
 
 install: .venv/.$(DEVICE)-installed
 
@@ -18,11 +18,18 @@ $(UV):
 	$(PYTHON) -m venv .tools
 	.tools/bin/pip install --quiet 'uv>=0.13,<0.14'
 
+# Root on Debian gets its package, with the libraries that it needs. Others get Playwright's build.
+browser: install
+	@command -v google-chrome >/dev/null || command -v chromium >/dev/null || command -v chromium-browser >/dev/null || \
+	if [ "$$(id -u)" = 0 ] && grep -qs '^ID=debian' /etc/os-release; then \
+	  apt-get update -qq && apt-get install -y -qq --no-install-recommends chromium; \
+	else $(BIN)/playwright install --only-shell chromium; fi
+
 serve: install
 	exec $(BIN)/bicameral serve $(CONFIG) $(ARGS)
 
 # Tests with no engine and no browser run side by side. The others need the cores to themselves.
-test: install
+test: install browser
 	$(BIN)/pytest -n 2 --dist loadfile tests/pure tests/registry
 	$(BIN)/pytest tests/console tests/engine tests/routes tests/graph
 
@@ -42,7 +49,7 @@ test-package: install
 	UV=$(abspath $(UV)) $(BIN)/pytest -rP tests/package
 
 # The console's tests, with axe-core run on each page. It needs npm.
-test-accessibility: install
+test-accessibility: install browser
 	npm install --silent --prefix .tools axe-core@4
 	AXE=.tools/node_modules/axe-core/axe.min.js $(BIN)/pytest tests/console
 

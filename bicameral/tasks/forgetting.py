@@ -105,4 +105,7 @@ def forget(version: TaskVersion, traces: Traces, encoded: Sequence[EncodedText])
     weights = weights if tensors else b""
     fields["weights_sha256"] = hashlib.sha256(weights).hexdigest()
     changes_prompt = after.shown_texts != before.shown_texts
-    return Forgotten(TaskVersion(document_of(fields), weights), is_other or changes_prompt)
+    # Without a row that fits no option, texts like it score higher than they were certified at.
+    loosens = len(tensors.get("out_of_scope", ())) < len(version.tensors.get("out_of_scope", ()))
+    voids = is_other or changes_prompt or loosens
+    return Forgotten(TaskVersion(document_of(fields), weights), voids)

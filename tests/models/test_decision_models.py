@@ -13,6 +13,7 @@ from bicameral.client import Client
 from tests.support.decision_models import PlainReadout, build
 from tests.support.local_graph import local_server
 from tests.support.models import EMBEDDER, TINY_ENGINE
+from tests.support.walkthrough import follow
 
 TOLERANCE = {"d3": 0.02, "decider": 0.02, "d1": 1e-3}
 """Of a probability. On a CPU, vLLM runs Qwen3.5 only in bfloat16."""
@@ -167,3 +168,13 @@ def test_a_multimodal_wrapper_computes_its_logits_in_the_type_that_is_asked_for(
     model = {"name": "m", "source": str(build("d1", tmp_path)), "engine": engine, "cpu_threads": 1}
     with local_server({"version": 3, "models": [model]}) as server:
         assert server.in_worker("m", "logits_dtype") == "torch.float32"
+
+
+def test_the_guide_ends_with_a_certified_stage(rig, tmp_path):
+    _, server, _ = rig
+    follow("docs/guides/decision-model.md", server.url, tmp_path)
+    certificate = server.get("/v1/tasks/theft/versions/1").json()["certificate"]
+    assert [one["stage"] for one in certificate["stages"] if one["answered"]] == [
+        "encoder",
+        "model",
+    ]

@@ -10,7 +10,7 @@ from pydantic import BaseModel
 from bicameral.config.server import Config
 from tests.support.manual import ROOT, flags_page
 
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
 SCALED = ["autoscaling.router.", "autoscaling.system1.", "autoscaling.system2."]
 TABLES = {
     "configuration.md#configuration": [""],

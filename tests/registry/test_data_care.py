@@ -107,6 +107,16 @@ async def test_an_upload_is_undone_but_for_what_was_set_again_since(stored):
         await client.undo_import("team", third.import_id)
 
 
+async def test_an_undo_keeps_a_row_that_a_person_has_confirmed(graph):
+    await graph.fitted("team", *TEAMS, log={"days": 1})
+    client, texts = graph.client, ("parcel one", "parcel two", "parcel three")
+    added = await client.add_rows("team", [(text, "delivery") for text in texts])
+    await client.relabel("team", (await client.rows("team", q=texts[0]))[0].id, "delivery")
+    await client.feedback((await client.decide(texts[1], task="team")).id, "delivery")
+    done = await client.undo_import("team", added.import_id)
+    assert (done.deleted, done.kept) == (1, 2)
+
+
 async def test_uploads_of_texts_and_of_test_rows_are_undone_too(stored):
     client = stored.client
     await stored.fitted("team", *TEAMS, audit_rate=1)
@@ -215,6 +225,17 @@ async def test_merged_labels_are_both_right_and_a_name_that_is_used_again_is_not
     assert not (await client.task("team")).accepts
 
 
+async def test_no_rename_turns_an_accepted_answer_into_the_none_label(graph):
+    client = graph.client
+    await graph.fitted("team", *TEAMS, none_label="none")
+    await client.certify("team", 1, rows_about(*TEAMS, each=40, seed=1), max_error=0.1)
+    await client.rename_label("team", "login", "junk")
+    with pytest.raises(Conflict, match="accepts the answer 'junk'"):
+        await client.put_task("team", none_label="junk")
+    with pytest.raises(Conflict, match="accepts the answer 'junk'"):
+        await client.rename_label("team", "junk", "None")
+
+
 async def test_a_rename_that_cannot_work_changes_nothing(graph):
     client = graph.client
     await graph.fitted("team", *TEAMS, min_recall={"login": 0.5})
@@ -224,6 +245,7 @@ async def test_a_rename_that_cannot_work_changes_nothing(graph):
         ("team", "login", "login", BadRequest),
         ("team", "login", " ", BadRequest),
         ("team", "login", "billing", Conflict),
+        ("team", "billing", "login", Conflict),
         ("yes", "true", "x", BadRequest),
     ]:
         with pytest.raises(error):

@@ -223,6 +223,52 @@ async def test_a_few_deletions_keep_the_certificate_and_many_make_it_be_earned_a
     await eventually(is_certified_again)
 
 
+async def test_losing_a_row_that_fits_no_option_voids_the_certificate(graph):
+    client = graph.client
+    await client.put_task("team", question="Which team?", none_label="other")
+    await client.add_rows("team", [*rows_about(*TEAMS, each=20), *rows_about("other", each=1)])
+    await client.fit("team", features="encoder", promote=True)
+    await client.certify("team", 1, rows_about(*TEAMS, each=60, seed=1), max_error=0.1)
+    await client.delete_row("team", (await client.rows("team", label="other"))[0].id)
+    assert (await client.version("team", 1)).certificates[0].status == "withdrawn"
+
+
+async def test_an_undone_row_leaves_its_version_even_while_the_log_has_it(graph):
+    await graph.fitted("team", *TEAMS, log={"days": 1})
+    added = await graph.client.add_rows("team", [ROW])
+    await graph.client.fit("team", features="encoder", promote=True)
+    await graph.client.decide(SECRET, task="team")
+    await graph.routers[0].log.flush()
+    await graph.client.undo_import("team", added.import_id)
+    after = await graph.client.decide(SECRET, task="team", debug=True)
+    assert (after.fitted, after.out_of_scope > 0.05) == (False, True)
+
+
+async def test_a_test_row_that_only_shares_an_erased_texts_mark_is_no_error(graph, monkeypatch):
+    await graph.fitted("team", *TEAMS)
+    tested = rows_about(*TEAMS, each=40, seed=1)
+    await graph.client.add_test_rows("team", tested)
+    await graph.client.fit("team", features="encoder")
+    monkeypatch.setattr(TaskVersion, "had_erased", lambda _, text: text in dict(tested[:20]))
+    found = await graph.client.certify("team", 2, max_error=0.1)
+    assert (found.status, found.rows, found.errors) == ("passed", 100, 0)
+
+
+async def test_after_a_rename_only_the_wrong_erased_audits_are_errors(graph):
+    client = graph.client
+    await graph.fitted("team", *TEAMS, log={"days": 1}, audit_rate=1, max_error=0.3)
+    for number, (text, label) in enumerate(rows_about(*TEAMS, each=30, seed=1)):
+        is_login = label == "login"
+        decision = await client.decide(f"{text} gone" if is_login else text, task="team")
+        await client.feedback(decision.id, "billing" if is_login and number % 5 == 0 else label)
+    before = await client.certify("team", 1)
+    await client.rename_label("team", "login", "access")
+    await client.erase(contains="gone")
+    await client.fit("team", features="encoder")
+    labels = {one.label: one for one in (await client.version("team", 2)).certificate.labels}
+    assert labels["access"].given == labels["billing"].missed == before.errors > 0
+
+
 async def test_rows_that_were_taken_out_of_a_version_cannot_certify_it(graph):
     await graph.fitted("team", *TEAMS)
     mistake = rows_about(*TEAMS, each=40, seed=1)

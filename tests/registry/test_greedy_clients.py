@@ -29,9 +29,9 @@ async def test_a_single_decision_has_room_beside_batches_that_fill_the_encoders_
     await graph.fitted("t", "billing", "login")
     graph.words.calls.clear()
     graph.words.open.clear()
-    bodies = (batch(60, 63_900, mark) for mark in "ab")  # Two calls of each hold 2,048 places.
+    bodies = (batch(60, 63_900, mark) for mark in "ab")  # Eight calls hold 2,048 places.
     sent = [asyncio.create_task(graph.http.post("/v1/decide/batch", json=one)) for one in bodies]
-    await soon(lambda: len(graph.words.calls) == 4)
+    await soon(lambda: len(graph.words.calls) == 16)
     single = asyncio.create_task(graph.client.decide("billing", task="t"))
     await soon(lambda: ["billing"] in graph.words.calls or single.done())
     graph.words.open.set()
@@ -45,13 +45,13 @@ async def test_a_batch_that_is_abandoned_does_not_go_on_to_the_encoder(graph):
     graph.words.calls.clear()
     graph.words.open.clear()
     sent = asyncio.create_task(graph.http.post("/v1/decide/batch", json=batch(60, 63_900)))
-    await soon(lambda: len(graph.words.calls) == 2)
+    await soon(lambda: len(graph.words.calls) == 8)
     sent.cancel()
     await asyncio.wait([sent])
     graph.words.open.set()
     await graph.client.decide("billing", task="t")
-    # Of its 30 calls, a third may take the first one's places before it too is cancelled.
-    assert list(map(len, graph.words.calls)) in ([2, 2, 1], [2, 2, 2, 1])
+    # Of its 30 calls, a ninth may take the first one's places before it too is cancelled.
+    assert list(map(len, graph.words.calls)) in ([2] * 8 + [1], [2] * 9 + [1])
 
 
 async def test_too_much_text_is_refused_before_any_is_encoded_and_the_client_halves_it(graph):

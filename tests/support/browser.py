@@ -16,8 +16,7 @@ expect.set_options(timeout=int(os.environ.get("WAIT_MS", 120_000)))
 async def opened(url, **options):
     """Yields the page. It must raise no script error, and ask nothing of another host."""
     found = filter(None, map(shutil.which, ("google-chrome", "chromium", "chromium-browser")))
-    program = next(found, None)
-    assert program, "the console's tests need Chromium"
+    program = next(found, None)  # Or else Playwright's own, which `make browser` installs.
     # No name resolves, so not even the browser's own services are called.
     loopback = "--host-resolver-rules=MAP * ~NOTFOUND , EXCLUDE 127.0.0.1"
     async with async_playwright() as driver:

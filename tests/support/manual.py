@@ -1,6 +1,7 @@
 """Reads the manual, and as a script writes its list of flags."""
 
 import re
+from collections import Counter
 from pathlib import Path
 
 import typer
@@ -12,6 +13,8 @@ _INTRO = """# Flags
 
 Every command, as `--help` describes it. [Commands and files](commands.md) explains how to use them.
 """
+_HEADER = ["| | Default | Meaning |", "|---|---|---|"]
+_SHARED_FROM = 3
 
 
 def code_blocks(page):
@@ -33,17 +36,31 @@ def _row(parameter):
     return f"| {', '.join(f'`{name}`' for name in names)} | {default} | {' '.join(about).strip()} |"
 
 
-def _sections(command, path):
+def _commands(command, path):
     if children := getattr(command, "commands", None):
         for name, child in children.items():
-            yield from _sections(child, f"{path} {name}")
-        return
-    table = ["| | Default | Meaning |", "|---|---|---|", *map(_row, command.params)]
-    yield f"## `{path}`\n\n{command.help}\n\n" + "\n".join(table) + "\n"
+            yield from _commands(child, f"{path} {name}")
+    else:
+        yield path, command
 
 
 def flags_page():
-    return "\n".join([_INTRO, *_sections(typer.main.get_command(app), "bicameral")])
+    commands = dict(_commands(typer.main.get_command(app), "bicameral"))
+    flags = (one for command in commands.values() for one in command.params)
+    uses = Counter((one.opts[0], _row(one)) for one in flags if one.param_type_name == "option")
+    shared = {}
+    for (name, row), count in uses.most_common():
+        if count >= _SHARED_FROM:
+            shared.setdefault(name, row)
+    parts = [_INTRO, "## Shared flags\n", "\n".join([*_HEADER, *shared.values(), ""])]
+    for path, command in commands.items():
+        also = [one for one in command.params if _row(one) in shared.values()]
+        parts.append(f"## `{path}`\n\n{command.help}\n")
+        if own := [_row(one) for one in command.params if one not in also]:
+            parts.append("\n".join([*_HEADER, *own, ""]))
+        if also:
+            parts.append(f"Shared: {', '.join(f'`{one.opts[0]}`' for one in also)}.\n")
+    return "\n".join(parts)
 
 
 if __name__ == "__main__":

@@ -11,13 +11,15 @@ from tests.support.server import clean_environment
 _NEXT = "--- the next block ---"
 
 
-def follow(page, url, folder):
+def follow(page, url, folder, renamed=()):
     """Without the blocks that install or start a server. Returns each block's output."""
     (folder / ".venv").symlink_to(sys.prefix)
     (folder / "benchmarks").symlink_to(ROOT / "benchmarks")
     blocks = [one for one in code_blocks(page) if not one[1].startswith(("make ", "uv tool "))]
     commands = [text for language, text in blocks if language == "sh"]
     script = f"echo '{_NEXT}'\n".join(commands)
+    for name, stand_in in renamed:
+        script = script.replace(name, stand_in)
     for line in script.replace("\\\n", "").splitlines():
         assert "bicameral " not in line or "--url" in line, "it would call the default port"
     command = ["bash", "-euo", "pipefail", "-c", script.replace(DEFAULT_URL, url)]

@@ -125,7 +125,8 @@ export function overviewTab(page) {
     // What is typed to test is not traffic, and must not certify or count as drift.
     const body = { task: page.name, task_version: version, state: state.value, explain: explain.checked, log_decision: false };
     if (!stages?.some((one) => one.kept && one.stage === "thinking")) body.thinking = "off";
-    const reply = await call("v1/decide", { body });
+    // With the task, so that the page's first line agrees with the answer.
+    const [reply] = await Promise.all([call("v1/decide", { body }), page.refresh()]);
     if (digest === shown?.digest) find("tried").replaceChildren(...answerOf(reply), hint(factsOf(reply)));
   });
 

@@ -34,7 +34,8 @@ class Audit(NamedTuple):
     choice: str = ""
     probability: float = 0
     out_of_scope: float = 0
-    """These three are of the answer that it got. They stand for a text that has been erased."""
+    version: int = 0
+    """These four are of the answer that it got. They stand for a text that has been erased."""
     sampled: bool = False
     """Whether it was drawn from an upload, and not from traffic."""
 
@@ -114,11 +115,16 @@ def observations(
     audits: Sequence[Audit],
     read_at: float,
     was_fitted_to: Callable[[str], bool],
+    may_have_lost: Callable[[str], bool] = lambda text: False,
 ) -> list[Observation]:
     """The audits in order, and then the test rows, for a version whose fit read its rows then.
 
-    `was_fitted_to` is also true of a text that the fit had with no label.
+    `was_fitted_to` is also true of a text that the fit had with no label. `may_have_lost` is
+    true of one that was erased from the version, and of a few others.
     """
+
+    def may_know(text: str) -> bool:
+        return was_fitted_to(text) or may_have_lost(text)
 
     def was_held(row: HeldRow | Audit) -> bool:
         return row.held_at is not None and row.held_at <= read_at
@@ -131,7 +137,7 @@ def observations(
     found, past_gap = [], False
     # A sample is a file, which may be one that the fit has had already, or that is sent twice.
     sampled = [audit for audit in audits if audit.sampled]
-    repeats = doubtful_rows((a.state for a in sampled), (was_fitted_to(a.state) for a in sampled))
+    repeats = doubtful_rows((a.state for a in sampled), (may_know(a.state) for a in sampled))
     doubtful_audits = {audit.id for audit, is_so in zip(sampled, repeats, strict=True) if is_so}
     for index, audit in enumerate(audits):
         counted = (audit.created > read_at or was_held(audit)) and not past_gap
@@ -157,7 +163,7 @@ def observations(
 
     audited = {plain_text(one.text) for one in found if one.counted}
     texts = [row.state for row in test_rows]
-    known = (was_fitted_to(text) or plain_text(text) in audited for text in texts)
+    known = (may_know(text) or plain_text(text) in audited for text in texts)
     for row, doubtful in zip(test_rows, doubtful_rows(texts, known), strict=True):
         leaked = has_leaked(row)
         label = None if leaked else row.label

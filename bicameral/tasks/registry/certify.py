@@ -229,9 +229,19 @@ class _Certification:
         self, seen: VersionRows, test_rows: Sequence[HeldRow], audits: Sequence[Audit]
     ) -> list[Observation]:
         read_at = await self.state.run(queries.read_at, self.task.id, self.number)
-        rows = await asyncio.to_thread(observations, test_rows, audits, read_at, seen.has_seen)
+        known = seen.has_seen, seen.may_have_lost
+        rows = await asyncio.to_thread(observations, test_rows, audits, read_at, *known)
         spelled = {label: seen.spelled(label) for label in {r.label for r in rows} if label}
-        return [replace(row, label=row.label and spelled[row.label]) for row in rows]
+        rows = [replace(row, label=row.label and spelled[row.label]) for row in rows]
+        return [self._respelled(row, row.erased) if row.erased else row for row in rows]
+
+    def _respelled(self, row: Observation, audit: Audit) -> Observation:
+        """An erased audit was wrong, and stays so even if this version lacks its answer."""
+        today = self.task.renames_since(audit.version).today(audit.choice)
+        choice, own = self.task.renames_since(self.number).then(today), self.version.task
+        given = split_labels(choice) if own.kind == "multilabel" else (choice,)
+        label = row.label if set(given) <= set(own.options) else None
+        return replace(row, label=label, erased=audit._replace(choice=choice))
 
     async def _evidence(self, rows: Sequence[Observation]) -> Evidence:
         document, resources = self.version.task, self.state.resources(self.task, self.progress)

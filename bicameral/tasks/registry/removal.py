@@ -48,7 +48,7 @@ async def remove(
 ) -> Removal[T]:
     """Runs the deletion and changes the tasks' versions, all or nothing. Hold the registry's lock.
 
-    A text that a task still has in another place stays in its versions.
+    A text that a task still has as a row or an unlabelled text stays in its versions.
     """
 
     def rehearse(db: sa.Connection) -> tuple[T, list[bytes], list[list[str]]]:

@@ -8,8 +8,9 @@ from bicameral.config.types import FIXED_OPTIONS
 from bicameral.config.validation import validate
 from bicameral.errors import BadRequest, Conflict, NotFound, listed
 from bicameral.schemas.data import Renamed, RenameRequest
-from bicameral.schemas.labels import fold_label
+from bicameral.schemas.labels import fold_label, is_none
 from bicameral.schemas.settings import MAX_SET_BYTES, TaskSettings
+from bicameral.tasks.registry.settings import accepted_answers
 from bicameral.tasks.registry.state import State
 from bicameral.tasks.rows.labels import Labels
 from bicameral.tasks.rows.renames import Rename, with_labels
@@ -32,10 +33,12 @@ async def rename(state: State, name: str, asked: RenameRequest) -> Renamed:
         task = await state.task(name)
         if task.settings.kind in FIXED_OPTIONS:
             raise BadRequest(f"a {task.settings.kind} has labels of its own", "from")
-        return await state.run(_rename, task, asked)
+        return await state.run(_rename, task, asked, accepted_answers(state, task))
 
 
-def _rename(db: sa.Connection, task: StoredTask, asked: RenameRequest) -> Renamed:
+def _rename(
+    db: sa.Connection, task: StoredTask, asked: RenameRequest, accepted: list[str]
+) -> Renamed:
     if job_queries.of_task(db, task, active_only=True):
         raise Conflict(f"{task.name} is being fitted or certified; wait for that, or cancel it")
     labels = Labels(task.settings, row_queries.label_counts(db, task.id)[task.id])
@@ -44,8 +47,12 @@ def _rename(db: sa.Connection, task: StoredTask, asked: RenameRequest) -> Rename
     new = other if other and merged else " ".join(asked.new.split())
     if new == old:
         raise BadRequest("is the name that the label has", "to")
-    if merged and old in task.settings.budget.named_labels:
-        raise Conflict(f"{old!r} has a promise of its own; remove that before you merge it", "from")
+    if merged and (promised := {old, new} & set(task.settings.budget.named_labels)):
+        problem = f"{min(promised)!r} has a promise of its own"
+        raise Conflict(f"{problem}; remove that before you merge it", "from")
+    if is_none(new, task.settings.none_label) and old in accepted:
+        problem = f"live version {task.live} accepts the answer {old!r}, which would be an error"
+        raise Conflict(f"{problem}; remove the task's budget first, and fit again", "to")
 
     def is_old(part: str) -> bool:
         found = labels.find_option(part)

@@ -113,10 +113,16 @@ async def _with_spelled_budget(
     return settings.model_copy(update=changes)
 
 
+def accepted_answers(state: State, task: StoredTask) -> list[str]:
+    """Those of the live version, as the task now spells them."""
+    if not (task.live and (standing := state.standing(task, task.live))):
+        return []
+    return list(map(task.renames_since(task.live).one_today, standing.thresholds))
+
+
 def _check_none_label(state: State, task: StoredTask, settings: TaskSettings) -> None:
     """Refuses to make an error of an answer that the live version accepts."""
-    standing = state.standing(task, task.live)
-    for answer in standing.thresholds if standing else ():
+    for answer in accepted_answers(state, task):
         if is_none(answer, settings.none_label):
             problem = f"live version {task.live} accepts the answer {answer!r}"
             raise Conflict(f"{problem}; send force: true, and fit again", "none_label")

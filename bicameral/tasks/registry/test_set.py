@@ -56,8 +56,10 @@ class VersionRows:
 
     def has_seen(self, text: str) -> bool:
         """With a label or without."""
-        erased = self._version is not None and self._version.had_erased(text)
-        return erased or self.was_fitted_to(text) or self.had_in_pool(text)
+        return self.was_fitted_to(text) or self.had_in_pool(text)
+
+    def may_have_lost(self, text: str) -> bool:
+        return self._version is not None and self._version.had_erased(text)
 
     def was_fitted_to(self, text: str) -> bool:
         if self._version is None:

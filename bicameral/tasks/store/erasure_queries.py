@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Sequence
 
 import sqlalchemy as sa
 
-from bicameral.tasks.store.queries import TEXT_TABLES, chunks, drop_traces_of
+from bicameral.tasks.store.queries import TEXT_TABLES, all_tasks, chunks, drop_traces_of
 from bicameral.tasks.store.schema import decisions, features, rows, subjects, texts
 from bicameral.tasks.text import text_key
 
@@ -51,12 +51,15 @@ def matching(db: sa.Connection, matches: Callable[[str], bool]) -> set[str]:
 def delete(db: sa.Connection, erased: Iterable[str], task: int | None) -> dict[str, int]:
     """From one task or from all. Counts what went from each table."""
     keys, counts = list(map(text_key, erased)), {table.name: 0 for table in TEXT_TABLES}
+    tasks = {one.id: one for one in all_tasks(db)}
     for some in chunks(keys):
         own = decisions.c.text_key.in_(some), decisions.c.task_id == task if task else sa.true()
-        audits = db.execute(
-            sa.select(*decisions.c["id", "label", "choice"]).where(*own, _IS_ANSWERED_AUDIT)
-        )
-        wrong = [audit.id for audit in audits if audit.label != audit.choice]
+        answers = sa.select(*decisions.c["id", "task_id", "version", "label", "choice"])
+        wrong = [
+            audit.id
+            for audit in db.execute(answers.where(*own, _IS_ANSWERED_AUDIT))
+            if audit.label != tasks[audit.task_id].renames_since(audit.version).today(audit.choice)
+        ]
         for ids in chunks(wrong):
             blank = decisions.update().values(state="", text_key=ERASED_KEY)
             counts[decisions.name] += db.execute(blank.where(decisions.c.id.in_(ids))).rowcount
@@ -69,9 +72,9 @@ def delete(db: sa.Connection, erased: Iterable[str], task: int | None) -> dict[s
 
 
 def no_longer_learnt(db: sa.Connection, task: int, removed: Iterable[str]) -> list[str]:
-    """Those of the texts that are not in the task's rows, its pool or its log."""
+    """Those that are not among its rows or texts. The log expires, and so can keep none."""
     left = {text_key(text): text for text in removed}
-    for table in (rows, texts, decisions):
+    for table in (rows, texts):
         own = sa.select(table.c.text_key).where(table.c.task_id == task)
         for some in chunks(list(left)):
             for key in set(db.scalars(own.where(table.c.text_key.in_(some)))):

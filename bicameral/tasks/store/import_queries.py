@@ -60,7 +60,7 @@ def undo(db: sa.Connection, task: int, number: int) -> tuple[Undone, list[str]]:
     for ids in chunks([int(id) for id, (before, after) in changes.items() if before != after]):
         for row in db.execute(sa.select(table).where(table.c.id.in_(ids))).mappings():
             before, after = changes[str(row["id"])]
-            if row.get("label", "") != after:
+            if row.get("label", "") != after or row.get("checked"):
                 kept += 1
             elif before is None:
                 deleted[row["id"]] = row["state"]

@@ -207,6 +207,7 @@ def label_row(db: sa.Connection, task: int, text: str, label: str, by_admin: boo
     """Makes the text a row, and returns its label: an admin's stays, unless this is an admin's."""
     own, key = rows.c.task_id == task, text_key(text)
     values = {"label": label, "from_feedback": not by_admin}
+    confirmed = {"checked": True} if by_admin else {}
     held = db.execute(sa.select(rows).where(own, rows.c.text_key == key)).first()
     if held is None:
         if db.execute(sa.select(sa.func.count()).where(own)).scalar_one() >= MAX_ROWS:
@@ -214,7 +215,7 @@ def label_row(db: sa.Connection, task: int, text: str, label: str, by_admin: boo
         db.execute(rows.insert().values(task_id=task, text_key=key, state=text, **values))
     elif by_admin or held.from_feedback:
         unjudged = {} if held.label == label else {"label_probability": None, "checked": False}
-        db.execute(rows.update().where(rows.c.id == held.id).values(**values, **unjudged))
+        db.execute(rows.update().where(rows.c.id == held.id).values(values | unjudged | confirmed))
     else:
         return str(held.label)
     return label
