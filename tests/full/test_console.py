@@ -62,7 +62,7 @@ async def mend_the_labels(page):
     suspect = page.locator("#suspects li", has_text=WRONG)
     await press(page, "Look for missing labels")
     group = page.locator("#cluster-list form").first
-    await expect(group).to_contain_text("Google Pay")
+    await expect(group).to_contain_text("Apple Pay")
     await examine(page, "real-labels")
     await suspect.get_by_role("button", name="Change to exchange rate").click()
     await group.get_by_label("Their label").fill("wallets")
