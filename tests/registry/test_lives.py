@@ -44,8 +44,8 @@ def queued_at(db, task, number):
     return db.scalar(sa.select(schema.versions.c.created).where(queries.is_version(task, number)))
 
 
-def without_training_texts(test_rows, audits, read_at, was_fitted_to):
-    found = observations(test_rows, audits, read_at, was_fitted_to)
+def without_training_texts(test_rows, audits, read_at, was_fitted_to, may_have_lost):
+    found = observations(test_rows, audits, read_at, was_fitted_to, may_have_lost)
     return [row for row in found if not was_fitted_to(row.text)]
 
 

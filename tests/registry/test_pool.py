@@ -90,7 +90,7 @@ async def test_a_fit_with_no_rows_learns_from_the_pool_what_the_names_do_not_say
     assert (version.pool.used, version.pool.texts, version.calibrated) == (True, 300, False)
     assert alone + 0.1 < await accuracy(stored)
     await stored.client.put_task("t", log=None)
-    assert await stored_features(stored) == 6 + 300 * (source == "texts")  # The names stay.
+    assert await stored_features(stored) == 300 * (source == "texts")
 
 
 async def test_a_pool_that_misleads_is_dropped(graph):

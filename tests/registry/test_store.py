@@ -90,7 +90,7 @@ async def test_rows_are_kept_exactly_and_a_retry_changes_nothing(stored):
         [row.model_dump() for row in found],
         None,
     )
-    with patch("bicameral.api.routes.task_rows._MAX_PAGE", 2):
+    with patch("bicameral.api.routes.task_rows.MAX_PAGE", 2):
         exported = await stored.http.get("/v1/tasks/t/rows?format=jsonl")
     assert list(map(json.loads, exported.text.splitlines())) == page["rows"] + last["rows"]
     assert '"\'=1+1","login"' in (await stored.http.get("/v1/tasks/t/rows?format=csv")).text

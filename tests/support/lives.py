@@ -186,7 +186,7 @@ class Life:
     async def try_and_try_again(self):
         for _ in range(8):
             if self.draw.random() < 0.7:
-                await self.registry.delete_test_rows(self.name, None)
+                await self.registry.delete_from(self.name, "test_rows", None)
             await self._certify(self._rows(100))
 
     async def audit(self):
