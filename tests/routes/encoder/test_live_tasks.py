@@ -97,9 +97,10 @@ def test_a_decision_passes_a_fits_texts_and_a_large_batch(server):
         ended.append(name)
 
     async def race():
-        await asyncio.gather(
-            encode("fit", 1, True), encode("batch", 200, False), encode("one", 1, False)
-        )
+        large = asyncio.gather(encode("fit", 2000, True), encode("batch", 2000, False))
+        while len(encoder._jobs) < 2 and not ended:
+            await asyncio.sleep(0.001)
+        await asyncio.gather(large, encode("one", 1, False))
 
     server.run(race())
     assert ended == ["one", "batch", "fit"]
