@@ -99,9 +99,8 @@ def _as_logged(audit: Audit, task: Task) -> System1Result:
         probabilities = [each if option in given else 1 - each for option in task.options]
     else:
         probabilities = [(1 - sure) / (count - 1)] * count
-        probabilities[task.options.index(audit.choice) if audit.choice in task.options else 0] = (
-            sure
-        )
+        index = task.options.index(audit.choice) if audit.choice in task.options else 0
+        probabilities[index] = sure
     return System1Result(probabilities, "native", False, Usage(), out_of_scope=audit.out_of_scope)
 
 

@@ -80,9 +80,8 @@ class DataRegistry:
                 undone, texts = import_queries.undo(db, task.id, number)
                 if undone.target == "texts":
                     text_queries.delete_audits(db, task.id, texts)
-                if not row_queries.label_counts(
-                    db, task.id
-                ):  # Its columns may have been the fault.
+                # With no rows left, its columns may have been the fault.
+                if not row_queries.label_counts(db, task.id):
                     queries.put_task(db, name, task.settings.model_copy(update={"columns": None}))
                 return undone, texts
 

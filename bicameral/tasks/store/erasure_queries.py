@@ -51,7 +51,7 @@ def matching(db: sa.Connection, matches: Callable[[str], bool]) -> set[str]:
 def delete(db: sa.Connection, erased: Iterable[str], task: int | None) -> dict[str, int]:
     """From one task or from all. Counts what went from each table."""
     keys, counts = list(map(text_key, erased)), {table.name: 0 for table in TEXT_TABLES}
-    tasks = {one.id: one for one in all_tasks(db)}
+    tasks = {one.id: one for one in all_tasks(db, id=task)}
     for some in chunks(keys):
         own = decisions.c.text_key.in_(some), decisions.c.task_id == task if task else sa.true()
         answers = sa.select(*decisions.c["id", "task_id", "version", "label", "choice"])
