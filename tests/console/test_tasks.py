@@ -1,5 +1,6 @@
 """From a spreadsheet to a certified task, with no terminal."""
 
+import asyncio
 import json
 
 import openpyxl
@@ -120,6 +121,18 @@ async def test_the_review_queue_is_worked_from_the_keyboard(graph, page):
         assert await page.locator("#review img").count() == 0
     added = [(row.state, row.label) for row in await graph.client.rows("team")][24:]
     assert added == [(first, "login"), (second, "billing")]
+
+
+async def test_a_click_while_the_review_queue_loads_is_not_lost(graph, page):
+    await graph.fitted("team", *TEAMS)
+    await graph.client.add_texts("team", ["music film"])
+    held = asyncio.Queue()
+    await page.route("**/review", held.put, times=1)
+    await open_task(page, "team", "Review")
+    loading = await held.get()
+    await press(page, "Keep decisions for 30 days")
+    await loading.fallback()
+    await expect(page.get_by_role("button", name="Stop keeping decisions")).to_be_visible()
 
 
 async def test_a_bad_file_leaves_no_task_and_the_form_says_why(graph, page):

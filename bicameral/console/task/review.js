@@ -15,6 +15,7 @@ export function reviewTab(page) {
   let queue = [];
   let [waiting, saved] = [0, 0];
   let chosenLabel = null;
+  let opening = null;
 
   async function load() {
     await page.refresh();
@@ -70,14 +71,15 @@ export function reviewTab(page) {
     if (event.key === "Enter") form.requestSubmit();
     else skip.click();
   });
-  log.addEventListener("click", () =>
+  log.addEventListener("click", async () => {
+    await opening; // Or a click just after the tab opens would be dropped.
     attempt(form, async () => {
       if (page.task.log && !confirm("Delete the decisions that are kept, and keep no more?")) return;
       await call(page.path(), { method: "PUT", body: { log: page.task.log ? null : { days: LOG_DAYS } } });
       await load();
-    }),
-  );
+    });
+  });
   showFirst();
   find("review-note").textContent = "Looking…";
-  return { root: form, open: () => attempt(form, load) };
+  return { root: form, open: () => (opening = attempt(form, load)) };
 }
