@@ -49,7 +49,6 @@ def calibrate(
 ) -> None:
     """Fit one kind's temperature on a running server. With --thinking, advise threshold and mix."""
     from bicameral.cli.evaluation.thresholds import recommend
-    from bicameral.decision.options import are_labels
     from bicameral.tasks.fitting import calibration
     from bicameral.tasks.fitting.metrics import score
 
@@ -73,8 +72,7 @@ def calibrate(
     )
     fitted = calibration.calibrate(run.system1, answers)
     temperature = info["temperatures"][query.kind] * fitted.factor
-    lettered = are_labels(query.options)
-    replace_file(out, with_temperature(existing, info, query.kind, temperature, lettered))
+    replace_file(out, with_temperature(existing, info, query.kind, temperature, query.options))
 
     compared = {"before": run.system1, "held_out": fitted.held_out}
     scores = {name: asdict(score(one, answers)) for name, one in compared.items()}

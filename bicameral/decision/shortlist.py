@@ -36,7 +36,7 @@ class SystemsWithEncoder(Systems, Protocol):
 
 def can_shortlist(question: Question) -> bool:
     has_image = any(isinstance(part, Image) for part in question.state)
-    return question.has_free_order and not has_image and bool(_text(question.state))
+    return question.can_narrow and not has_image and bool(_text(question.state))
 
 
 def first_stage(
@@ -53,7 +53,7 @@ def first_stage(
         if thinking.system2_only:
             raise BadRequest("applies to System 1, not to system2_only", "shortlist")
         if not can_shortlist(question):
-            problem = "needs a state of text alone, and options that are not A, B, C and so on"
+            problem = "needs a state of text alone, and options that each stand alone"
             raise BadRequest(problem, "shortlist")
     count = model.decide.shortlist if question.shortlist is None else question.shortlist
     if count and config.encoder and can_shortlist(question):

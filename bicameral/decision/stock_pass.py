@@ -48,6 +48,13 @@ class StockPass:
         labels = self._labels(config.readout)
         self.max_options = len(labels.ids) if labels else MAX_OPTIONS
 
+    @property
+    def has_family_tokens(self) -> bool:
+        """Whether the model's family adds to what the template or the tokenizer writes."""
+        if self._template:
+            return bool(self._spec.profile.answer_header)
+        return self._tokenizer.text_prefix != self._tokenizer.own_prefix
+
     def order(self, question: Question) -> Sequence[int]:
         """The options' indices, in the order that a strategy starts from."""
         given = range(len(question.options))

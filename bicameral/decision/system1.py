@@ -77,6 +77,9 @@ class Scorer:
         )
         # A file that does not say how it was asked is another tool's, or older than these two.
         plain = {"shortlist": 0} | ({"strategy": "single"} if strategy == "rotate" else {})
+        has_family_tokens = isinstance(self._pass, StockPass) and self._pass.has_family_tokens
+        if has_family_tokens and not spec.calibrated_with_family_prompt:
+            plain["prompt"] = f"{self.prompt_form} without its family's tokens"
         unstated = defaults.model_copy(update=plain)
         template = hashlib.sha256((spec.chat_template or "").encode()).hexdigest()[:16]
         self.info = ModelInfo(

@@ -9,7 +9,7 @@ from typing import Any, Literal, Self
 from bicameral.config.decide import EarlyExit
 from bicameral.config.types import Kind, Layout, PromptVersion, Strategy, ThinkingMode
 from bicameral.decision.answers import Answer, answer_of
-from bicameral.decision.options import are_labels
+from bicameral.decision.options import can_narrow, can_reorder
 from bicameral.decision.readouts import ReadoutName
 from bicameral.model.calibration import Conditions
 from bicameral.model.family import Markers
@@ -149,8 +149,11 @@ class Question:
 
     @property
     def has_free_order(self) -> bool:
-        """Whether its options can be reordered or left out, and still mean the same."""
-        return self.kind == "choice" and not self.ordered and not are_labels(self.options)
+        return self.kind == "choice" and not self.ordered and can_reorder(self.options)
+
+    @property
+    def can_narrow(self) -> bool:
+        return self.kind == "choice" and not self.ordered and can_narrow(self.options)
 
     @property
     def sorted_order(self) -> list[int]:

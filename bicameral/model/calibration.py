@@ -37,6 +37,8 @@ class Calibration(FileSchema):
     """The prompts that the temperatures were fitted to."""
     conditions: dict[Kind, Conditions] = Field(default_factory=dict)
     """A kind that has none holds for the model's defaults."""
+    family_prompt: bool = Field(default=True, exclude=True)
+    """False for format 1, whose prompts lacked the family's prefix token and answer header."""
 
     @model_validator(mode="before")
     @classmethod
@@ -46,7 +48,7 @@ class Calibration(FileSchema):
             return stored
         upgraded = {"prompt_version": 1, **stored}
         if upgraded.get("bicameral_version") == 1:
-            upgraded["bicameral_version"] = 2
+            upgraded |= {"bicameral_version": 2, "family_prompt": False}
         return upgraded
 
     @property

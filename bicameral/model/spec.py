@@ -50,6 +50,7 @@ class ModelSpec:
     temperatures: dict[Kind, float]
     conditions: dict[Kind, Conditions] = field(default_factory=dict)
     """What the temperatures were fitted to, where the calibration says."""
+    calibrated_with_family_prompt: bool = True
     prompt_version: PromptVersion = 1
     dtype: str = "float32"
     """The type that the engine computes in."""

@@ -113,11 +113,15 @@ class PromptTokenizer:
         return any(spelling in text for spelling in self._control.values())
 
     @cached_property
+    def own_prefix(self) -> str:
+        """What the tokenizer itself puts ahead of a text."""
+        encoding = self._tokenizer.encode("a")
+        return self.decode(encoding.ids[: encoding.special_tokens_mask.index(0)])
+
+    @property
     def text_prefix(self) -> str:
         """What the model expects ahead of plain text, such as a begin-of-text token."""
-        encoding = self._tokenizer.encode("a")
-        added = self.decode(encoding.ids[: encoding.special_tokens_mask.index(0)])
-        return added or self._spec.profile.text_prefix
+        return self.own_prefix or self._spec.profile.text_prefix
 
     def _refuse_far_too_long(self, text: str) -> None:
         """By ever longer beginnings, since tokenizing takes hundreds of bytes for each token."""

@@ -165,7 +165,7 @@ def _unsupported(task: TaskInfo, question: Question, thinking: Thinking) -> BadR
 
 
 def _can_narrow(task: TaskInfo) -> bool:
-    return len(task.stages) > 1 and Question(task.kind, task.question, task.options).has_free_order
+    return len(task.stages) > 1 and Question(task.kind, task.question, task.options).can_narrow
 
 
 def uses_model(task: Task) -> bool:

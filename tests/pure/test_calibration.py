@@ -22,6 +22,7 @@ from tests.support.pure import spec_of
 from tests.support.pure_graph import PureGraph
 
 ASKED = {"kind": "choice", "question": "Which?", "options": ["a", "b", "c"], "state": "it"}
+NAMED, NOUL = ["red", "green"], ["false", "true"]
 OLD = spec_of(temperatures={"choice": 2.0})
 
 
@@ -53,7 +54,7 @@ async def test_an_old_calibration_holds_for_the_models_defaults(fields, holds):
 async def test_a_new_calibration_holds_for_the_conditions_that_it_records():
     info = await info_of(PureGraph(decide={"readout": "names"}))
     empty = Calibration(per_kind={}, prompt_version=1)
-    saved = Calibration.model_validate_json(with_temperature(empty, info, "choice", 2))
+    saved = Calibration.model_validate_json(with_temperature(empty, info, "choice", 2, NAMED))
     spec = spec_of(temperatures=saved.temperatures, conditions=saved.conditions)
     assert await calibrated(PureGraph(spec=spec), readout="names")
     changed = [
@@ -100,7 +101,7 @@ def test_a_calibration_keeps_its_prompts(tmp_path, config, decide, stored, serve
 async def test_a_calibration_made_under_rotate_holds_under_it_and_an_old_one_does_not():
     rotating = {"decide": {"strategy": "rotate"}}
     empty, info = Calibration(per_kind={}, prompt_version=1), await info_of(PureGraph(**rotating))
-    saved = Calibration.model_validate_json(with_temperature(empty, info, "choice", 2))
+    saved = Calibration.model_validate_json(with_temperature(empty, info, "choice", 2, NAMED))
     spec = spec_of(temperatures=saved.temperatures, conditions=saved.conditions)
     named = {"options": ["red", "green", "blue"]}
     assert await calibrated(PureGraph(spec=spec, **rotating), **named)
@@ -114,20 +115,51 @@ async def test_one_file_does_not_mix_two_prompt_versions():
     with pytest.raises(BadRequest, match="version 1 of the prompts"):
         check_same_prompts(old, "choice", info)
     check_same_prompts(old, "noul", info)
-    assert json.loads(with_temperature(old, info, "noul", 3))["prompt_version"] == 2
+    assert json.loads(with_temperature(old, info, "noul", 3, NOUL))["prompt_version"] == 2
 
 
 async def test_a_file_of_format_1_is_written_again_whole(tmp_path):
     stored = {"bicameral_version": 1, "per_kind": {"score": 2.0, "box": 1.5}, "fitted_on": ["dev"]}
     (path := tmp_path / "c.json").write_text(json.dumps(stored))
     info = await info_of(PureGraph(spec=OLD))
-    assert json.loads(with_temperature(existing_calibration(path), info, "noul", 3)) == {
+    assert json.loads(with_temperature(existing_calibration(path), info, "noul", 3, NOUL)) == {
         "bicameral_version": 2,
         "prompt_version": 1,
         "per_kind": {"score": 2.0, "box": 1.5, "choice": 2.0, "noul": 3},
         "conditions": dict.fromkeys(("choice", "noul"), info["conditions"]),
         "fitted_on": ["dev"],
     }
+
+
+@pytest.mark.parametrize(
+    ("profile", "prompt", "holds"),
+    [
+        ({}, "chat", True),
+        ({}, "plain", True),
+        ({"answer_header": "a"}, "chat", False),
+        ({"answer_header": "a"}, "plain", True),
+        ({"text_prefix": "a"}, "chat", True),
+        ({"text_prefix": "a"}, "plain", False),
+    ],
+)
+async def test_format_1_does_not_hold_where_the_family_adds_to_the_prompt(profile, prompt, holds):
+    def graph_with(stored):
+        calibration = Calibration.model_validate(stored)
+        spec = replace(
+            OLD,
+            profile=replace(OLD.profile, **profile),
+            conditions=calibration.conditions,
+            calibrated_with_family_prompt=calibration.family_prompt,
+        )
+        return PureGraph(spec=spec, decide={"prompt": prompt})
+
+    stored = {"bicameral_version": 1, "per_kind": {"choice": 2.0}}
+    graph = graph_with(stored)
+    assert await calibrated(graph) is holds
+    assert await calibrated(graph_with(stored | {"bicameral_version": 2}))
+    # Calibrating another kind rewrites the file as format 2.
+    rewritten = with_temperature(Calibration(**stored), await info_of(graph), "noul", 3, NOUL)
+    assert await calibrated(graph_with(json.loads(rewritten))) is holds
 
 
 def test_a_later_format_is_refused(tmp_path):

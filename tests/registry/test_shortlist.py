@@ -151,6 +151,28 @@ async def test_in_a_new_config_the_order_of_the_options_changes_nothing(tmp_path
         assert (lettered.adaptation, graph.reader.shown[-1]) == ("single", ["A", "B", "C"])
 
 
+@pytest.mark.parametrize(
+    ("last", "strategy", "narrowed"),
+    [
+        ("All of the above.", "single", False),
+        ("all_of_the_above", "single", False),
+        ("Both of the options above are right", "single", False),
+        ("Both A and C", "single", False),
+        ("A, B, and (D) only", "single", False),
+        ("neither A nor B", "single", False),
+        ("None of the above", "single", True),
+        ("all orders above 30", "rotate", True),
+        ("vitamins A and D", "rotate", True),
+    ],
+)
+async def test_options_that_refer_to_others_keep_their_places(tmp_path, last, strategy, narrowed):
+    async with task_graph(tmp_path, version=3, model={"decide": {"shortlist": 3}}) as graph:
+        graph.reader, options = Opinionated(sure=0.5), [*OPTIONS, last]
+        reply = await graph.client.decide("film", **ASKED | {"options": options})
+        assert (reply.adaptation, reply.shortlist is not None) == (strategy, narrowed)
+        assert (graph.reader.shown[0] == options) == (strategy == "single")
+
+
 def test_only_a_config_of_version_3_rotates_and_only_letters_of_a_stock_model():
     def strategy(decide, **args):
         config = parse_config({"models": [{"source": "m", "decide": decide}], **args})

@@ -74,6 +74,7 @@ def build_spec(model: ModelConfig, config: EngineConfig) -> ModelSpec | None:
         adapter=adapter,
         temperatures=shipped | calibration.temperatures,
         conditions=calibration.conditions,
+        calibrated_with_family_prompt=calibration.family_prompt,
         prompt_version=calibration.prompt_version,
         dtype=dtype,
         hybrid=loaded.is_hybrid and config.vllm.cache_config.enable_prefix_caching,
@@ -96,7 +97,7 @@ def with_digests(model: ModelConfig, spec: ModelSpec) -> ModelSpec:
     adapter_files = digest.hexdigest()[:16]
     held: list[object] = [spec.tokenizer_json, spec.chat_template, spec.temperatures]
     held += [repr(spec.identity), spec.prompt_version, repr(spec.conditions)]
-    held += [spec.adapter and spec.adapter.digest]
+    held += [spec.adapter and spec.adapter.digest, spec.calibrated_with_family_prompt]
     digest.update(json.dumps(held).encode())
     return replace(spec, adapter_files=adapter_files, fingerprint=digest.hexdigest()[:16])
 

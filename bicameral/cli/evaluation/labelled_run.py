@@ -21,7 +21,6 @@ from bicameral.data.bad_rows import skipped_report
 from bicameral.data.questions import RowQuery
 from bicameral.data.rows import Row
 from bicameral.data.several_labels import gathered
-from bicameral.decision.options import are_labels
 from bicameral.errors import BadFile, BadRequest
 from bicameral.schemas.label_sets import split_labels
 from bicameral.schemas.labels import is_none
@@ -88,7 +87,7 @@ class LabelledRun:
             report_truncated(sum(map(query.columns.is_truncated, rows)), len(rows))
             if variants is None:
                 _check_enough(self.file, answers)
-                variants = [{"strategy": calibration_strategy(info, are_labels(query.options))}]
+                variants = [{"strategy": calibration_strategy(info, query.options)}]
             examples = [
                 {"state": query.columns.state_of(row), "answer": query.options[query.answer(row)]}
                 for row in (query.columns.rows(self.examples) if self.examples else ())

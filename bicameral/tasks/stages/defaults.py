@@ -66,7 +66,7 @@ def with_defaults(
 ) -> FittedStage:
     """The stage as a version records it, but for its threshold and weights."""
     given = {key for key in asked.model_fields_set if getattr(asked, key)}
-    if "shortlist" in given and not question.has_free_order:
+    if "shortlist" in given and not question.can_narrow:
         raise BadRequest("applies only to a choice whose options stand alone", "shortlist")
     takes_examples = has_encoder and not (asked.stage == "model" and info.is_trained)
     if "examples" in given and not takes_examples:
@@ -76,7 +76,7 @@ def with_defaults(
         model=recorded_source(model.source),
         name=model.name,
         fitted_with=info.identity,
-        shortlist=asked.shortlist if question.has_free_order else 0,
+        shortlist=asked.shortlist if question.can_narrow else 0,
         examples=asked.examples if takes_examples else 0,
     )
     if asked.stage == "model":
