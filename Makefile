@@ -4,7 +4,7 @@ DEVICE ?= $(shell nvidia-smi -L 2>/dev/null | grep -q GPU && echo gpu || echo cp
 UV := .tools/bin/uv
 BIN := .venv/bin
 
-.PHONY: install browser serve test test-pure test-full test-models test-package test-accessibility lint bench
+.PHONY: install browser serve test test-pure test-full test-models test-package test-accessibility lint bench bench-accuracy
 
 install: .venv/.$(DEVICE)-installed
 
@@ -61,3 +61,7 @@ lint: install
 
 bench: install
 	$(BIN)/python -m benchmarks.speed --config $(CONFIG) $(ARGS)
+
+# Downloads SmolLM3-3B, needs 20 GB of memory, and is slow on a CPU without bfloat16.
+bench-accuracy: install
+	$(BIN)/python -m benchmarks.accuracy $(DATA) $(ARGS)

@@ -1,4 +1,4 @@
-# The server that `python -m benchmarks.adapter` asks.
+# Serves what `python -m benchmarks.adapter.train` wrote, beside its stock model.
 http_options: {host: 127.0.0.1, port: 8000}
 applications:
   - name: bicameral

@@ -14,8 +14,7 @@ from peft import LoraConfig, get_peft_model
 from scipy.optimize import minimize_scalar
 from transformers import AutoModelForCausalLM, AutoTokenizer, get_linear_schedule_with_warmup
 
-from benchmarks.adapter.data import CHOICE_SLOTS, training
-from benchmarks.questions import Labelled
+from benchmarks.adapter.data import CHOICE_SLOTS, Labelled, training
 from bicameral.decision.types import Question
 from bicameral.tasks.fitting.calibration import mean_loss
 

@@ -1,14 +1,13 @@
 """`make bench`: measures this machine, and writes the page that docs/speed.md is a copy of."""
 
 import asyncio
-import os
-import re
 import sys
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
+from benchmarks.pages import machine
 from benchmarks.speed.bench import Bench
 from benchmarks.speed.first_stage import tasks
 from benchmarks.speed.models import bfloat16, engines, versus
@@ -36,10 +35,8 @@ def main(
     # One pass of the model and nothing else, as on the other side of each comparison.
     args["models"][0].setdefault("decide", {}).update(shortlist=0, strategy="single")
     bench = Bench(args, folder.resolve(), rounds, against)
-    processor = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
-    machine = {"cores": os.cpu_count(), "processor": processor[1] if processor else "unnamed"}
     gpu = bench.described.gpu or "no GPU"
-    sections = [section("opening", rounds=rounds, gpu=gpu, model=bench.name, **machine)]
+    sections = [section("opening", rounds=rounds, gpu=gpu, model=bench.name, machine=machine())]
     for name in part or PARTS:
         if not (file := folder / f"{name}.md").exists() or not resume:
             file.write_text(asyncio.run(PARTS[name](bench)))

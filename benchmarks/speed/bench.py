@@ -11,15 +11,12 @@ from pathlib import Path
 from shutil import copytree, rmtree
 from typing import Any
 
-import yaml
-
-from benchmarks.speed.servers import Server, running
-from bicameral.config.environment import NODE_VARIABLES, free_port
+from benchmarks.servers import Server, graph, running
+from bicameral.config.environment import free_port
 from bicameral.config.server import Config, parse_config
 from bicameral.model.spec import ModelSpec
 
 STEERED_LAYERS = 16
-_BICAMERAL = str(Path(sys.executable).with_name("bicameral"))
 _LABEL_FLAGS = ("--max-logprobs", "256", "--return-tokens-as-token-ids")
 
 Sides = dict[str, Callable[[], AbstractAsyncContextManager[Server]]]
@@ -91,21 +88,11 @@ class Bench:
     def graph(
         self, args: dict[str, Any], tree: Path | None = None, state_from: Path | None = None
     ) -> AbstractAsyncContextManager[Server]:
-        """`tree` has another commit's code. `state_from` is copied, as the server's tasks."""
-        port, state, config = free_port(), self.folder / "state", self.folder / "serve_config.yaml"
-        rmtree(state, ignore_errors=True)
+        """`state_from` is copied, as the server's tasks."""
+        rmtree(state := self.folder / "state", ignore_errors=True)
         if state_from:
             copytree(state_from, state)
-        application = {"name": "bicameral", "import_path": "deployments.app:build"}
-        document = {"applications": [{**application, "args": {"state_dir": str(state), **args}}]}
-        config.write_text(yaml.safe_dump({"http_options": {"host": "127.0.0.1"}, **document}))
-        command = [_BICAMERAL, "serve", str(config), f"--port={port}"]
-        environment = os.environ | {"RAY_ADDRESS": "local"}
-        if tree:  # It sets its own variables, and some of ours name code that it lacks.
-            kept = {key: value for key, value in environment.items() if key not in NODE_VARIABLES}
-            environment = kept | {"PYTHONPATH": str(tree)}
-        log = self.folder / "graph.log"
-        return running(command, port, log, environment, "is ready on", folder=tree)
+        return graph(args, self.folder, tree)
 
     def plain(self, our_kernels: bool = False) -> AbstractAsyncContextManager[Server]:
         flags = self.described.flags

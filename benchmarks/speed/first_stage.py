@@ -14,9 +14,9 @@ from shutil import rmtree
 import numpy as np
 
 from benchmarks.banking77 import ENCODER, QUESTION, TEST, TRAIN
+from benchmarks.servers import Server, running
 from benchmarks.speed.bench import Bench
 from benchmarks.speed.report import Rounds, section
-from benchmarks.speed.servers import Server, running
 from benchmarks.speed.workloads import share_out, timed
 from bicameral.config.encoder import EncoderConfig
 from bicameral.config.environment import free_port

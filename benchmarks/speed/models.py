@@ -6,10 +6,11 @@ from typing import Any
 
 import numpy as np
 
+from benchmarks.pages import table
+from benchmarks.servers import Server
 from benchmarks.speed import workloads as work
 from benchmarks.speed.bench import Bench, Sides
-from benchmarks.speed.report import Rounds, section, table
-from benchmarks.speed.servers import Server
+from benchmarks.speed.report import Rounds, section
 from benchmarks.speed.sides import Baseline, SystemOne, by_decide, decide_body
 from benchmarks.speed.workloads import decisions, intent_cases, unshared_cases
 from bicameral.model.tokenizer import PromptTokenizer

@@ -1,22 +1,15 @@
 """From the rounds' figures to a table of medians, and of ratios with their intervals."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from functools import partial
 from pathlib import Path
 from statistics import median
 
+from benchmarks.pages import filled, table
 from benchmarks.speed.intervals import ratio
 
+section = partial(filled, Path(__file__).with_name("page"))
 _UNITS = {"rate": " a second", "share": "", "memory": " GB"}
-
-
-def section(name: str, **figures: object) -> str:
-    return Path(__file__).with_name("page").joinpath(f"{name}.md").read_text().format(**figures)
-
-
-def table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
-    lines = [f"| {' | '.join(row)} |" for row in (header, *rows)]
-    return "\n".join([lines[0], "|---" * len(header) + "|", *lines[1:]])
 
 
 class Rounds:

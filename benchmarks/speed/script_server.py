@@ -5,8 +5,8 @@ from typing import Any
 from fastapi import FastAPI
 from sentence_transformers import SentenceTransformer
 
+from benchmarks.accuracy.script import tuned_classifier
 from benchmarks.banking77 import ENCODER, TRAIN
-from benchmarks.embeddings_baseline import tuned_classifier
 
 app, _encoder = FastAPI(), SentenceTransformer(ENCODER, device="cpu")
 _texts, _labels = zip(*TRAIN, strict=True)

@@ -4,8 +4,8 @@ from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from benchmarks.servers import Server
 from benchmarks.speed.bench import Bench
-from benchmarks.speed.servers import Server
 from bicameral.config.types import FIXED_OPTIONS
 from bicameral.decision.fan_out import fan_out
 from bicameral.decision.probability import first_maximum

@@ -12,10 +12,11 @@ from uuid import uuid4
 import psutil
 
 from benchmarks.banking77 import ENCODER
+from benchmarks.pages import table
+from benchmarks.servers import Server
 from benchmarks.speed.bench import Bench
 from benchmarks.speed.greedy import CASES, CHOICE, OTHER_TASK, TASK
-from benchmarks.speed.report import section, table
-from benchmarks.speed.servers import Server
+from benchmarks.speed.report import section
 from bicameral.client import AsyncClient
 
 _TICKETS = Path(__file__).resolve().parents[2] / "examples/tasks/tickets.csv"

@@ -10,7 +10,7 @@ from statistics import median
 from typing import Any, TypeVar
 
 from benchmarks.banking77 import QUESTION, TEST
-from benchmarks.speed.servers import Server
+from benchmarks.servers import Server
 from benchmarks.speed.sides import AskAll, Case, Choose, by_decide, decide_body
 from bicameral.model.tokenizer import PromptTokenizer
 

@@ -1,7 +1,7 @@
 """The wording of a stock model's prompt, by version.
 
 Tasks, calibrations and users' thresholds depend on it, so a released version never changes.
-`benchmarks/stock_prompts.py` compares candidates, and docs/accuracy.md has the figures.
+Version 2 was chosen on training rows. The cue helped most, and then the solved options.
 """
 
 from collections.abc import Mapping

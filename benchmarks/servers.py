@@ -2,17 +2,23 @@
 
 import asyncio
 import json
+import os
 import subprocess
+import sys
 import time
 from collections.abc import AsyncIterator, Mapping
-from contextlib import asynccontextmanager, suppress
+from contextlib import AbstractAsyncContextManager, asynccontextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import aiohttp
 import psutil
+import yaml
 
+from bicameral.config.environment import NODE_VARIABLES, free_port
+
+_BICAMERAL = str(Path(sys.executable).with_name("bicameral"))
 _START_SECONDS = 1800
 _STOP_SECONDS = 90
 
@@ -85,3 +91,20 @@ async def running(
             for left in psutil.wait_procs(family, _STOP_SECONDS)[1]:
                 with suppress(psutil.NoSuchProcess):
                     left.kill()
+
+
+def graph(
+    args: Mapping[str, Any], folder: Path, tree: Path | None = None
+) -> AbstractAsyncContextManager[Server]:
+    """Bicameral, with its config, log and tasks in `folder`. `tree` has another commit's code."""
+    port, config = free_port(), folder / "serve_config.yaml"
+    args = {"state_dir": str(folder / "state"), **args}
+    application = {"name": "bicameral", "import_path": "deployments.app:build", "args": args}
+    document = {"http_options": {"host": "127.0.0.1"}, "applications": [application]}
+    config.write_text(yaml.safe_dump(document))
+    command = [_BICAMERAL, "serve", str(config), f"--port={port}"]
+    environment = os.environ | {"RAY_ADDRESS": "local"}
+    if tree:  # It sets its own variables, and some of ours name code that it lacks.
+        kept = {key: value for key, value in environment.items() if key not in NODE_VARIABLES}
+        environment = kept | {"PYTHONPATH": str(tree)}
+    return running(command, port, folder / "graph.log", environment, "is ready on", folder=tree)
