@@ -9,12 +9,11 @@ import typer
 from bicameral.cli.main import app
 
 ROOT = Path(__file__).parents[2]
-_INTRO = """# Flags
+_INTRO = """# Commands and their flags
 
-Every command, as `--help` describes it. [Commands and files](commands.md) explains how to use them.
+`bicameral COMMAND --help` explains each flag. [Commands and files](commands.md) has more.
 """
-_HEADER = ["| | Default | Meaning |", "|---|---|---|"]
-_SHARED_FROM = 3
+_SHARED_FROM = 5
 
 
 def code_blocks(page):
@@ -22,18 +21,8 @@ def code_blocks(page):
     return re.findall(r"^```(\w+)\n(.*?)^```", (ROOT / page).read_text(), re.DOTALL | re.MULTILINE)
 
 
-def _row(parameter):
-    is_option = parameter.param_type_name == "option"
-    names = [*parameter.opts, *parameter.secondary_opts] if is_option else [parameter.name.upper()]
-    about = [parameter.help or ""]
-    if choices := parameter.type_descriptor.choices:
-        about.append(f"One of {', '.join(f'`{choice}`' for choice in choices)}.")
-    default = "required" if parameter.required else ""
-    if parameter.default is True:
-        default = "on"
-    elif parameter.default is not None and parameter.default is not False:
-        default = f"`{parameter.default}`"
-    return f"| {', '.join(f'`{name}`' for name in names)} | {default} | {' '.join(about).strip()} |"
+def _usage(parameter):
+    return parameter.name.upper() if parameter.required else f"[{parameter.name.upper()}]"
 
 
 def _commands(command, path):
@@ -44,23 +33,21 @@ def _commands(command, path):
         yield path, command
 
 
+def _flags(command):
+    return [f"`{one.opts[0]}`" for one in command.params if one.param_type_name == "option"]
+
+
 def flags_page():
-    commands = dict(_commands(typer.main.get_command(app), "bicameral"))
-    flags = (one for command in commands.values() for one in command.params)
-    uses = Counter((one.opts[0], _row(one)) for one in flags if one.param_type_name == "option")
-    shared = {}
-    for (name, row), count in uses.most_common():
-        if count >= _SHARED_FROM:
-            shared.setdefault(name, row)
-    parts = [_INTRO, "## Shared flags\n", "\n".join([*_HEADER, *shared.values(), ""])]
+    commands = dict(_commands(typer.main.get_command(app), ""))
+    uses = Counter(flag for command in commands.values() for flag in _flags(command))
+    shared = [flag for flag, count in uses.most_common() if count >= _SHARED_FROM]
+    lines = [_INTRO, f"Many commands also take these: {', '.join(shared)}.\n"]
     for path, command in commands.items():
-        also = [one for one in command.params if _row(one) in shared.values()]
-        parts.append(f"## `{path}`\n\n{command.help}\n")
-        if own := [_row(one) for one in command.params if one not in also]:
-            parts.append("\n".join([*_HEADER, *own, ""]))
-        if also:
-            parts.append(f"Shared: {', '.join(f'`{one.opts[0]}`' for one in also)}.\n")
-    return "\n".join(parts)
+        arguments = [_usage(one) for one in command.params if one.param_type_name != "option"]
+        own = ", ".join(flag for flag in _flags(command) if flag not in shared)
+        usage, summary = " ".join([path.strip(), *arguments]), command.help.splitlines()[0]
+        lines.append(f"- **`{usage}`**: {summary} {own}".rstrip())
+    return "\n".join([*lines, ""])
 
 
 if __name__ == "__main__":
