@@ -37,11 +37,11 @@ _LARGER_MODEL = {
     "engine": {
         "dtype": "bfloat16",
         "max_model_len": 2048,
-        "kv_cache_memory_bytes": 7 * 2**30,
-        "max_num_seqs": 192,
+        "kv_cache_memory_bytes": 4 * 2**30,
+        "max_num_seqs": 128,
     },
     "max_wait_s": 3600,
-    "decide": {"max_thoughts": 128},
+    "decide": {"max_thoughts": 96},
     "steering": {"directions": {"reflect": "examples/steering/smollm3-reflect.safetensors"}},
 }
 

@@ -7,7 +7,7 @@ from benchmarks.accuracy.bench import Bench, Json, limited, right
 from benchmarks.accuracy.figures import ratio, section, share
 from benchmarks.pages import table
 
-AT_ONCE = 64
+AT_ONCE = 40
 THINK_BUDGET = 512
 # This and the direction's setting were chosen on questions that are in none of the three parts.
 EARLY_EXIT = {"reads": 1, "confidence": 0.99, "at": "sentence"}
