@@ -42,7 +42,8 @@ def chat(server):
 def test_system_1_decides(server):
     reply = server.decide(**QUESTION)
     print(reply["probabilities"])
-    assert (reply["choice"], reply["num_model_requests"]) == ("delivery", 1)
+    assert reply["choice"] == "delivery"
+    assert (reply["adaptation"], reply["num_model_requests"]) == ("rotate", 2)
     assert max(reply["probabilities"]) > 0.9
 
 
@@ -87,4 +88,5 @@ def test_steering_moves_a_chat_both_ways(chat):
 def test_the_doctor_finds_nothing_wrong(server):
     lines = bicameral("doctor", "--url", server.url, "--reference").stdout.splitlines()
     print(*lines, sep="\n")
-    assert [line.split()[0] for line in lines] == ["OK"] * 11
+    others = [line.split()[:2] for line in lines if not line.startswith("OK")]
+    assert (len(lines), others) == (11, [["SKIP", "calibration"]])  # The example has none.
