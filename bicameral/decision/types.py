@@ -353,7 +353,7 @@ class ModelInfo:
             return "native" if self.is_trained else "single"
         if len(question.options) <= self.native_choice_options:
             return "native"
-        default = (
-            self.strategy if question.has_free_order or self.strategy != "rotate" else "single"
-        )
-        return question.strategy or default
+        if question.strategy:
+            return question.strategy
+        keeps_order = self.strategy == "rotate" and not question.has_free_order
+        return "single" if keeps_order else self.strategy
