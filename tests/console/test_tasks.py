@@ -123,13 +123,16 @@ async def test_the_review_queue_is_worked_from_the_keyboard(graph, page):
     assert added == [(first, "login"), (second, "billing")]
 
 
-async def test_a_click_while_the_review_queue_loads_is_not_lost(graph, page):
+@pytest.mark.parametrize("detour", [(), ("Overview", "Review")])
+async def test_a_click_while_the_review_queue_loads_is_not_lost(graph, page, detour):
     await graph.fitted("team", *TEAMS)
     await graph.client.add_texts("team", ["music film"])
     held = asyncio.Queue()
     await page.route("**/review", held.put, times=1)
     await open_task(page, "team", "Review")
     loading = await held.get()
+    for tab in detour:
+        await open_tab(page, tab)
     await press(page, "Keep decisions for 30 days")
     await loading.fallback()
     await expect(page.get_by_role("button", name="Stop keeping decisions")).to_be_visible()

@@ -81,5 +81,5 @@ export function reviewTab(page) {
   });
   showFirst();
   find("review-note").textContent = "Looking…";
-  return { root: form, open: () => (opening = attempt(form, load)) };
+  return { root: form, open: () => (opening = Promise.all([opening, attempt(form, load)])) };
 }
