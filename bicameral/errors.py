@@ -122,6 +122,10 @@ def field_path(location: Iterable[str | int]) -> str:
     return "".join(steps).removeprefix(".")
 
 
+def counted(count: int, noun: str) -> str:
+    return f"{count} {noun}{'' if count == 1 else 's'}"
+
+
 def listed(names: Sequence[str]) -> str:
     """Names as an error lists them: the first few, each cut short."""
     more = f" and {len(names) - _LISTED} more" if len(names) > _LISTED else ""

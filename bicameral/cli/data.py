@@ -12,7 +12,7 @@ from bicameral.cli.tasks import Name
 from bicameral.cli.uploads import checked_rows, file_fields, for_task
 from bicameral.client import Client, StoredRow
 from bicameral.data.columns import Columns
-from bicameral.errors import BadRequest
+from bicameral.errors import BadRequest, counted
 from bicameral.schemas.data import Erased
 from bicameral.schemas.reply import Reply
 
@@ -88,7 +88,7 @@ def add(
         added = client.add_rows(name, file, new_labels=new_labels, **file_fields(columns))
     report_reading(added.model_dump())
     new = f" New labels: {', '.join(added.new_labels)}." if added.new_labels else ""
-    counts = f"added {added.added} rows, and relabelled {added.relabelled}"
+    counts = f"added {counted(added.added, 'row')}, and relabelled {added.relabelled}"
     _say(added, as_json, f"Upload {added.import_id} {counts}.{new}")
 
 
@@ -127,7 +127,8 @@ def rename(
     """Rename a label, or merge it into another."""
     with Client(url) as client:
         done = client.rename_label(name, old, new)
-    what = f"{'Merged into' if done.merged else 'Renamed to'} {done.label}, in {done.rows} rows"
+    rows = counted(done.rows, "row")
+    what = f"{'Merged into' if done.merged else 'Renamed to'} {done.label}, in {rows}"
     _say(done, as_json, f"{what}. The versions that you fit from now on will give that label.")
 
 
@@ -143,7 +144,7 @@ def suspects(
         return
     _print_rows(found.rows)
     if found.unjudged:
-        print(f"{found.unjudged} rows have not been judged. A new fit may judge them.")
+        print(f"Not judged yet: {counted(found.unjudged, 'row')}. A new fit may do that.")
 
 
 @app.command()
@@ -156,7 +157,7 @@ def clusters(
     if as_json:
         print(found.model_dump_json())
         return
-    print(f"{len(found.clusters)} groups, among {found.texts} texts.")
+    print(f"{counted(len(found.clusters), 'group')}, among {counted(found.texts, 'text')}.")
     for one in found.clusters:
         print(f"\n{one.size} texts, nearest to {label_text(one.nearest_label)}")
         print("\n".join(f"    {one_line(text, 100)}" for text in one.examples[:5]))

@@ -21,7 +21,7 @@ from bicameral.cli.tasks import Name
 from bicameral.cli.uploads import checked_rows, file_fields, for_task
 from bicameral.client import Certificate, Client
 from bicameral.data.columns import Columns
-from bicameral.errors import BadRequest
+from bicameral.errors import BadRequest, counted
 from bicameral.schemas.promise import OTHER_LABELS
 from bicameral.schemas.stages import StageFigures
 
@@ -109,7 +109,7 @@ def _limits(given: list[str] | None, flag: str) -> dict[str, float] | None:
 def _print_certificate(found: Certificate) -> None:
     print(one_line(found.message))
     if found.left_out:
-        print(f"{found.left_out} rows were left out: repeats, training rows, or from too early.")
+        print(f"Left out {counted(found.left_out, 'row')}: repeats, training rows, or too early.")
     if found.labels and (found.apart or found.named_labels):
         header = ["label", "rows", "missed", "given", "accepted", "errors"]
         print_figures(header, map(dict, found.labels))
@@ -182,7 +182,9 @@ def texts(
         if file:
             added = client.add_texts(name, file, sample=sample, **file_fields(columns))
             report_reading(added.model_dump())
-            said = f"Added {added.added} texts, and drew {added.audits} audits."
+            said = (
+                f"Added {counted(added.added, 'text')}, and drew {counted(added.audits, 'audit')}."
+            )
             print(added.model_dump_json() if as_json else f"{said} The pool has {added.texts}.")
         elif delete or delete_all:
             _delete(partial(client.delete_texts, name), delete, "texts", as_json)

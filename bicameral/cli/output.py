@@ -12,6 +12,7 @@ from rich.table import Table
 from rich.text import Text
 
 from bicameral.client import Version
+from bicameral.errors import counted
 from bicameral.schemas.tasks import ShownLabel
 
 T = TypeVar("T")
@@ -54,12 +55,12 @@ def print_version(version: Version, as_json: bool, more: Mapping[str, Any] = {})
         if confused:
             print_table(["label", "taken for", "rows"], confused)
     print_stages(version.model_dump())
-    promotion = version.promotion
+    promotion, unused = version.promotion, version.unused_rows
     notes = [
         version.error,
         *baseline_notes(version.model_dump()),
         version.reason and f"It uses the {version.features}: {version.reason}.",
-        version.unused_rows and f"{version.unused_rows} rows have a label that is not an option.",
+        unused and f"It left out {counted(unused, 'row')} whose label is not an option.",
         version.certificate and version.certificate.message,
         version.warning and f"Warning: {version.warning}.",
         version.calibrated is False and "Its probabilities are not calibrated.",
@@ -89,9 +90,9 @@ def baseline_notes(report: Mapping[str, Any]) -> list[str]:
     if labels := report.get("never_given"):
         notes.append(f"It never gave these labels: {one_line(', '.join(labels))}.")
     if count := report.get("unreadable_rows"):
-        notes.append(f"{count} rows were left out, because the encoder cannot read them.")
+        notes.append(f"It left out {counted(count, 'row')} that the encoder cannot read.")
     if count := report.get("certifying_rows"):
-        notes.append(f"{count} rows were left out, because they are held out to certify on.")
+        notes.append(f"It left out {counted(count, 'row')}, held out to certify on.")
     return notes
 
 

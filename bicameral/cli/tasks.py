@@ -15,7 +15,7 @@ from bicameral.client import Client, Job, StoredRow, StoredText, Task
 from bicameral.config.validation import load_file, validate
 from bicameral.data.columns import Columns
 from bicameral.data.tables import Table
-from bicameral.errors import BadRequest, Conflict
+from bicameral.errors import BadRequest, Conflict, counted
 from bicameral.schemas.settings import SavedSettings, TaskSettings
 from bicameral.schemas.tasks import VersionSummary
 from bicameral.tasks.files import (
@@ -226,7 +226,7 @@ def delete(
     with Client(url) as client:
         if not yes:
             task = client.task(name)
-            held = f"{task.rows} rows and {len(task.versions)} versions"
+            held = f"{counted(task.rows, 'row')} and {counted(len(task.versions), 'version')}"
             typer.confirm(f"Delete {name}, with its {held}?", abort=True, err=True)
         client.delete_task(name)
     print(json.dumps({"name": name, "deleted": True}) if as_json else f"Deleted {name}.")

@@ -154,7 +154,7 @@ async def test_a_task_remembers_its_columns_and_can_refuse_new_labels(graph, tmp
         ("Oh\n\ntwo", "8"),
         ("Ah\n\nthree", "9"),
     ]
-    with pytest.raises(Conflict, match=r"1 labels that the task lacks: .*green"):
+    with pytest.raises(Conflict, match=r"1 label that the task lacks: .*green"):
         await graph.client.add_rows(
             "team",
             file(("Eh", "four", "login", "green", "")),

@@ -8,7 +8,7 @@ import sqlalchemy as sa
 
 from bicameral.data.label_values import one_label
 from bicameral.data.several_labels import label_set
-from bicameral.errors import BadRequest, Conflict, listed
+from bicameral.errors import BadRequest, Conflict, counted, listed
 from bicameral.schemas.tasks import RowsAdded, StoredRow
 from bicameral.tasks.registry import listing
 from bicameral.tasks.registry.jobs import Jobs
@@ -50,7 +50,7 @@ def _store(
     rows = [_restored(row, exported) for row in upload.rows]
     by_text, report = labelled_texts(replace(upload, rows=rows), labels)
     if (new := [one for one in labels.options if one not in known]) and not new_labels:
-        problem = f"the rows have {len(new)} labels that the task lacks: {listed(new)}"
+        problem = f"the rows have {counted(len(new), 'label')} that the task lacks: {listed(new)}"
         raise Conflict(problem, "new_labels")
     edits = _edits(rows, exported, by_text)
     counts, changes = row_queries.add_rows(db, task.id, by_text, edits)
