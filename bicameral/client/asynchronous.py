@@ -240,28 +240,29 @@ class AsyncClient(DataClient):
         }
         return Version(**await self._http.once("POST", task_path(name, "files"), json=body | more))
 
-    async def _batch(
-        self, items: list[Json], shared: Json, attempt: int = 1
-    ) -> list[Decision | BicameralError]:
-        """A batch that is too large is halved, and items that found no room are sent again."""
+    async def _batch(self, items: list[Json], shared: Json) -> list[Decision | BicameralError]:
+        """Items that found no room are sent again."""
+        results, tries = await self._send_batch(items, shared), 0
+        while again := {n: one for n, one in enumerate(results) if isinstance(one, Unavailable)}:
+            tries = 0 if any(map(self._http.is_own_load, again.values())) else tries + 1
+            if tries == ATTEMPTS:
+                break
+            waits = (one.retry_after for one in again.values())
+            await self._http.sleep(max(2 ** (tries - 1), *waits))
+            retried = await self._send_batch([items[index] for index in again], shared)
+            for index, result in zip(again, retried, strict=True):
+                results[index] = result
+        return results
+
+    async def _send_batch(self, items: list[Json], shared: Json) -> list[Decision | BicameralError]:
+        """One that is too large is halved."""
         try:
             replies = (await self.post("/v1/decide/batch", {**shared, "items": items}))["results"]
         except TooLarge as error:
             if not (half := len(items) // 2):
                 return [error]
             return [
-                *await self._batch(items[:half], shared),
-                *await self._batch(items[half:], shared),
+                *await self._send_batch(items[:half], shared),
+                *await self._send_batch(items[half:], shared),
             ]
-        results = [
-            error_from(one["error"]) if "error" in one else Decision(**one) for one in replies
-        ]
-        again = {
-            n: one.retry_after for n, one in enumerate(results) if isinstance(one, Unavailable)
-        }
-        if again and attempt < ATTEMPTS:
-            await self._http.sleep(max(2 ** (attempt - 1), *again.values()))
-            retried = await self._batch([items[index] for index in again], shared, attempt + 1)
-            for index, result in zip(again, retried, strict=True):
-                results[index] = result
-        return results
+        return [error_from(one["error"]) if "error" in one else Decision(**one) for one in replies]

@@ -1,6 +1,7 @@
 """The client's HTTP: keys, bounded concurrency, retries, and errors as exceptions."""
 
 import asyncio
+import time
 from contextlib import suppress
 from typing import Any
 
@@ -23,7 +24,9 @@ _REFUSALS = (
     errors.Conflict,
     errors.TooLarge,
 )
-_BACKOFF = tenacity.wait_exponential(multiplier=0.5)
+_BACKOFF = tenacity.wait_exponential(multiplier=0.5, max=8)
+_ADMITTED_SECONDS = 1
+"""A refusal comes at once, so a request that stays open this long is being worked on."""
 
 
 def _wait(state: tenacity.RetryCallState) -> float:
@@ -41,6 +44,7 @@ class Transport:
             raise BadRequest(str(error), "url") from None
         self._url = url
         self._slots = asyncio.Semaphore(concurrency)
+        self._open_since: list[float] = []
         self._http = httpx.AsyncClient(
             base_url=url.rstrip("/").removesuffix("/v1"),
             headers={"authorization": f"Bearer {key}"} if key else {},
@@ -51,7 +55,11 @@ class Transport:
     async def once(self, method: str, path: str, **request: Any) -> Any:
         try:
             async with self._slots:
-                reply = await self._http.request(method, path, **request)
+                self._open_since.append(began := time.monotonic())
+                try:
+                    reply = await self._http.request(method, path, **request)
+                finally:
+                    self._open_since.remove(began)
         except httpx.UnsupportedProtocol as error:
             raise BadRequest(str(error), "url") from None
         except httpx.TransportError as error:
@@ -73,14 +81,29 @@ class Transport:
 
     async def retried(self, method: str, path: str, **request: Any) -> Any:
         """For a request that is harmless to send twice."""
+        tries = 0
+
+        def gives_up(state: tenacity.RetryCallState) -> bool:
+            nonlocal tries
+            tries = (
+                0 if self.is_own_load(state.outcome and state.outcome.exception()) else tries + 1
+            )
+            return tries == ATTEMPTS
+
         retrying = tenacity.AsyncRetrying(
             sleep=self.sleep,
-            stop=tenacity.stop_after_attempt(ATTEMPTS),
+            stop=gives_up,
             wait=_wait,
             retry=tenacity.retry_if_exception_type(Unavailable),
             reraise=True,
         )
         return await retrying(self.once, method, path, **request)
+
+    def is_own_load(self, error: object) -> bool:
+        """A 429 while the server works on this client's other requests, which will make room."""
+        admitted_before = time.monotonic() - _ADMITTED_SECONDS
+        is_full = isinstance(error, Unavailable) and error.status == 429
+        return is_full and any(began < admitted_before for began in self._open_since)
 
     async def sleep(self, seconds: float) -> None:
         await asyncio.sleep(seconds)

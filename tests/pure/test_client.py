@@ -53,6 +53,43 @@ async def test_retry_after_is_honoured_in_seconds_or_as_a_date():
     assert (result, waits) == ({"ok": True}, [7, 1, pytest.approx(600, abs=60)])
 
 
+@pytest.mark.parametrize("by_item", [False, True])
+@pytest.mark.parametrize(
+    ("code", "own_seconds", "tries"), [(429, 5, 20), (429, 0, 6), (503, 5, 6), (429, None, 6)]
+)
+async def test_a_client_waits_out_only_the_load_that_it_made(by_item, code, own_seconds, tries):
+    sent, arrived, ended = [], asyncio.Event(), asyncio.Event()
+
+    async def server(request):
+        if request.url.path == "/own":
+            arrived.set()
+            await ended.wait()
+            return OK
+        sent.append(request)
+        one = A if len(sent) == 20 else {"error": {"message": "no", "param": None, "code": code}}
+        if by_item or one is A:
+            return httpx.Response(200, json={"results": [one]})
+        return httpx.Response(code, json=one)
+
+    client = AsyncClient("http://127.0.0.1:1")
+    client._http._http._transport = httpx.MockTransport(server)
+    with patch("asyncio.sleep", AsyncMock()), patch("bicameral.client.transport.time") as clock:
+        clock.monotonic.return_value = 0
+        own = asyncio.create_task(client.post("/own", {}))
+        await arrived.wait()
+        if own_seconds is None:  # It was slow, but is over.
+            ended.set()
+            await own
+        clock.monotonic.return_value = 5 if own_seconds is None else own_seconds
+        (result,) = await asyncio.gather(
+            client.decide_batch(["a"], task="t"), return_exceptions=True
+        )
+        ended.set()
+        await own
+    await client.close()
+    assert (len(sent), result == [Decision(**A)]) == (tries, tries == 20)
+
+
 async def test_a_bad_request_is_not_retried():
     refusal = httpx.Response(
         400, json={"error": {"message": "state: long", "param": "state", "code": 400}}

@@ -57,7 +57,7 @@ def serve_command(config):
 def bicameral(*arguments, cwd=None, status=0):
     command = [BICAMERAL, *map(str, arguments)]
     run = subprocess.run(command, cwd=cwd, env=_ENVIRONMENT, capture_output=True, text=True)
-    assert run.returncode == status, run.stderr[-6000:]
+    assert run.returncode == status, run.stdout[-3000:] + run.stderr[-6000:]
     return run
 
 
